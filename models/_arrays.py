@@ -1,0 +1,52 @@
+"""Array plumbing: one body of mathematics runs on NumPy and on JAX.
+
+NumPy serves whatever needs no gradient, since it needs no compilation. Inside the package, rows
+run along the *last* axis, so that elementwise work has long inner loops, and any leading axes
+(chains, draws) broadcast.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+
+def namespace(*arrays: object) -> Any:
+    """Return `jax.numpy` if any argument is a JAX array, and `numpy` otherwise."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def is_traced(*trees: object) -> bool:
+    """Say whether any leaf is a tracer, whose value cannot be inspected."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore
+
+
+def call_jax(function: Callable[[Array], Array], argument: Array) -> Array:
+    """Call a user's JAX function, and answer in the argument's own kind of array."""
+    if isinstance(argument, jax.Array):
+        return function(argument)
+    with jax.ensure_compile_time_eval():
+        return np.array(function(jnp.asarray(np.array(argument))), dtype=float)
+
+
+def pad_axis(array: Array, axis: int, size: int) -> Array:
+    """Append zeros along `axis` until it has `size` entries."""
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, size - array.shape[axis])
+    return namespace(array).pad(array, widths) if size > array.shape[axis] else array
+
+
+def row_products(first: Array, second: Array) -> Array:
+    """Each row's Kronecker product: `(..., p, rows), (..., q, rows) -> (..., p * q, rows)`."""
+    product = first[..., :, None, :] * second[..., None, :, :]
+    return product.reshape(*product.shape[:-3], -1, product.shape[-1])
+
+
+def inner(first: Array, second: Array | None) -> Array:
+    """Inner products between all pairs of rows, or of each row with itself if `second` is None."""
+    return (first * first).sum(-2) if second is None else first.mT @ second
