@@ -1,0 +1,5 @@
+"""Seeded toy data sets. The table reader and column scaling are private."""
+
+from ._toy import Dataset, curve, curve_with_gap, friedman, gp_draw, surface
+
+__all__ = ["Dataset", "curve", "curve_with_gap", "friedman", "gp_draw", "surface"]
