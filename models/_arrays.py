@@ -8,12 +8,22 @@ run along the *last* axis, so that elementwise work has long inner loops, and an
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 Array = Any
 """A NumPy array, a JAX array or a tracer."""
+
+
+class Frozen(eqx.Module):
+    """An immutable pytree whose methods are plain ones.
+
+    Equinox wraps each method on every access, which costs more than a small contraction.
+    """
+
+    __getattribute__ = object.__getattribute__
 
 
 def namespace(*arrays: object) -> Any:

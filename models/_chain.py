@@ -72,15 +72,19 @@ class Chain:
         halves = np.array(self.bonds[1:], float) / 2
         return float((np.log(halves) - scipy.special.digamma(halves)).sum() / 2)
 
+    def block(self, left: Array | None, features: Array, right: Array | None) -> LinearBlock:
+        """The map from a core to the output, given its scaled features and its environments."""
+        if self.is_ring and self.num_sites == 1:
+            ones = namespace(features).ones_like(features[..., :1, :])
+            return LinearBlock((features, np.eye(self.bonds[0]).reshape(-1, 1) * ones))
+        return self.geometry.block(left, features, right)
+
     def centre_block(
         self, weights: Mapping[str, Array], features: Array, amplitude: Array
     ) -> LinearBlock:
         """Contract every core but the central one."""
         count, centre, scales = self.num_sites, self.centre, self.scales(amplitude)
         own = self.site_features(features, centre) * scales[centre]
-        if self.is_ring and count == 1:
-            trace = np.eye(self.bonds[0]).reshape(-1, 1)
-            return LinearBlock((own, trace * namespace(own).ones_like(own[..., :1, :])))
         product = functools.partial(self._product, weights, features, scales)
         before, after = list(range(centre)), list(range(centre + 1, count))
         if self.is_ring:
@@ -89,7 +93,7 @@ class Chain:
         right, right_exponent = product(self.geometry.extend_right, after[::-1])
         if max(len(before), len(after)) > _LONGEST_UNROLLED:
             own = own * 2.0 ** (left_exponent + right_exponent)[..., None, :]
-        return self.geometry.block(left, own, right)
+        return self.block(left, own, right)
 
     def _product(
         self,

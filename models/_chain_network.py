@@ -11,7 +11,7 @@ from ._arrays import Array, inner, namespace
 from ._chain import Chain, layout
 from ._checks import as_choice, as_count
 from ._features import PaperFeatures, as_feature_map
-from ._network import Network
+from ._network import Network, Weights
 from ._priors import Prior, site_priors
 
 BOUNDARIES = ("periodic", "open")
@@ -48,6 +48,10 @@ class ChainNetwork(Network):
     def _chain(self, num_columns: int) -> Chain:
         sizes = self._site_sizes(num_columns)
         return layout(sizes, self.bond_dim, self.boundary, self._priors, self._centre())
+
+    def _cores(self, weights: Weights, num_columns: int) -> list[Array]:
+        chain = self._chain(num_columns)
+        return [chain.core(weights, site) for site in range(self.num_sites)]
 
     def _log_shrinkage(self, num_columns: int) -> float:
         return self._chain(num_columns).log_shrinkage()

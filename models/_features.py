@@ -1,21 +1,20 @@
 """Feature maps: the vector `phi(t)` that a site makes of its column."""
 
 import abc
-import dataclasses
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from ._arrays import Array, call_jax, is_traced, namespace, pad_axis
+from ._arrays import Array, Frozen, call_jax, is_traced, namespace, pad_axis
 from ._checks import as_count, as_inputs, as_scale
 
 
-class FeatureMap(eqx.Module):
+class FeatureMap(Frozen):
     """Base of the feature maps."""
 
     def __call__(self, x: Any) -> Array:
@@ -180,9 +179,6 @@ class RBFFeatures(ColumnwiseFeatures):
         """The shortest resolvable and the longest useful lengthscale, `(columns, 2)`."""
         spans = np.broadcast_to(np.subtract(self.bounds[1], self.bounds[0]), num_columns)
         return spans[:, None] * np.array([1 / 30, 1000])
-
-    def _with_lengthscale(self, lengthscale: Array) -> Self:
-        return dataclasses.replace(self, lengthscale=lengthscale)
 
 
 def as_feature_map(feature_map: Any) -> FeatureMap:

@@ -35,6 +35,7 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
 
     _widths = ("bond_dim", "num_hidden")
     _scales = ("amplitude", "output_std", "output_bias_std")
+    _output_scales = ("output_std", "output_bias_std")
     _linear = READOUT
     _linear_ndim = 1
 

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from ._arrays import Array, is_traced, namespace
+from ._arrays import Array, Frozen, is_traced, namespace
 from ._checks import as_scale
 from ._priors import as_scalar_distribution
 
 
-class Gaussian(eqx.Module):
+class Gaussian(Frozen):
     """`y = f + noise`, with independent normal noise.
 
     Args:

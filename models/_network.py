@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 import tinygp
 
-from ._arrays import Array, is_traced
+from ._arrays import Array, Frozen, is_traced
 from ._blocks import LinearBlock
 from ._chain import Chain
 from ._checks import as_count, as_inputs, as_scale, as_targets, require_in_range
@@ -37,7 +37,7 @@ class Multilinear(NamedTuple):
     featurise: Callable[[Array, Array], Array] | None = None
 
 
-class Network(eqx.Module):
+class Network(Frozen):
     """Base of the architectures. An instance is frozen, and is a NumPyro model.
 
     Inference uses only the private methods below, so an architecture is one subclass. They take
@@ -52,6 +52,8 @@ class Network(eqx.Module):
     """The fields that must all grow for the GP limit."""
     _scales: ClassVar[tuple[str, ...]]
     """The fields that are hyperparameters of the limit kernel."""
+    _output_scales: ClassVar[tuple[str, ...]]
+    """Those of them that multiply the output."""
     _linear: ClassVar[str]
     """The name of the weights that `_block` multiplies."""
     _linear_ndim: ClassVar[int]
@@ -87,6 +89,10 @@ class Network(eqx.Module):
         """A copy in which every width that the GP limit needs is `width`."""
         return dataclasses.replace(self, **dict.fromkeys(self._widths, as_count(width, "width")))
 
+    @property
+    def _width(self) -> int:
+        return min(getattr(self, name) for name in self._widths)
+
     @abc.abstractmethod
     def _weights(self, num_columns: int) -> dict[str, Weight]:
         """Each array of weights. Refuses a number of columns that the network cannot read."""
@@ -119,6 +125,10 @@ class Network(eqx.Module):
         """The chain, if the output is linear in each of its cores."""
         return None
 
+    def _cores(self, weights: Weights, num_columns: int) -> list[Array]:
+        """Each site's core."""
+        return []
+
     def _forward(self, weights: Weights, inputs: Array) -> Array:
         """The function values, `(..., rows)`."""
         block, linear = self._block(weights, inputs), weights[self._linear]
@@ -146,7 +156,7 @@ class Network(eqx.Module):
 
 
 class LimitKernel(tinygp.kernels.Kernel):
-    """A network's limit kernel, which checks its arguments and answers at the caller's precision."""
+    """A network's limit kernel, which checks its arguments and keeps the caller's precision."""
 
     network: Network
 

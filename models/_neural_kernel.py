@@ -37,6 +37,7 @@ class NeuralKernelMPS(ChainNetwork):
 
     _widths = ("bond_dim", "phys_dim")
     _scales = ("amplitude", "weight_std", "bias_std")
+    _output_scales = ("amplitude",)
     _linear = CENTRE
     _linear_ndim = 3
 

@@ -32,6 +32,7 @@ class PureMPS(FixedFeatureNetwork):
 
     _widths = ("bond_dim",)
     _scales = ("amplitude",)
+    _output_scales = ("amplitude",)
     _linear = CENTRE
     _linear_ndim = 3
 

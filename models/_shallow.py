@@ -28,6 +28,7 @@ class ShallowNetwork(Network):
 
     _widths = ("num_hidden",)
     _scales = ("weight_std", "bias_std", "output_std", "output_bias_std")
+    _output_scales = ("output_std", "output_bias_std")
     _linear = READOUT
     _linear_ndim = 1
 

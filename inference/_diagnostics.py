@@ -1,0 +1,134 @@
+"""Convergence, judged on function values, the noise and the log-likelihood, never on cores."""
+
+import dataclasses
+
+import numpy as np
+import scipy.fft
+import scipy.special
+
+HIGHEST_RHAT = 1.05
+LOWEST_ESS = 100
+MOST_DIVERGENT = 0.01
+_FEWEST_DRAWS = 8
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit did not converge, so its predictions may be off."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnostics:
+    """How a fit went. What does not apply to its method is None.
+
+    Attributes:
+        problems: One phrase for each check that failed.
+        rhat: The largest rank-normalised split R-hat, over the function at up to 256 training
+            rows, the noise and the log-likelihood.
+        ess: The smallest bulk effective sample size over the same quantities.
+        divergences: The number of divergent transitions among the kept draws.
+        core_norm_rhat: The R-hat of each core's norm. It shows slow directions, and does not
+            enter the verdict.
+        core_norm_ess: The bulk effective sample size of each core's norm.
+        elbo: SVI's estimate of the evidence lower bound at each step.
+        thinning: One draw in this many was kept.
+    """
+
+    problems: tuple[str, ...] = ()
+    rhat: float | None = None
+    ess: float | None = None
+    divergences: int | None = None
+    core_norm_rhat: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    core_norm_ess: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    elbo: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    thinning: int = 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether every check passed."""
+        return not self.problems
+
+
+def judge_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
+    """The verdict on `values`, `(chains, draws, quantities)`."""
+    if values.shape[1] < _FEWEST_DRAWS:
+        problem = f"{values.shape[1]} draws a chain are too few to judge convergence"
+        return Diagnostics((problem,), divergences=divergences)
+    varying = np.ptp(values, axis=(0, 1)) != 0  # A row whose features vanish is always 0.
+    rhat, ess = rhat_and_ess(values[..., varying] if varying.any() else values)
+    worst_rhat, worst_ess, problems = float(rhat.max()), float(ess.min()), []
+    if not worst_rhat <= HIGHEST_RHAT:
+        problems.append(f"R-hat is {worst_rhat:.3f}, above {HIGHEST_RHAT}")
+    if not worst_ess >= LOWEST_ESS:
+        problems.append(f"the effective sample size is {worst_ess:.0f}, below {LOWEST_ESS}")
+    if divergences and divergences > MOST_DIVERGENT * values[..., 0].size:
+        problems.append(f"{divergences} of {values[..., 0].size} transitions diverged")
+    return Diagnostics(tuple(problems), worst_rhat, worst_ess, divergences)
+
+
+def judge_elbo(elbo: np.ndarray) -> Diagnostics:
+    """The ELBO has settled if its last two quarters agree, and are precise enough to tell."""
+    earlier, later = np.array_split(elbo, 4)[2:]
+    if len(later) < 25:
+        return Diagnostics((f"{len(elbo)} steps are too few to judge the ELBO",), elbo=elbo)
+    gain = later.mean() - earlier.mean()
+    error = np.sqrt(np.mean(np.diff(later) ** 2) / len(later))  # Differences remove the trend.
+    if abs(gain) <= 1 + 3 * error and error <= 5:
+        return Diagnostics(elbo=elbo)
+    problem = (
+        f"the ELBO has not settled: it changed by {gain:.3g} ± {error:.2g} in its last quarter"
+    )
+    return Diagnostics((problem,), elbo=elbo)
+
+
+def rhat_and_ess(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk ESS (Vehtari and others, 2021), for each quantity.
+
+    ArviZ computes the same, but importing it takes longer than most fits.
+    """
+    halves = _split(values)
+    ranked = _normal_scores(halves)
+    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.maximum(_rhat(ranked), _rhat(folded)), _ess(ranked)
+
+
+def _split(values: np.ndarray) -> np.ndarray:
+    """`(chains, draws, quantities) -> (quantities, 2 * chains, draws // 2)`."""
+    half = values.shape[1] // 2
+    return np.concatenate([values[:, :half], values[:, -half:]]).transpose(2, 0, 1).copy()
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    flat = values.reshape(len(values), -1)
+    order, count = flat.argsort(axis=1), flat.shape[1]
+    table = scipy.special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))
+    scores = np.empty_like(flat)
+    for row, ordering, out in zip(flat, order, scores, strict=True):
+        ordered = row[ordering]  # Ties share the mean of their first and last rank.
+        out[ordering] = table[
+            ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right") - 1
+        ]
+    return scores.reshape(values.shape)
+
+
+def _rhat(values: np.ndarray) -> np.ndarray:
+    within, between = values.var(2, ddof=1).mean(1), values.mean(2).var(1, ddof=1)
+    return np.sqrt(1 - 1 / values.shape[2] + between / within)
+
+
+def _ess(values: np.ndarray) -> np.ndarray:
+    """Geyer's initial monotone sequence estimator."""
+    count, length = values[0].size, values.shape[2]
+    padded = scipy.fft.next_fast_len(2 * length, real=True)
+    spectrum = np.fft.rfft(values - values.mean(2, keepdims=True), padded)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(1)
+    covariance = np.fft.irfft(power, padded)[:, : length // 2 * 2] / length
+    within = covariance[:, :1] * length / (length - 1)
+    total = covariance[:, :1] + values.mean(2).var(1, ddof=1)[:, None]
+    correlation = 1 - (within - covariance) / total
+    correlation[:, 0] = 1
+    pairs = np.minimum.accumulate(correlation[:, ::2] + correlation[:, 1::2], axis=1)
+    stop = np.minimum((pairs > 0).sum(1), pairs.shape[1] - 1)
+    tail = np.maximum(correlation[np.arange(len(pairs)), 2 * stop], 0) * (pairs[:, -1] <= 0)
+    time = 2 * np.maximum(pairs, 0).sum(1) - 1 + tail
+    return count / np.maximum(time, 1 / np.log10(count))

@@ -1,0 +1,56 @@
+"""The training rows of a sweep, in blocks: their features, and the sums over them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..models._blocks import LinearBlock
+from ..models._network import Multilinear, Network
+
+BLOCK_FLOATS = 2**21
+"""The most numbers in one block's design matrix."""
+MOST_CACHED_FEATURES = 2**27
+"""Past this many numbers, features are computed again each time that they are needed."""
+
+
+class Rows:
+    """Cuts the rows into blocks, so that no design matrix grows with their number."""
+
+    def __init__(self, model: Network, structure: Multilinear, x: np.ndarray) -> None:
+        self.structure, self.chain, self.x = structure, structure.chain, x
+        self.scales = self.chain.scales(structure.amplitude)
+        self._cache: dict[int, list[np.ndarray]] = {}
+        self._caches = len(x) * sum(s[0] for s in self.chain.shapes) <= MOST_CACHED_FEATURES
+        if structure.feature_map is None:
+            self.inputs, length = model._encode(x), len(x)
+        else:
+            largest = max(int(np.prod(shape)) for shape in self.chain.shapes)
+            length = max(256, BLOCK_FLOATS // largest)
+        self.slices = [slice(start, start + length) for start in range(0, len(x), length)]
+
+    def featurise(self, site: int, units: np.ndarray) -> np.ndarray:
+        """A site's scaled features for the given feature weights."""
+        assert self.structure.featurise is not None
+        return self.structure.featurise(units, self.inputs) * self.scales[site]
+
+    def features(self, site: int, weights: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """A site's scaled features, `(features, rows)`, for each block."""
+        if self.structure.feature_weights is not None:
+            return [self.featurise(site, weights[self.structure.feature_weights][:, site])]
+        if site in self._cache:
+            return self._cache[site]
+        column, encode = site % self.x.shape[1], self.structure.feature_map._column
+        blocks = [encode(self.x[rows, column], column) * self.scales[site] for rows in self.slices]
+        if self._caches:
+            self._cache[site] = blocks
+        return blocks
+
+    def sums(
+        self, site: int, blocks: list[LinearBlock], y: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`design @ design.T` and `design @ y`, over all the rows."""
+        products = projection = np.zeros(())
+        for block, rows in zip(blocks, self.slices, strict=True):
+            design = block.design()
+            products, projection = products + design @ design.mT, projection + design @ y[rows]
+        return products, projection

@@ -1,0 +1,108 @@
+"""Running independent tasks on this machine's cores or on a user's executor, with progress."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+import threadpoolctl
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+cancelled = threading.local()
+"""In a local worker, `cancelled.event` is set once its caller has failed or been interrupted."""
+
+
+def num_cores() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _SerialBlas(contextlib.AbstractContextManager):
+    """Holds BLAS to one thread while any task runs.
+
+    Tasks already fill the cores, and a fixed thread count keeps rounding, and so the draws, the
+    same wherever a task runs. The limit is process-wide, hence the count of users.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _controller(self) -> threadpoolctl.ThreadpoolController:
+        return threadpoolctl.ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def _run(
+    function: Callable[[Item], Result], item: Item, event: threading.Event | None = None
+) -> Result:
+    cancelled.event = event
+    with jax.enable_x64(True), serial_blas:  # A new thread does not inherit the precision.
+        return function(item)
+
+
+def raise_if_cancelled() -> None:
+    """End a long task early, so that Ctrl-C need not wait for it."""
+    event = getattr(cancelled, "event", None)
+    if event is not None and event.is_set():
+        raise InterruptedError
+
+
+def run_tasks(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    executor: Executor | None = None,
+    on_done: Callable[[], None] = lambda: None,
+) -> list[Result]:
+    """Map in float64, in order, on `executor` or else on one thread for each core."""
+    if executor is None and len(items) == 1:
+        return [_run(function, items[0], getattr(cancelled, "event", None))]
+    with contextlib.ExitStack() as stack:
+        event = None
+        if executor is None:
+            event = threading.Event()
+            executor = stack.enter_context(ThreadPoolExecutor(num_cores()))
+            stack.callback(event.set)
+        futures = [executor.submit(_run, function, item, event) for item in items]
+        stack.callback(lambda: [future.cancel() for future in futures])
+        results = []
+        for future in futures:
+            results.append(future.result())
+            on_done()
+        return results
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int, show: bool) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar on stderr."""
+    if not show:
+        yield lambda count: None
+        return
+    console = Console(stderr=True, force_jupyter=False)
+    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
+    with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield functools.partial(bar.advance, task)
+        bar.update(task, completed=total)
