@@ -1,0 +1,30 @@
+"""The `tngp` command. Each subcommand imports the library late, so that `--help` is instant."""
+
+import io
+import sys
+
+import typer
+
+from ._compare import compare
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(compare)
+
+
+@app.callback()
+def _about() -> None:
+    """Bayesian tensor networks and their Gaussian-process limits."""
+
+
+def main() -> None:
+    """Run the command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    app(prog_name="tngp")

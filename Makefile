@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-slow lint notebooks install lock
+
+demo: install
+	$(BIN)/tngp compare --out tngp-report
+
+test: install
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+install: $(VENV)/installed
+
+$(VENV)/installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-deps -r requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps -e .
+	touch $@
+
+# Needs uv. One file locks both Python stacks, through environment markers.
+lock:
+	uv pip compile pyproject.toml --universal --python-version 3.11 --extra dev \
+		--no-annotate --no-header -o requirements.lock

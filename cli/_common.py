@@ -1,0 +1,84 @@
+"""What the commands share: options, printing and the handling of a user's mistakes."""
+
+import contextlib
+import enum
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Architecture(enum.StrEnum):
+    PURE = "pure"
+    NEURAL_KERNEL = "neural-kernel"
+    HIDDEN = "hidden"
+
+
+class Boundary(enum.StrEnum):
+    PERIODIC = "periodic"
+    OPEN = "open"
+
+
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")
+]
+Chains = Annotated[int, typer.Option(min=1, help="The number of chains.")]
+Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, '.' or ','.")]
+Categorical = Annotated[list[str] | None, typer.Option(help="Read this column as categories.")]
+Ignore = Annotated[list[str] | None, typer.Option(help="Leave this column out.")]
+
+
+def note(text: str) -> None:
+    """Tell the user something that is not a result."""
+    print(text, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    """Show warnings as single lines, and a user's mistake as one message and exit status 2."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        try:
+            yield
+        except BrokenPipeError:
+            raise  # Typer ends quietly when the reader of stdout has gone.
+        except (ValueError, OSError) as error:
+            note(f"Error: {error}")
+            raise typer.Exit(2) from None
+
+
+def parse_widths(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise ValueError(f"--widths must be positive whole numbers such as 2,8,32, not {text!r}.")
+    return sorted(set(map(int, parts)))
+
+
+def prepare_folder(folder: Path) -> None:
+    """Create an output folder, and find out now, not after the fit, if it cannot be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write to the folder {str(folder)!r}: {error.strerror}.") from None
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print aligned columns, which are never wrapped or cut."""
+    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = (cell.rjust(size) for cell, size in zip(rest, sizes[1:], strict=True))
+        print("  ".join([first.ljust(sizes[0]), *cells]))
+
+
+def build_model(architecture: Architecture, num_sites: int, **arguments: Any) -> Any:
+    """The network of this architecture, at width 2."""
+    from ..models import MPSHiddenNetwork, NeuralKernelMPS, PureMPS
+
+    classes = {"pure": PureMPS, "neural-kernel": NeuralKernelMPS, "hidden": MPSHiddenNetwork}
+    return classes[architecture](num_sites, 2, **arguments).with_width(2)

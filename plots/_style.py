@@ -1,0 +1,26 @@
+"""What the figures share. They are built without pyplot, so they change no global state."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+LIMIT = "#3b3b3b"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+
+
+def grid(rows: int, columns: int, size: tuple[float, float] = (3.4, 2.8), **kwargs: Any) -> Any:
+    """A figure and its `(rows, columns)` axes, each of the given size in inches."""
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False, **kwargs)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def width_axis(panel: Any, widths: Any) -> None:
+    """A logarithmic horizontal axis with a tick at each width."""
+    panel.set_xscale("log")
+    panel.set_xticks(sorted(set(widths)), [f"{width:,}" for width in sorted(set(widths))])
+    panel.xaxis.set_minor_locator(NullLocator())
+    panel.set_xlabel("width")

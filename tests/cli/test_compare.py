@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from typer.testing import CliRunner
+
+from tngp import data
+from tngp.cli import app
+
+QUICK = ["--warmup", "50", "--samples", "100"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["compare", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def table(tmp_path):
+    rows = data.surface(60)
+    columns = {"<b>a$": 100 * rows.x[:, 0], "b": rows.x[:, 1], "$\\x$<script>": 5000 + 200 * rows.y}
+    pd.DataFrame(columns).assign(same=1).to_csv(tmp_path / "t.csv", index=False)
+    return tmp_path / "t.csv"
+
+
+@pytest.mark.arviz
+def test_a_table_is_reported_in_the_targets_units_and_its_text_stays_text(table, tmp_path):
+    result = run(table, "--target", "$\\x$<script>", "--widths", "2,8", "--out", tmp_path, *QUICK)
+    assert result.exit_code == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert [(fit["width"], fit["method"]) for fit in summary["fits"]] == [
+        (2, "gibbs"),
+        (8, "gibbs"),
+    ]
+    for scores in (summary["gp"], summary["fits"][1]):  # The noise is 20, over 12 held-out rows.
+        assert abs(np.log(scores["rmse"] / 20)) < 4 / np.sqrt(24)
+    assert f"{summary['fits'][1]['mean_gap']:.3f}" in result.stdout
+    assert "<script>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    with xr.open_datatree(tmp_path / "gibbs-8.nc", engine="h5netcdf") as tree:
+        assert abs(tree["posterior"]["f"].mean() - 5000) < 100
+
+
+@pytest.mark.parametrize("model", ["neural-kernel", "hidden"])
+def test_other_architectures_on_a_toy_set(model, tmp_path):
+    result = run(
+        "--model",
+        model,
+        "--widths",
+        "3",
+        "--method",
+        "auto",
+        "--toy",
+        "gp",
+        "--out",
+        tmp_path,
+        *QUICK,
+    )
+    assert result.exit_code == 0
+    assert json.loads((tmp_path / "summary.json").read_text())["fits"][0]["mean_gap"] < 1
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("data:image/png") == 2
+
+
+@pytest.mark.slow
+def test_the_demo_converges_and_approaches_the_gp(tmp_path):
+    assert run("--out", tmp_path).exit_code == 0
+    fits = json.loads((tmp_path / "summary.json").read_text())["fits"]
+    narrow, *_, wide = nuts = [fit for fit in fits if fit["method"] == "nuts"]
+    assert max(fit["rhat"] for fit in nuts) <= 1.05
+    error = np.hypot(narrow["mean_gap_error"], wide["mean_gap_error"])
+    assert wide["mean_gap"] < narrow["mean_gap"] - 3 * error
+    assert [fit["rhat"] for fit in fits if fit["method"] == "svi"] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.csv", "--target", "y"], "absent.csv"),
+        (["TABLE"], "--target"),
+        (["TABLE", "--target", "price"], "price"),
+        (["--target", "y"], "need a table"),
+        (["--widths", "2,x"], "--widths must be"),
+        (["--widths", "2,999999"], "GiB of memory"),
+        (["--model", "deep"], "deep"),
+        (["--out", "TABLE"], "Cannot write to the folder"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_status_2(arguments, message, table):
+    result = run(*[table if argument == "TABLE" else argument for argument in arguments])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert result.stderr.count("Error") == 1
