@@ -13,6 +13,9 @@ test: install
 test-slow: install
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
+notebooks: install
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python notebooks/run.py $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from ._check import check
 from ._compare import compare
 
 __all__ = ["app", "main"]
@@ -16,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(compare)
+app.command()(check)
 
 
 @app.callback()

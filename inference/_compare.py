@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..data._scaling import hold_out
-from ..models._checks import as_choice, as_count, as_inputs, as_targets
+from ..models._checks import NoFormula, as_choice, as_count, as_inputs, as_targets
 from ..models._network import Network
+from ._correction import mean_correction
 from ._diagnostics import judge_chains
 from ._fit import METHODS, Request, check_data, warn_unless_converged
 from ._posterior import Posterior
@@ -29,6 +30,7 @@ class ComparedFit:
         mean_gap: The average of `|finite mean - GP mean| / GP std`.
         mean_gap_error: Its Monte Carlo standard error.
         mean_gap_floor: The gap that Monte Carlo noise alone would show.
+        first_order_gap: The same gap by `mean_correction`, where that applies.
         std_ratio: The average of `finite std / GP std`.
         rmse: The root mean squared error of the mean.
         nll: The mean negative log density of the observations.
@@ -41,6 +43,7 @@ class ComparedFit:
     mean_gap: float
     mean_gap_error: float
     mean_gap_floor: float
+    first_order_gap: float | None
     std_ratio: float
     rmse: float | None
     nll: float | None
@@ -193,12 +196,19 @@ def _fit_one(
     uncertain = std > 0 if (std > 0).any() else slice(None)  # Where features vanish, both are 0.
     standardised = (f - mean)[..., uncertain] / std[uncertain]
     gap, error, floor = _mean_gap(standardised)
+    try:
+        theory = float(
+            (abs(mean_correction(model, x, y, x_test))[uncertain] / std[uncertain]).mean()
+        )
+    except NoFormula:
+        theory = None
     return ComparedFit(
         width=model._width,
         method=request.method,
         mean_gap=gap,
         mean_gap_error=error,
         mean_gap_floor=floor,
+        first_order_gap=theory,
         std_ratio=float(standardised.std((0, 1)).mean()),
         **scores(posterior.predict(x_test), y_test),
         rhat=diagnostics.rhat,

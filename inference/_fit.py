@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ..models._checks import as_choice, as_count, as_inputs, as_targets
-from ..models._network import Network
+from ..models._network import Network, require_network
 from . import _memory, _svi
 from ._chains import Draws, Problem, SamplerFactory, run_chains
 from ._diagnostics import ConvergenceWarning, Diagnostics, judge_chains, judge_elbo, rhat_and_ess
@@ -85,12 +85,6 @@ def fit(
     posterior = request.resolve(model, x).run(model, x, y, seed, progress, executor)
     warn_unless_converged(posterior.diagnostics, f"The {posterior.method} fit")
     return posterior
-
-
-def require_network(model: Any) -> None:
-    """Refuse anything but one of the networks."""
-    if not isinstance(model, Network):
-        raise ValueError(f"model must be a network from tngp.models, but got {model!r}.")
 
 
 def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:

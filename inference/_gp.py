@@ -37,11 +37,12 @@ def eigenbasis(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(values > 10 * np.finfo(float).eps * values[-1], values, 0), vectors
 
 
-def draw_normal(matrix: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Draw `(*shape, rows)` from a normal distribution whose covariance may be singular."""
+def normal_root(matrix: np.ndarray) -> np.ndarray:
+    """The symmetric root of a covariance that may be singular. It varies smoothly with the matrix,
+    so the same random numbers give like draws from like kernels.
+    """
     values, vectors = eigenbasis(matrix)
-    factor = (vectors * np.sqrt(values))[:, values > 0]
-    return rng.standard_normal((*shape, factor.shape[1])) @ factor.T
+    return (vectors * np.sqrt(values)) @ vectors.T
 
 
 class _Solution(NamedTuple):
@@ -136,8 +137,8 @@ class GPPosterior(Posterior):
         require_gp_size(len(x), "Draw at fewer rows, or use predict(x).")
         loadings = self._loadings(x)
         unexplained = self.model._kernel(x, x) - loadings.T @ loadings
-        rest = draw_normal(unexplained, self._shape, np.random.default_rng([self._seed, 2]))
-        return self._coordinate_draws() @ loadings + rest
+        normal = np.random.default_rng([self._seed, 2]).standard_normal((*self._shape, len(x)))
+        return self._coordinate_draws() @ loadings + normal @ normal_root(unexplained)
 
     def _stats(self) -> dict[str, np.ndarray]:
         coordinates = self._coordinate_draws()

@@ -9,6 +9,7 @@ from ..models._network import Multilinear, Network
 
 BLOCK_FLOATS = 2**21
 """The most numbers in one block's design matrix."""
+FEWEST_ROWS = 256
 MOST_CACHED_FEATURES = 2**27
 """Past this many numbers, features are computed again each time that they are needed."""
 
@@ -25,7 +26,7 @@ class Rows:
             self.inputs, length = model._encode(x), len(x)
         else:
             largest = max(int(np.prod(shape)) for shape in self.chain.shapes)
-            length = max(256, BLOCK_FLOATS // largest)
+            length = max(FEWEST_ROWS, BLOCK_FLOATS // largest)
         self.slices = [slice(start, start + length) for start in range(0, len(x), length)]
 
     def featurise(self, site: int, units: np.ndarray) -> np.ndarray:

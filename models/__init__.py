@@ -3,6 +3,7 @@
 from ._features import CosineSineFeatures, PaperFeatures, PolynomialFeatures, RBFFeatures
 from ._hidden import MPSHiddenNetwork
 from ._likelihoods import Gaussian
+from ._moments import four_point, kurtosis, minimum_width
 from ._neural_kernel import NeuralKernelMPS
 from ._pure import PureMPS
 from ._shallow import ShallowNetwork
@@ -17,4 +18,7 @@ __all__ = [
     "PureMPS",
     "RBFFeatures",
     "ShallowNetwork",
+    "four_point",
+    "kurtosis",
+    "minimum_width",
 ]

@@ -41,6 +41,26 @@ def lift(activation: Activation, kernel: Callable[..., Array], x1: Array, x2: Ar
     return expected_product(activation, p[:, None], kernel(x2, None), kernel(x1, x2))
 
 
+def even_moments(activation: Activation, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`E[a(u)**2]` and `E[a(u)**4]` at each variance, by quadrature on either side of zero."""
+    nodes, weights = scipy.special.roots_sh_legendre(128)
+    z = 10 * nodes**2
+    weights = np.tile(20 * nodes * weights * np.exp(-z * z / 2) / np.sqrt(2 * np.pi), 2)
+    squares = activate(activation, np.sqrt(variance)[:, None] * np.concatenate([z, -z])) ** 2
+    return squares @ weights, squares**2 @ weights
+
+
+def expected_four(activation: Activation, covariance: np.ndarray) -> float:
+    """`E[a(u_1) ... a(u_4)]`, on a million Sobol points spread wide enough to weigh the tails."""
+    from scipy.stats import qmc  # Slow to import, and seldom needed.
+
+    values, vectors = np.linalg.eigh(covariance)
+    z = 1.3 * scipy.special.ndtri(qmc.Sobol(4, rng=0).random_base2(20) + 2.0**-31)
+    weights = 1.3**4 * np.exp((1.3**-2 - 1) * (z * z).sum(1) / 2)
+    u = z @ (vectors * np.sqrt(np.maximum(values, 0))).T
+    return float(np.mean(weights * activate(activation, u).prod(1)))
+
+
 def _special(u: Array) -> Any:
     return jax.scipy.special if isinstance(u, jax.Array) else scipy.special
 

@@ -60,3 +60,8 @@ def row_products(first: Array, second: Array) -> Array:
 def inner(first: Array, second: Array | None) -> Array:
     """Inner products between all pairs of rows, or of each row with itself if `second` is None."""
     return (first * first).sum(-2) if second is None else first.mT @ second
+
+
+def pairings(matrix: np.ndarray) -> np.ndarray:
+    """The three products of a covariance over the pairings of four points, `(..., 3)`."""
+    return matrix[..., 0, [1, 2, 3]] * matrix[..., [2, 1, 1], [3, 3, 2]]

@@ -10,6 +10,7 @@ import scipy.special
 
 from ._arrays import Array, namespace, pad_axis
 from ._blocks import LinearBlock
+from ._checks import NoFormula
 from ._contraction import Open, Ring
 from ._priors import Prior, Weight
 
@@ -71,6 +72,24 @@ class Chain:
         """How far the log of a typical draw lies below the log of the standard deviation."""
         halves = np.array(self.bonds[1:], float) / 2
         return float((np.log(halves) - scipy.special.digamma(halves)).sum() / 2)
+
+    def four_point(self, pairings: np.ndarray) -> float:
+        """`Tr prod_k M_k W_k`, given each site's diagonal of `W_k`, `(sites, 3)`."""
+        self._require_normal()
+        product = np.eye(3)
+        for bond, diagonal in zip(self.bonds, pairings, strict=True):
+            product = product @ (np.eye(3) * (1 - 1 / bond) + 1 / bond) * diagonal
+        return float(np.trace(product))
+
+    def kurtosis(self) -> float:
+        """The kurtosis of the chain's output, for any fixed features."""
+        self._require_normal()
+        inverse = 1 / np.array(self.bonds, float)
+        return float(np.prod(1 + 2 * inverse) + 2 * np.prod(1 - inverse))
+
+    def _require_normal(self) -> None:
+        if not all(prior.is_normal for prior in self.priors):
+            raise NoFormula("The formulas for fourth moments hold only for normal cores.")
 
     def block(self, left: Array | None, features: Array, right: Array | None) -> LinearBlock:
         """The map from a core to the output, given its scaled features and its environments."""

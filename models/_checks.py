@@ -13,6 +13,10 @@ import numpy as np
 from ._arrays import Array, is_traced
 
 
+class NoFormula(ValueError):
+    """A piece of theory does not apply to this network."""
+
+
 def as_inputs(x: Any, name: str = "x", num_columns: int | None = None) -> Array:
     """Return `x` as a finite float64 `(rows, columns)` array. A vector is one column."""
     x = _as_floats(x, name)

@@ -16,7 +16,7 @@ import tinygp
 from ._arrays import Array, Frozen, is_traced
 from ._blocks import LinearBlock
 from ._chain import Chain
-from ._checks import as_count, as_inputs, as_scale, as_targets, require_in_range
+from ._checks import NoFormula, as_count, as_inputs, as_scale, as_targets, require_in_range
 from ._likelihoods import Gaussian
 from ._priors import Weight
 
@@ -125,6 +125,18 @@ class Network(Frozen):
         """The chain, if the output is linear in each of its cores."""
         return None
 
+    def _four_point(self, x: np.ndarray) -> float:
+        """The prior's fourth moment across four rows."""
+        raise NoFormula(f"{type(self).__name__} has no formula for its fourth moments.")
+
+    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+        """The prior's kurtosis at each row; NaN where it has no variance."""
+        raise NoFormula(f"{type(self).__name__} has no formula for its kurtosis.")
+
+    def _convergence_order(self) -> int:
+        """The distance from the GP falls as this power of the width."""
+        return 1
+
     def _cores(self, weights: Weights, num_columns: int) -> list[Array]:
         """Each site's core."""
         return []
@@ -153,6 +165,12 @@ class Network(Frozen):
         """Refuse inputs that the network cannot read, or whose variance `dtype` cannot hold."""
         self._weights(x.shape[1])
         require_in_range(self._log_variance(x), dtype, "The kernel")
+
+
+def require_network(model: Any) -> None:
+    """Refuse anything but one of the networks."""
+    if not isinstance(model, Network):
+        raise ValueError(f"model must be a network from tngp.models, but got {model!r}.")
 
 
 class LimitKernel(tinygp.kernels.Kernel):

@@ -3,8 +3,8 @@
 import equinox as eqx
 import numpy as np
 
-from ._activations import Activation, activate, as_activation, lift
-from ._arrays import Array, namespace
+from ._activations import Activation, activate, as_activation, even_moments, expected_four, lift
+from ._arrays import Array, namespace, pairings
 from ._blocks import LinearBlock
 from ._chain import CENTRE
 from ._chain_network import ChainNetwork
@@ -79,3 +79,14 @@ class NeuralKernelMPS(ChainNetwork):
 
     def _multilinear(self, num_columns: int) -> Multilinear:
         return Multilinear(self._chain(num_columns), self.amplitude, None, UNITS, self._featurise)
+
+    def _four_point(self, x: np.ndarray) -> float:
+        pairs = pairings(lift(self.activation, self._input_kernel, x, x))
+        together = expected_four(self.activation, self._input_kernel(x, x))
+        site = (pairs + (together - pairs) / self.phys_dim) * self.amplitude ** (4 / self.num_sites)
+        return self._chain(x.shape[1]).four_point(np.tile(site, (self.num_sites, 1)))
+
+    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+        second, fourth = even_moments(self.activation, self._input_kernel(x, None))
+        site = 1 + (fourth / second**2 - 1) / self.phys_dim
+        return self._chain(x.shape[1]).kurtosis() * site**self.num_sites

@@ -1,6 +1,8 @@
 """The pure MPS (Eq. 8)."""
 
-from ._arrays import Array
+import numpy as np
+
+from ._arrays import Array, pairings
 from ._blocks import LinearBlock
 from ._chain import CENTRE
 from ._chain_network import FixedFeatureNetwork
@@ -47,3 +49,17 @@ class PureMPS(FixedFeatureNetwork):
 
     def _multilinear(self, num_columns: int) -> Multilinear:
         return Multilinear(self._chain(num_columns), self.amplitude, self.feature_map)
+
+    def _four_point(self, x: np.ndarray) -> float:
+        features, log_std = self._unit_features(x)
+        by_column = pairings(features.mT @ features)
+        by_site = by_column[np.arange(self.num_sites) % x.shape[1]]
+        return self._chain(x.shape[1]).four_point(by_site) * np.exp(log_std.sum())
+
+    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+        return np.where(
+            np.isneginf(self._log_variance(x)), np.nan, self._chain(x.shape[1]).kurtosis()
+        )
+
+    def _convergence_order(self) -> int:
+        return 2 if self.boundary == "periodic" else 1

@@ -3,8 +3,8 @@
 import equinox as eqx
 import numpy as np
 
-from ._activations import Activation, activate, as_activation, lift
-from ._arrays import Array
+from ._activations import Activation, activate, as_activation, even_moments, expected_four, lift
+from ._arrays import Array, pairings
 from ._blocks import LinearBlock
 from ._layers import READOUT, UNITS, affine_inputs, affine_kernel, readout_block
 from ._network import Network, Weights
@@ -62,3 +62,14 @@ class ShallowNetwork(Network):
 
     def _floats_per_row(self, num_columns: int) -> int:
         return 4 * self.num_hidden
+
+    def _four_point(self, x: np.ndarray) -> float:
+        pairs = pairings(lift(self.activation, self._input_kernel, x, x))
+        together = expected_four(self.activation, self._input_kernel(x, x))
+        cumulant = self.output_std**4 * (together - pairs).sum() / self.num_hidden
+        return pairings(self._kernel(x, x)).sum() + cumulant
+
+    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+        second, fourth = even_moments(self.activation, self._input_kernel(x, None))
+        cumulant = 3 * self.output_std**4 * (fourth - second**2) / self.num_hidden
+        return 3 + cumulant / self._kernel(x, None) ** 2

@@ -86,6 +86,9 @@ def plot_gap(comparison: Comparison) -> Figure:
         floors = [f.mean_gap_floor for f in fits]
         gap.plot(widths, floors, ":", color=colour, label=f"{method}: noise floor")
         ratio.plot(widths, [f.std_ratio for f in fits], **style)
+    theory = sorted({(f.width, f.first_order_gap) for f in comparison.fits if f.first_order_gap})
+    if theory:
+        gap.plot(*np.transpose(theory), "x--", color=LIMIT, lw=1, label="first-order theory")
     gap.set(yscale="log", ylabel="|mean - GP mean| / GP std")
     ratio.axhline(1, color=LIMIT, ls="--", lw=1, label="exact GP")
     ratio.set(ylabel="std / GP std")

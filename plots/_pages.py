@@ -1,10 +1,11 @@
 """What each command's report says."""
 
-from ..inference import Comparison
+from ..inference import Comparison, LimitCheck
 from ..inference._diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DIVERGENT
 from ._comparison import Units, plot_gap, posteriors_figure
+from ._limit import plot_distance, plot_kernels, plot_qq
 from ._report import Section, render
-from ._tables import comparison_table
+from ._tables import comparison_table, limit_table
 
 
 def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
@@ -21,7 +22,9 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
             "The gap against width",
             "Averages over the held-out rows. Bars are two Monte Carlo errors, and the noise floor "
             "is the gap that sampling noise alone would show. SVI's gap also holds the error of "
-            "its approximation, which widening does not remove.",
+            "its approximation, which widening does not remove. First-order theory applies "
+            "only to an "
+            "open pure MPS with normal cores and fixed noise, at least as wide as it has rows.",
             plot_gap(comparison),
         ),
         Section(
@@ -35,3 +38,27 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
         ),
     ]
     return render("Finite networks beside their Gaussian process", comparison.verdict(), sections)
+
+
+def limit_page(check: LimitCheck, setting: str) -> str:
+    sections = [
+        Section("The network", setting),
+        Section(
+            "Each width",
+            "Errors are in units of the limit's standard deviations. The figure in brackets is the "
+            "error that Monte Carlo noise alone would give. The joint excess measures how much "
+"more "
+            "the norms of whole draws vary than a GP's. Where tails are very heavy, the sampled "
+            "kurtosis falls short of the exact one.",
+            table=limit_table(check),
+        ),
+        Section(
+            "Distance against width",
+            "Bars are two Monte Carlo errors. The dashed line has the slope that theory predicts "
+            "for wide networks.",
+            plot_distance(check),
+        ),
+        Section("Quantiles", "A GP's draws lie on the dashed line.", plot_qq(check)),
+        Section("Covariance", "At the largest width.", plot_kernels(check)),
+    ]
+    return render("A network's prior beside its Gaussian process", check.verdict(), sections)

@@ -1,0 +1,57 @@
+"""`tngp check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import _common as common
+from ._common import Architecture, Boundary
+
+
+def check(
+    model: Annotated[Architecture, typer.Option(help="The architecture.")] = Architecture.PURE,
+    boundary: Annotated[Boundary, typer.Option(help="The chain's boundary.")] = Boundary.PERIODIC,
+    sites: Annotated[int, typer.Option(min=1, help="The number of sites.")] = 5,
+    widths: Annotated[
+        str | None, typer.Option(help="Such as 2,8,32. The default suits the model.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=200, help="Prior draws at each width.")] = 4000,
+    tolerance: Annotated[
+        float, typer.Option(min=1e-9, help="The excess kurtosis that counts as wide enough.")
+    ] = 0.1,
+    out: Annotated[Path | None, typer.Option(help="A folder for a report with figures.")] = None,
+    seed: common.Seed = 0,
+) -> None:
+    """Test a network's prior against its limit GP, and say how wide is wide enough."""
+    with common.reporting():
+        any_width = model == "pure" and boundary == "open"  # Its cost does not depend on width.
+        usual = "2,8,32,128,512,2048" if any_width else "2,4,8,16,32"
+        chosen = common.parse_widths(usual if widths is None else widths)
+
+        import numpy as np
+
+        from ..inference import check_limit
+        from ..models import minimum_width
+        from ..models._checks import NoFormula
+        from ..plots import _pages, _tables
+
+        network, x = common.build_model(model, sites, boundary=str(boundary)), np.linspace(0, 1, 9)
+        try:
+            width = minimum_width(network, x, tolerance)
+            advice = f"The excess kurtosis is at most {tolerance:g} from width {width:,}."
+        except NoFormula as reason:
+            advice = f"No exact width can be given. {reason}"
+        if out is not None:
+            common.prepare_folder(out)
+        common.note(f"Drawing {samples:,} functions at each of {len(chosen)} widths.")
+        result = check_limit(network, x, chosen, num_samples=samples, seed=seed)
+        common.print_table(_tables.limit_table(result))
+        print(f"\n{result.verdict()} {advice}", flush=True)
+        if out is not None:
+            setting = (
+                f"{type(network).__name__} with {sites} sites, {boundary} boundary, at {len(x)} "
+                f"evenly spaced inputs from 0 to 1. {advice}"
+            )
+            (out / "report.html").write_text(_pages.limit_page(result, setting), encoding="utf-8")
+            common.note(f"Wrote {out / 'report.html'}.")
