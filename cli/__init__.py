@@ -7,6 +7,8 @@ import typer
 
 from ._check import check
 from ._compare import compare
+from ._fit import fit
+from ._predict import predict
 
 __all__ = ["app", "main"]
 
@@ -16,6 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(fit)
+app.command()(predict)
 app.command()(compare)
 app.command()(check)
 

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,9 @@ Chains = Annotated[int, typer.Option(min=1, help="The number of chains.")]
 Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, '.' or ','.")]
 Categorical = Annotated[list[str] | None, typer.Option(help="Read this column as categories.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="Leave this column out.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler.")
+]
 
 
 def note(text: str) -> None:
@@ -50,6 +54,44 @@ def reporting() -> Iterator[None]:
         except (ValueError, OSError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None
+
+
+def read_table(
+    path: Path,
+    target: str,
+    decimal: str | None,
+    categorical: Sequence[str] | None,
+    ignore: Sequence[str] | None,
+) -> Any:
+    """Read a training table, and pass its notes on."""
+    from ..data._table import read_training
+
+    table = read_training(
+        path, target, decimal=decimal, categorical=categorical or (), ignore=ignore or ()
+    )
+    for line in table.notes:
+        note(line)
+    return table
+
+
+@contextlib.contextmanager
+def cluster(address: str | None) -> Iterator[Executor | None]:
+    """An executor on the Dask scheduler at `address`, or None without one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('--scheduler needs Dask: pip install ".[dask]".') from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client:
+        if not client.nthreads():
+            note(f"Waiting for a worker to join the scheduler at {address!r}.")
+        yield client.get_executor(pure=False)
 
 
 def parse_widths(text: str) -> list[int]:

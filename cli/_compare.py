@@ -46,6 +46,7 @@ def compare(
     chains: common.Chains = 4,
     warmup: Annotated[int, typer.Option(min=0, help="Steps that each chain discards.")] = 200,
     samples: Annotated[int, typer.Option(min=1, help="Draws of each chain.")] = 750,
+    scheduler: common.Scheduler = None,
     decimal: common.Decimal = None,
     categorical: common.Categorical = None,
     ignore: common.Ignore = None,
@@ -60,7 +61,6 @@ def compare(
         chosen = common.parse_widths(usual if widths is None else widths)
         methods = [str(name) for name in method or (["auto"] if data else ["nuts", "svi"])]
 
-        from ..data._table import read_training
         from ..inference import _arviz, _compare, _fit, _memory
         from ..plots import _pages, _tables
         from . import _problems
@@ -68,35 +68,29 @@ def compare(
         if data is None:
             problem = _problems.from_toy(toy or Toy.CURVE, model, str(boundary or "periodic"))
         else:
-            table = read_training(
-                data,
-                str(target),
-                decimal=decimal,
-                categorical=categorical or (),
-                ignore=ignore or (),
-            )
-            for line in table.notes:
-                common.note(line)
+            table = common.read_table(data, str(target), decimal, categorical, ignore)
             problem = _problems.from_table(table, data.name, model, str(boundary or "open"), seed)
         _compare.plan(
             problem.model, problem.x, chosen, methods, _fit.Request("gp", chains, warmup, samples)
         )
         _memory.require_pointwise(chains * samples, len(problem.x))
         common.prepare_folder(out)
-        network = problem.tuned_model()
-        result = _compare.compare(
-            network,
-            problem.x,
-            problem.y,
-            chosen,
-            methods,
-            x_test=problem.x_test,
-            y_test=problem.y_test,
-            seed=seed,
-            num_chains=chains,
-            num_warmup=warmup,
-            num_samples=samples,
-        )
+        with common.cluster(scheduler) as executor:
+            network = problem.tuned_model()
+            result = _compare.compare(
+                network,
+                problem.x,
+                problem.y,
+                chosen,
+                methods,
+                x_test=problem.x_test,
+                y_test=problem.y_test,
+                seed=seed,
+                num_chains=chains,
+                num_warmup=warmup,
+                num_samples=samples,
+                executor=executor,
+            )
         common.print_table(_tables.comparison_table(result))
         print(f"\n{result.verdict()}", flush=True)
         (out / "summary.json").write_text(json.dumps(result.summary(), indent=2) + "\n")

@@ -10,6 +10,7 @@ from ._hyperparameters import fit_hyperparameters
 from ._posterior import Posterior
 from ._prediction import Prediction
 from ._prior import sample_prior
+from ._storage import load
 
 __all__ = [
     "ComparedFit",
@@ -25,6 +26,7 @@ __all__ = [
     "compare",
     "fit",
     "fit_hyperparameters",
+    "load",
     "mean_correction",
     "monte_carlo_covariance",
     "sample_prior",

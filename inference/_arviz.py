@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ..models._likelihoods import normal_log_density
+from ._memory import require_pointwise
 from ._posterior import Posterior
 
 _SAMPLES = ("chain", "draw")
@@ -18,7 +19,9 @@ def groups(
     posterior: Posterior, weights: bool = False, shift: float = 0.0, scale: float = 1.0
 ) -> dict[str, xr.Dataset]:
     """ArviZ's groups, at the training rows, for targets `shift + scale * y`."""
-    f = shift + scale * posterior.sample(posterior._x)
+    require_pointwise(posterior.noise_std.size, len(posterior._x))
+    with jax.enable_x64(True):
+        f = shift + scale * posterior._sample(posterior._x)
     y, noise_std = shift + scale * posterior._y, scale * posterior.noise_std
     pointwise = (*_SAMPLES, "row")
     latent: dict[str, Any] = {"f": (pointwise, f)}

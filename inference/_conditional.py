@@ -1,5 +1,8 @@
 """A linear block with standard normal weights and normal noise: exact draws and its evidence."""
 
+import functools
+import operator
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
@@ -9,6 +12,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs  # pyright: ignore
 
 from ..models._arrays import Array, namespace
 from ..models._blocks import LinearBlock
+from ._cholesky import factor_in_place
 from ._streams import Streams
 
 
@@ -27,13 +31,25 @@ def draw_block(
             design @ design.mT, (design @ y[..., None])[..., 0], variance, streams
         )
     # Matheron's rule: draw from the prior, then correct by the kernel regression of the misfit.
-    matrix, variance = _add_noise(block.gram(), variance)
+    matrix, variance = _add_noise(upper_gram(block), variance)
     prior, noise = streams.normal(block.size), streams.normal(y.shape[-1])
     misfit = y - block.apply(prior) - noise * np.sqrt(variance)[:, None]
     if y.shape[-1] <= _LARGEST_BATCHED:
         return prior + block.adjoint(np.linalg.solve(matrix, misfit[..., None])[..., 0])
     solutions = [dpotrs(_factor(m), v, lower=True)[0] for m, v in zip(matrix, misfit, strict=True)]
     return prior + block.adjoint(np.array(solutions))
+
+
+def upper_gram(block: LinearBlock) -> np.ndarray:
+    """`block.gram()`, of which a large one has only its upper triangle, made in cached strips."""
+    count = block.factors[0].shape[-1]
+    if count <= _STRIP:
+        return block.gram()
+    matrix = np.empty((*np.broadcast_shapes(*(f.shape[:-2] for f in block.factors)), count, count))
+    for i in range(0, count, _STRIP):
+        strips = (f[..., i : i + _STRIP].mT @ f[..., i:] for f in block.factors)
+        matrix[..., i : i + _STRIP, i:] = functools.reduce(operator.mul, strips)
+    return matrix
 
 
 def draw_from_sums(
@@ -63,6 +79,14 @@ def log_evidence(block: LinearBlock, y: Array, variance: Array) -> Array:
     return -(log_determinant + coefficient * quadratic + outside + num_rows * np.log(2 * np.pi)) / 2
 
 
+def log_evidence_from_sums(products: np.ndarray, projection: np.ndarray, variance: Array) -> float:
+    """`log_evidence` for one chain, less the terms that depend only on `y` and the noise."""
+    matrix, variance = _add_noise(products, np.asarray(variance))
+    log_determinant, quadratic = _numpy_terms(matrix, projection)
+    return float(quadratic / variance - log_determinant + len(matrix) * np.log(variance)) / 2
+
+
+_STRIP = 64
 _LARGEST_BATCHED = 20
 """Up to this size, NumPy's batched LU solve beats a Python loop over Cholesky factors."""
 
@@ -86,8 +110,8 @@ def _add_noise(matrix: Array, variance: Array) -> tuple[Array, Array]:
 
 def _factor(matrix: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor, in Fortran order. It may overwrite `matrix`."""
-    if len(matrix) > 128:  # NumPy's copies more, but lets other chains' threads run meanwhile.
-        return np.linalg.cholesky(matrix.T, upper=True).T
+    if len(matrix) > _STRIP:
+        return factor_in_place(matrix)
     factor, failure = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
     if failure:
         raise ValueError("A conditional overflowed float64. Rescale the inputs and the targets.")

@@ -147,6 +147,7 @@ class Request:
         collapse = collapsing_pays(model, *x.shape) if self.collapse is None else self.collapse
         num_sweeps = int(sweepable and collapse) if self.num_sweeps is None else self.num_sweeps
         size = sum(weight.size for weight in shapes.values())
+        thinning = _memory.choose_thinning(size, self.num_chains, self.num_samples)
         resolved = dataclasses.replace(
             self,
             method=method,
@@ -154,7 +155,7 @@ class Request:
             num_sweeps=as_count(num_sweeps, "num_sweeps", 0),
             guide=as_choice(self.guide or "mean-field", "guide", _svi.GUIDES),
             num_steps=as_count(2000 if self.num_steps is None else self.num_steps, "num_steps"),
-            thinning=_memory.choose_thinning(size, self.num_chains, self.num_samples),
+            thinning=max(self.thinning, thinning),
         )
         resolved._require_memory(model, x, size)
         return resolved

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..models._blocks import LinearBlock
 from ._chains import Problem, State
-from ._conditional import draw_block, draw_from_sums, log_evidence, prefers_weight_space
+from ._conditional import draw_block, draw_from_sums, log_evidence
 from ._gauge import move_gauge
 from ._rows import Rows
 from ._slice import elliptical_slice, update_noise
@@ -33,9 +33,16 @@ class Sweeps:
 
     Args:
         start: Weights and noise to start from, for one chain or for each. By default, the prior.
+        rows: The class that sums over the rows.
     """
 
-    def __init__(self, problem: Problem, streams: Streams, start: State | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        streams: Streams,
+        start: State | None = None,
+        rows: type[Rows] = Rows,
+    ) -> None:
         model, num_columns = problem.model, problem.x.shape[1]
         structure = model._multilinear(num_columns)
         assert structure is not None
@@ -43,7 +50,7 @@ class Sweeps:
         self.y, self.noise_prior = problem.y, model.likelihood._prior
         few_rows = len(self.y) <= _MOST_ROWS_FOR_COLLAPSED_NOISE
         self.collapses_noise = few_rows and self.noise_prior is not None
-        self.rows = Rows(model, structure, problem.x)
+        self.rows = rows(model, structure, problem.x)
         self.count, self.rungs = 0, 1
         self.num_annealed = problem.num_warmup // 2 if start is None else 0
         largest = max(map(math.prod, self.chain.shapes))
@@ -130,7 +137,7 @@ class Sweeps:
         blocks, core = self.blocks(features), self.cores[self.site]
         if self.collapses_noise and self.site == self.chain.centre:
             self._update_noise_without_core(_joined(blocks))
-        if prefers_weight_space(blocks[0].size, len(self.y)):
+        if self.rows.prefers_weight_space(blocks[0].size):
             sums = self.rows.sums(self.site, blocks, self.y)
             core[...] = draw_from_sums(*sums, self._variance(), self.streams).reshape(core.shape)
         else:

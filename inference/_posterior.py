@@ -40,7 +40,7 @@ class Posterior(abc.ABC):
 
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution at new rows. Memory is bounded for any number of them."""
-        return Prediction(self._mixture, self._as_inputs(x), self._num_components)
+        return self._predict(self._as_inputs(x))
 
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the noise-free function, `(chains, draws, rows)`."""
@@ -65,6 +65,9 @@ class Posterior(abc.ABC):
         from ._storage import save
 
         save(self, path)
+
+    def _predict(self, x: np.ndarray) -> Prediction:
+        return Prediction(self._mixture, x, self._num_components)
 
     def _as_inputs(self, x: Any) -> np.ndarray:
         return as_inputs(x, num_columns=self._x.shape[1])
@@ -106,10 +109,14 @@ class SampledPosterior(Posterior):
 
     def _mixture(self, x: np.ndarray) -> Mixture:
         count = self._num_components
-        means, noise = self._sample(x).reshape(count, -1), self.noise_std.reshape(-1, 1) ** 2
+        means, noise = self._function(x).reshape(count, -1), self.noise_std.reshape(-1, 1) ** 2
         return Mixture(means, np.zeros((1, 1)), noise, np.full((count, 1), 1 / count))
 
     def _sample(self, x: np.ndarray) -> np.ndarray:
+        return self._function(x)
+
+    def _function(self, x: np.ndarray) -> np.ndarray:
+        """The network's output for each draw, `(chains, draws, rows)`."""
         flat = {name: w.reshape(-1, *w.shape[2:]) for name, w in self._draws.weights.items()}
         return evaluate(self.model, flat, x).reshape(*self.noise_std.shape, len(x))
 

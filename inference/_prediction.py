@@ -37,6 +37,10 @@ class Mixture(NamedTuple):
         terms = normal_log_density(y - self.means, self.variances + self.noise_variances)
         return np.asarray(scipy.special.logsumexp(terms, axis=0, b=self.weights))
 
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        stds = np.sqrt(self.variances + self.noise_variances)
+        return self.average(scipy.special.ndtr((y - self.means) / stds))
+
     def quantile(self, probability: float) -> np.ndarray:
         """A new observation's quantile, by Newton's method inside a shrinking bracket."""
         stds = np.sqrt(self.variances + self.noise_variances) + np.zeros_like(self.means)
@@ -101,6 +105,16 @@ class Prediction:
         """The log density of new observations, noise included, `(rows,)`."""
         y = as_targets(y, len(self._x))
         return self._map(lambda mixture, rows: mixture.log_density(y[rows]))
+
+    def _summary(self, level: float) -> np.ndarray:
+        """A new observation's mean, standard deviation and interval in one pass, `(4, rows)`."""
+
+        def on_block(mixture: Mixture, _: slice) -> np.ndarray:
+            mean, _function_variance, variance = mixture.moments()
+            ends = [mixture.quantile((1 + side * level) / 2) for side in (-1, 1)]
+            return np.stack([mean, np.sqrt(variance), *ends])
+
+        return self._map(on_block)
 
     @functools.cached_property
     def _moments(self) -> np.ndarray:

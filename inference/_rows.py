@@ -6,6 +6,7 @@ import numpy as np
 
 from ..models._blocks import LinearBlock
 from ..models._network import Multilinear, Network
+from ._conditional import prefers_weight_space
 
 BLOCK_FLOATS = 2**21
 """The most numbers in one block's design matrix."""
@@ -25,9 +26,15 @@ class Rows:
         if structure.feature_map is None:
             self.inputs, length = model._encode(x), len(x)
         else:
-            largest = max(int(np.prod(shape)) for shape in self.chain.shapes)
-            length = max(FEWEST_ROWS, BLOCK_FLOATS // largest)
+            length = max(FEWEST_ROWS, BLOCK_FLOATS // self._floats_per_row())
         self.slices = [slice(start, start + length) for start in range(0, len(x), length)]
+
+    def _floats_per_row(self) -> int:
+        return max(int(np.prod(shape)) for shape in self.chain.shapes)
+
+    def prefers_weight_space(self, size: int) -> bool:
+        """Whether a core of this size is drawn faster from `sums` than in data space."""
+        return prefers_weight_space(size, len(self.x))
 
     def featurise(self, site: int, units: np.ndarray) -> np.ndarray:
         """A site's scaled features for the given feature weights."""

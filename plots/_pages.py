@@ -1,11 +1,16 @@
 """What each command's report says."""
 
+from collections.abc import Sequence
+
 from ..inference import Comparison, LimitCheck
 from ..inference._diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DIVERGENT
+from ..inference._table_posterior import TablePosterior
+from ..inference._validation import HeldOut, effects
 from ._comparison import Units, plot_gap, posteriors_figure
 from ._limit import plot_distance, plot_kernels, plot_qq
+from ._regression import plot_calibration, plot_effects, plot_residuals
 from ._report import Section, render
-from ._tables import comparison_table, limit_table
+from ._tables import choices_table, comparison_table, fit_summary, limit_table
 
 
 def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
@@ -23,8 +28,8 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
             "Averages over the held-out rows. Bars are two Monte Carlo errors, and the noise floor "
             "is the gap that sampling noise alone would show. SVI's gap also holds the error of "
             "its approximation, which widening does not remove. First-order theory applies "
-            "only to an "
-            "open pure MPS with normal cores and fixed noise, at least as wide as it has rows.",
+            "only to an open pure MPS with normal cores and fixed noise, at least as wide as it "
+            "has rows.",
             plot_gap(comparison),
         ),
         Section(
@@ -47,9 +52,8 @@ def limit_page(check: LimitCheck, setting: str) -> str:
             "Each width",
             "Errors are in units of the limit's standard deviations. The figure in brackets is the "
             "error that Monte Carlo noise alone would give. The joint excess measures how much "
-"more "
-            "the norms of whole draws vary than a GP's. Where tails are very heavy, the sampled "
-            "kurtosis falls short of the exact one.",
+            "more the norms of whole draws vary than a GP's. Where tails are very heavy, the "
+            "sampled kurtosis falls short of the exact one.",
             table=limit_table(check),
         ),
         Section(
@@ -62,3 +66,46 @@ def limit_page(check: LimitCheck, setting: str) -> str:
         Section("Covariance", "At the largest width.", plot_kernels(check)),
     ]
     return render("A network's prior beside its Gaussian process", check.verdict(), sections)
+
+
+def fit_page(
+    posterior: TablePosterior, held: HeldOut | None, source: str, notes: Sequence[str]
+) -> str:
+    setting, scores, verdict = fit_summary(posterior, held)
+    sections = [
+        Section(
+            "What was chosen",
+            " ".join([setting, *notes])
+            + " A positive warp stretches a column's low end, as a logarithm does. Lengthscales "
+            "are in standard deviations of the warped column, and a long one means little effect. "
+            "Roughness is the share of the kernel that is not smooth.",
+            table=choices_table(posterior),
+        )
+    ]
+    if held is not None:
+        sections += [
+            Section(
+                "Calibration",
+                "These rows took no part in the trial fit that predicts them. Points in the grey "
+                "band agree with the stated level. Below it, intervals are too narrow.",
+                plot_calibration(held),
+            ),
+            Section(
+                "Residuals",
+                "On the same rows. A pattern in the middle panel, or a bend in the right one, "
+                "means that the noise is not normal with one size everywhere.",
+                plot_residuals(held, posterior.target),
+            ),
+        ]
+    found = effects(posterior)
+    for start in range(0, len(found), 24):
+        sections.append(
+            Section(
+                "Each column's effect" + ", continued" * (start > 0),
+                "The mean prediction over training rows as one column is varied, with its 90% "
+                "band. This shows association, not cause. Where columns move together, it "
+                "averages over rows that could not occur, and the band widens.",
+                plot_effects(found[start : start + 24], posterior.target),
+            )
+        )
+    return render(f"Predicting {posterior.target} from {source}", f"{scores} {verdict}", sections)

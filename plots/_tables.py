@@ -1,6 +1,8 @@
 """Results as rows of text, for the terminal and the reports alike."""
 
 from ..inference import Comparison, LimitCheck
+from ..inference._table_posterior import TablePosterior
+from ..inference._validation import HeldOut
 
 Table = list[list[str]]
 
@@ -53,3 +55,45 @@ def limit_table(check: LimitCheck) -> Table:
             ]
         )
     return rows
+
+
+def choices_table(posterior: TablePosterior) -> list[list[str]]:
+    rows = [["column", "kind", "features", "warp", "lengthscale", "roughness"]]
+    for column in posterior.columns:
+        kind = f"{len(column.categories)} categories" if column.categories else "numeric"
+        figures = ((column.warp, ".1f"), (column.lengthscale, ".3g"), (column.roughness, ".1g"))
+        rows.append(
+            [
+                column.name,
+                kind if column.num_features else "constant",
+                str(column.num_features),
+                *("-" if value is None else format(value, style) for value, style in figures),
+            ]
+        )
+    return rows
+
+
+def fit_summary(posterior: TablePosterior, held: HeldOut | None) -> list[str]:
+    """A sentence each on the model, its held-out error and its convergence."""
+    diagnostics, (chains, kept) = posterior.diagnostics, posterior.noise_std.shape
+    noise = "fixed" if posterior.model.likelihood._prior is None else "inferred"
+    setting = (
+        f"Fitted {len(posterior._y):,} rows with bond dimension {posterior.model._width} and "
+        f"{noise} noise of {posterior.noise_std.mean():.4g}. Chains: {chains}, each with "
+        f"{kept * diagnostics.thinning:,} sweeps after warm-up."
+    )
+    scores = "No rows were held out, so the error is unknown."
+    if held is not None:
+        scores = (
+            f"On {len(held.y):,} held-out rows: RMSE {held.rmse:.4g} (the target's standard "
+            f"deviation is {posterior._y.std():.4g}), NLL {held.nll:.3f}, and 90% intervals "
+            f"cover {held.coverage[0.9]:.1%}."
+        )
+    if diagnostics.converged:
+        verdict = f"Converged: R-hat {diagnostics.rhat:.3f}, ESS {diagnostics.ess:,.0f}."
+    else:
+        verdict = (
+            f"Not converged: {'; '.join(diagnostics.problems)}. Predictions pool the chains, but "
+            "may miss part of the posterior, so judge them on held-out rows."
+        )
+    return [setting, scores, verdict]

@@ -4,7 +4,6 @@ Both rest on one fact. If weights come from the prior and data from the weights,
 sampler given those data returns weights that are still distributed as the prior.
 """
 
-
 import jax
 import numpy as np
 import numpyro.distributions as dist

@@ -1,3 +1,4 @@
+import tracemalloc
 import dataclasses
 import pickle
 import time
@@ -235,3 +236,26 @@ def test_a_failing_task_stops_the_others():
     with pytest.raises(KeyError):
         run_tasks(task, [True, False])
     assert len(steps) < 5000
+
+
+def test_a_fit_too_large_for_memory_is_refused_with_the_estimate_and_remedy():
+    with pytest.raises(ValueError, match=r"needs about [\d,.]+ GiB of memory.*smaller width"):
+        fit(PureMPS(5, 100_000), [0.1, 0.2], [0.0, 1.0])
+
+
+@pytest.mark.slow
+def test_4000_draws_at_100_000_rows_in_bounded_memory():
+    model = PureMPS(2, 2, boundary="open", likelihood=Gaussian(0.3))
+    posterior = fit(model, [0.0, 0.5, 1.0], [1.0, 0.0, 1.0], progress=False)
+    x = np.linspace(0, 1, 100_000)
+    tracemalloc.start()
+    whole = posterior.predict(x)
+    ours = np.array([whole.mean, whole.std, *whole.interval()])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 4000 * len(x) / 8
+    for rows in (slice(0, 1), slice(250, 1300), slice(-7, None)):
+        part = posterior.predict(x[rows])
+        np.testing.assert_allclose(
+            [part.mean, part.std, *part.interval()], ours[:, rows], 1e-9, 1e-9
+        )

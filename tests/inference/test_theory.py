@@ -129,13 +129,17 @@ def test_taylor_matches_monte_carlo_under_the_same_prior():
     centre = np.random.default_rng(0).normal(size=(3, 2, 2, 2))
     misses, errors = [], []
     for seed, variance in enumerate((0.002, 0.004)):
-        estimate = monte_carlo_covariance(model, X, 400_000, centre=centre, variance=variance, seed=seed)
+        estimate = monte_carlo_covariance(
+            model, X, 400_000, centre=centre, variance=variance, seed=seed
+        )
         misses.append(estimate.value - taylor_covariance(model, X, centre, variance))
         errors.append(estimate.error)
     # A miss of second order cancels here. One of first order, such as no expansion, does not.
     tolerance = 4 * np.hypot(4 * errors[0], errors[1])
     assert (abs(4 * misses[0] - misses[1]) < tolerance).all()
-    first_order = taylor_covariance(model, X, centre, 0.004) - taylor_covariance(model, X, centre, 1e-12)
+    first_order = taylor_covariance(model, X, centre, 0.004) - taylor_covariance(
+        model, X, centre, 1e-12
+    )
     assert (abs(first_order) > 2 * tolerance).any()
 
 

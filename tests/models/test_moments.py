@@ -79,3 +79,15 @@ def test_no_number_where_no_formula_applies(function, model, message):
 def test_no_kurtosis_without_variance():
     with pytest.raises(ValueError, match="no variance at row 1"):
         minimum_width(NeuralKernelMPS(2, 2, bias_std=0), [1.0, 0.0])
+
+
+def test_one_wide_bond_is_not_enough():
+    """An open chain with bonds 500 and 2, written out. Its kurtosis stays near 3 (1 + 2/2)."""
+    rng = np.random.default_rng(0)
+    wide = np.array(
+        [rng.normal(size=500) @ rng.normal(size=(500, 2)) / 500**0.5 for _ in range(20_000)]
+    )
+    fourth = ((wide * rng.normal(size=wide.shape)).sum(1) / 2**0.5) ** 4
+    error = fourth.std() / len(fourth) ** 0.5
+    narrow_bond_alone = kurtosis(PureMPS(2, 2, boundary="open"), [1.0])[0]
+    assert abs(fourth.mean() - narrow_bond_alone) < 4 * error < fourth.mean() - 3

@@ -1,0 +1,62 @@
+"""`tngp predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import _common as common
+
+_ADDED = ("mean", "std", "lower", "upper")
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file from `tngp fit`.")],
+    data: Annotated[Path, typer.Argument(help="A table with the model's input columns.")],
+    level: Annotated[float, typer.Option(help="The chance that an interval holds.")] = 0.9,
+    seed: Annotated[int, typer.Option(help="Has no effect: predicting draws nothing new.")] = 0,
+    decimal: common.Decimal = None,
+) -> None:
+    """Write the table's rows as CSV, with a new observation's mean, std, lower and upper."""
+    with common.reporting():
+        import numpy as np
+
+        from ..data._table import check_no_clash, read_inputs, write_predictions
+        from ..data._table_columns import listing
+        from ..inference import load
+        from ..inference._table_posterior import TablePosterior
+        from ..models._checks import as_fraction
+
+        as_fraction(level, "--level")
+        posterior = load(model)
+        if not isinstance(posterior, TablePosterior):
+            raise ValueError(
+                f"{str(model)!r} does not know a table's columns. Use a file from `tngp fit` or "
+                "MPSRegressor, or open this one with tngp.inference.load."
+            )
+        table = read_inputs(data, {c.name: c.categories for c in posterior._used}, decimal=decimal)
+        check_no_clash(table, _ADDED)
+        if problems := posterior.diagnostics.problems:
+            common.note(f"Warning: this model's fit did not converge: {'; '.join(problems)}.")
+
+        def rows(lines: np.ndarray) -> str:
+            listed = listing(lines.tolist())
+            return f"{len(lines):,} of {len(table.lines):,} rows (row{'s' * (len(lines) > 1)} {listed})"
+
+        if not table.complete.all():
+            common.note(
+                f"No prediction for {rows(table.lines[~table.complete])}: a value is missing."
+            )
+        added = np.full((len(_ADDED), len(table.lines)), np.nan)
+        if table.complete.any():
+            x = posterior._from_named(table.x[table.complete])
+            for column, far in zip(posterior._used, posterior._far_outside(x).T, strict=True):
+                if far.any():
+                    common.note(
+                        f"Warning: in {rows(table.lines[table.complete][far])}, {column.name!r} is "
+                        f"far outside the training range, {column.lower:g} to {column.upper:g}. "
+                        "The data say little there."
+                    )
+            added[:, table.complete] = posterior._predict(x)._summary(level)
+        write_predictions(sys.stdout, table, dict(zip(_ADDED, added, strict=True)))

@@ -1,0 +1,178 @@
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tngp.inference import ConvergenceWarning
+from tngp.inference.estimator import MPSRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
+QUICK = {"num_chains": 2, "num_warmup": 20, "num_samples": 20}
+NOISE = 3.0
+
+
+def houses(count, seed):
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(
+        {
+            "area": rng.lognormal(4, 0.7, count),
+            "age": rng.uniform(0, 80, count),
+            "town": rng.choice(["north", "south", "west"], count),
+        }
+    )
+    slope = x["town"].map({"north": 20.0, "south": 35.0, "west": 10.0})
+    f = (slope * np.log(x["area"]) + 10 * np.cos(x["age"] / 15) + 1000).to_numpy()
+    return x, f + rng.normal(0, NOISE, count), f
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    x, y, _ = houses(300, 0)
+    return MPSRegressor(num_warmup=50, num_samples=150).fit(x, y)
+
+
+def test_it_recovers_the_function_the_noise_and_calibrated_intervals(fitted):
+    x, y, f = houses(2000, 1)
+    mean, std = fitted.predict(x, return_std=True)
+    noise_error = 1 / np.sqrt(2 * 300)
+    assert abs(fitted.noise_std_ / NOISE - 1) < 4 * noise_error
+    assert np.median(abs(mean - f)) < NOISE / 3
+    assert abs(((y - mean) / std).std() - 1) < 4 * noise_error
+    lower, upper = fitted.posterior_.predict(x).interval(0.9)
+    # Coverage moves by 0.34 times the noise's relative error, beside its own binomial error.
+    error = np.hypot(0.34 * noise_error, 0.3 / np.sqrt(2000))
+    assert abs(np.mean((lower < y) & (y < upper)) - 0.9) < 4 * error
+    assert fitted.diagnostics_.converged
+    assert fitted.columns_[0].warp > 1
+    assert fitted.columns_[2].categories == ("north", "south", "west")
+
+
+@pytest.mark.parametrize("column", ["area", "age"])
+@pytest.mark.parametrize("value", [-1e300, -1e4, 1e4, 1e300])
+def test_the_band_far_outside_is_wider_than_any_inside(fitted, column, value):
+    x = houses(300, 0)[0]
+    inside, outside = map(fitted.posterior_.predict, (x, x.assign(**{column: value})))
+    assert outside.std.min() > inside.std.max()
+    assert np.ptp(outside.interval(), axis=0).min() > np.ptp(inside.interval(), axis=0).max()
+    draws = fitted.posterior_.sample(x.assign(**{column: value})[:1])
+    assert abs(draws.std() / outside.std[0] - 1) < 4 / np.sqrt(2 * draws.size)
+
+
+def test_columns_match_by_name_and_mistakes_are_named(fitted):
+    x = houses(5, 2)[0]
+    shuffled = x[["town", "age", "area"]].assign(extra=1)
+    np.testing.assert_array_equal(fitted.predict(shuffled), fitted.predict(x))
+    with pytest.raises(ValueError, match="lacks the column 'age'"):
+        fitted.predict(x.drop(columns="age"))
+    with pytest.raises(ValueError, match=r"Row 3 .* column 'town': 'east' is not a category"):
+        fitted.predict(x.assign(town=["west"] * 3 + ["east"] * 2))
+    with pytest.raises(ValueError, match="NaN at row 1, column 2"):
+        fitted.predict(x.assign(town=["west", None, "west", "west", "west"]))
+    with pytest.raises(ValueError, match="Expected 3 columns in x, but got 2"):
+        fitted.posterior_.predict(np.ones((4, 2)))
+
+
+def test_constant_columns_and_units_change_nothing():
+    x, y, _ = houses(80, 0)
+    plain = MPSRegressor(**QUICK).fit(x, y).predict(x, return_std=True)
+    padded = x.assign(zero=0.0, word="same")[["zero", "area", "word", "age", "town"]]
+    again = MPSRegressor(**QUICK).fit(padded, y).predict(padded, return_std=True)
+    np.testing.assert_array_equal(again, plain)
+    other = x.assign(area=x["area"] * 2.0**-20)
+    scaled = MPSRegressor(**QUICK).fit(other, y * 2.0**30).predict(other, return_std=True)
+    np.testing.assert_allclose(np.array(scaled) / 2.0**30, plain, rtol=1e-4)
+
+
+@pytest.mark.parametrize("slope", [0.0, 2.0])
+def test_a_target_without_noise(slope):
+    x = np.random.default_rng(0).uniform(size=(150, 2))
+    mean, std = MPSRegressor(**QUICK).fit(x, 7 + slope * x[:, 0]).predict(x, return_std=True)
+    np.testing.assert_allclose(mean, 7 + slope * x[:, 0], atol=2e-3)
+    assert (std > 0).all()
+
+
+def test_every_choice_can_be_overridden():
+    x, y, _ = houses(80, 0)
+    chosen = {"num_features": {"age": 5}, "lengthscale": [0.7, None, None], "noise_std": 2.5}
+    model = MPSRegressor(3, warp=False, **chosen, **QUICK).fit(x, y)
+    area, age, _ = model.columns_
+    assert (model.bond_dim_, age.num_features, model.noise_std_, area.warp) == (3, 5, 2.5, 0)
+    assert area.lengthscale == pytest.approx(0.7)
+    assert model.posterior_.noise_std.shape == (2, 20)
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({"bond_dim": 0}, {}, "bond_dim must be a whole number"),
+        ({"bond_dim": 10**6}, {}, "GiB of memory"),
+        ({"num_features": {"size": 3}}, {}, "column 'size'"),
+        ({"lengthscale": [1, 2]}, {}, "2 entries, but x has 3"),
+        ({}, {"age": np.inf}, "infinity at row 0, column 1"),
+        ({}, {"age": ["#DIV/0!", *map(str, range(79))]}, "'age' holds numbers as text.*DIV"),
+        ({}, {"age": pd.Timestamp(2020, 1, 1)}, "'age' has type datetime"),
+        ({}, {"town": [f"t{i}" for i in range(80)]}, "80 categories, and the limit is 64"),
+        ({}, {"area": 1, "age": 1, "town": "x"}, "all are constant"),
+    ],
+)
+def test_bad_input_is_named(options, change, message):
+    x, y, _ = houses(80, 0)
+    with pytest.raises(ValueError, match=message):
+        MPSRegressor(**options).fit(x.assign(**change), y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit"), [((10**9, 8), "5,000,000 rows"), ((9, 999), "256 col")]
+)
+def test_too_large_a_table_is_refused_before_it_is_copied(shape, limit):
+    with pytest.raises(ValueError, match=limit):
+        MPSRegressor().fit(np.broadcast_to(0.0, shape), np.broadcast_to(0.0, shape[0]))
+
+
+def test_short_chains_warn():
+    x, y, _ = houses(80, 0)
+    with pytest.warns(ConvergenceWarning, match="effective sample size"):
+        MPSRegressor(**QUICK).fit(x, y)
+
+
+def test_pipeline_cross_validation_and_grid_search():
+    x, y, _ = houses(150, 0)
+    assert cross_val_score(MPSRegressor(**QUICK), x, y, cv=2).min() > 0.95
+    numbers = pd.get_dummies(x, drop_first=True).to_numpy(float)
+    pipeline = make_pipeline(StandardScaler(), MPSRegressor(**QUICK))
+    search = GridSearchCV(pipeline, {"mpsregressor__num_features": [1, 8]}, cv=2).fit(numbers, y)
+    assert search.best_params_ == {"mpsregressor__num_features": 8}
+    assert np.shape(search.best_estimator_.predict(numbers, return_std=True)) == (2, 150)
+
+
+def test_an_executor_changes_no_draw_and_survives_cloning_and_pickling():
+    x, y, _ = houses(80, 0)
+    with ThreadPoolExecutor(1) as pool:
+        model = clone(MPSRegressor(executor=pool, **QUICK)).fit(x, y)
+    assert model.executor is pool
+    local = MPSRegressor(**QUICK).fit(x, y).predict(x)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(x), local)
+
+
+def test_predicting_many_rows_takes_little_memory(fitted):
+    x = houses(30_000, 3)[0]
+    tracemalloc.start()
+    mean = fitted.predict(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(x) * fitted.posterior_.noise_std.size / 2
+    np.testing.assert_allclose(mean[-7:], fitted.predict(x[-7:]), rtol=1e-12)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([MPSRegressor(3, num_chains=1, num_warmup=10, num_samples=5)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)

@@ -1,0 +1,127 @@
+import dataclasses
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5netcdf
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import xarray as xr
+
+from tngp import models
+from tngp.inference import fit, load
+
+pytestmark = [
+    pytest.mark.arviz,
+    pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning"),
+]
+FORMAT_1 = Path(__file__).parents[1] / "format-1"
+X = np.random.default_rng(0).uniform(size=(9, 2))
+SHORT = {"num_chains": 2, "num_warmup": 10, "num_samples": 10, "progress": False}
+RBF = models.RBFFeatures([0.5, 2.0], (0, 1))
+CASES = {
+    "gibbs": (models.PureMPS(3, 2, boundary="open", feature_map=RBF), "gibbs"),
+    "gp": (models.MPSHiddenNetwork(2, 2, 3, feature_map=models.PolynomialFeatures(3)), "gp"),
+    "nuts": (models.PureMPS(2, 2, core_prior=[dist.StudentT(5.0), dist.Uniform(-2, 2)]), "nuts"),
+    "svi": (models.ShallowNetwork(3, activation="relu", likelihood=models.Gaussian(0.3)), "svi"),
+    "truncated": (
+        models.NeuralKernelMPS(2, 2, likelihood=models.Gaussian(dist.TruncatedNormal(low=0.1))),
+        "gibbs",
+    ),
+}
+
+
+def quick(model, method="gibbs"):
+    return fit(model, X, X.sum(1), method, **SHORT)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return Path(shutil.copy(FORMAT_1 / "table.nc", tmp_path))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_posterior_comes_back_whole(name, tmp_path):
+    posterior = quick(*CASES[name])
+    posterior.save(tmp_path / "p.nc")
+    again = load(tmp_path / "p.nc")
+    assert (type(again), type(again.model)) == (type(posterior), type(posterior.model))
+    np.testing.assert_equal(*(dataclasses.asdict(p.diagnostics) for p in (again, posterior)))
+    np.testing.assert_array_equal(
+        again.predict(X / 2).interval(), posterior.predict(X / 2).interval()
+    )
+    for group in ("posterior", "sample_stats", "log_likelihood", "observed_data"):
+        assert again.to_arviz()[group].equals(posterior.to_arviz()[group])
+
+
+def test_a_new_process_predicts_the_same(tmp_path):
+    posterior = quick(CASES["gibbs"][0])
+    posterior.save(tmp_path / "p.nc")
+    code = "from tngp.inference import load; print(load('p.nc').predict([[.2, .7]]).mean.item())"
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert float(result.stdout) == posterior.predict([[0.2, 0.7]]).mean.item()
+
+
+@pytest.mark.parametrize(("name", "then"), json.loads((FORMAT_1 / "then.json").read_text()).items())
+def test_files_of_format_1_predict_what_they_did_when_saved(name, then):
+    prediction = load(FORMAT_1 / name).predict(np.array(then["x"], object))
+    np.testing.assert_allclose(prediction.mean, then["mean"], rtol=1e-7)
+    np.testing.assert_allclose(prediction.observation_std, then["std"], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "place"),
+    [
+        (models.ShallowNetwork(2, activation=jnp.sin), "model.activation"),
+        (models.PureMPS(2, 2, feature_map=lambda t: jnp.stack([t, t * t])), "model.feature_map"),
+    ],
+)
+def test_a_callable_is_refused_and_the_old_file_stays(model, place, saved):
+    before = saved.read_bytes()
+    with pytest.raises(ValueError, match=f"Cannot save {place}"):
+        quick(model, "gp").save(saved)
+    assert saved.read_bytes() == before
+
+
+def test_an_interrupted_save_leaves_the_old_file_and_no_other(saved, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        quick(CASES["gibbs"][0]).save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_newer_and_foreign_files_are_told_apart(saved):
+    with h5netcdf.File(saved, "r+") as file:
+        file.attrs["tngp_format"] = 2
+    with pytest.raises(ValueError, match=r"has format 2.*Upgrade tngp"):
+        load(saved)
+    xr.Dataset({"a": ("i", [1.0])}).to_netcdf(saved, engine="h5netcdf")
+    with pytest.raises(ValueError, match="not a saved tngp model"):
+        load(saved)
+
+
+def test_damage_is_refused(saved):
+    whole, y = saved.read_bytes(), load(saved)._y.tobytes()
+    one_value = whole.replace(y, y[:8] + y[:8] + y[16:])
+    other_name = whole.replace(b'"north"', b'"nurth"')
+    for content in (
+        b"",
+        b"a,b\n1,2\n",
+        whole[: len(whole) // 2],
+        whole[:-9],
+        one_value,
+        other_name,
+    ):
+        saved.write_bytes(content)
+        with pytest.raises(ValueError, match="is damaged"):
+            load(saved)
