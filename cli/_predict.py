@@ -41,8 +41,8 @@ def predict(
             common.note(f"Warning: this model's fit did not converge: {'; '.join(problems)}.")
 
         def rows(lines: np.ndarray) -> str:
-            listed = listing(lines.tolist())
-            return f"{len(lines):,} of {len(table.lines):,} rows (row{'s' * (len(lines) > 1)} {listed})"
+            listed = f"row{'s' * (len(lines) > 1)} {listing(lines.tolist())}"
+            return f"{len(lines):,} of {len(table.lines):,} rows ({listed})"
 
         if not table.complete.all():
             common.note(

@@ -69,10 +69,10 @@ class BinnedRows(Rows):
     def __init__(self, model: Network, structure: Multilinear, x: np.ndarray) -> None:
         super().__init__(model, structure, x)
         self.knots = structure.feature_map.knots
-        self._sorted: dict[int, _Sorted] = {}
+        self._sorted: dict[int, list[_Sorted]] = {}
 
     def _floats_per_row(self) -> int:
-        return 4 * max(shape[0] * max(shape[1:]) for shape in self.chain.shapes)
+        return max(32, *(shape[0] * max(shape[1:]) // 2 for shape in self.chain.shapes))
 
     def prefers_weight_space(self, size: int) -> bool:
         return size <= len(self.x)
@@ -98,41 +98,45 @@ class BinnedRows(Rows):
 
     def moments(self, site: int, blocks: list[LinearBlock], y: np.ndarray) -> list[Moments]:
         """The site's moments, for each chain."""
-        rows, last = self._sort(site), self.chain.num_sites - 1
-        sides = [
-            np.concatenate(parts, axis=-1).take(rows.order, -1)
-            for parts in list(zip(*(block.factors for block in blocks), strict=True))[1:]
-        ]
-        absent = np.ones((len(sides[0]) if sides else 1, 1, len(y)))
-        left, right = sides[0] if site > 0 else absent, sides[-1] if site < last else absent
-        count, y = len(self.knots[site]), y[rows.order]
-        return [_accumulate(rows, count, *pair, y) for pair in zip(left, right, strict=True)]
+        (_, left, right), count = self.chain.shapes[site], len(self.knots[site])
+        shapes = (2 * count - 1, len(_pairs(left)[0]), len(_pairs(right)[0])), (count, left, right)
+        num_chains = len(blocks[0].factors[-1]) if self.chain.num_sites > 1 else 1
+        totals = [Moments(*map(np.zeros, shapes)) for _ in range(num_chains)]
+        for block, part, rows in zip(blocks, self.slices, self._sort(site), strict=True):
+            sides = [factor.take(rows.order, -1) for factor in block.factors[1:]]
+            absent = np.ones((num_chains, 1, len(rows.order)))
+            lefts = sides[0] if site > 0 else absent
+            rights = sides[-1] if site < self.chain.num_sites - 1 else absent
+            for total, before, after in zip(totals, lefts, rights, strict=True):
+                _accumulate(total, rows, before, after, y[part][rows.order])
+        return totals
 
-    def _sort(self, site: int) -> _Sorted:
+    def _sort(self, site: int) -> list[_Sorted]:
         if site not in self._sorted:
-            interval, position = locate(self.knots[site], self.x[:, site])
-            order = interval.astype(np.int16).argsort(kind="stable")
-            edges = interval[order].searchsorted(np.arange(len(self.knots[site])))
-            chunks = [
-                (number, slice(start, min(start + _CHUNK, high)))
-                for number, (low, high) in enumerate(itertools.pairwise(edges))
-                for start in range(low, high, _CHUNK)
-            ]
-            self._sorted[site] = _Sorted(order, position[order], chunks)
+            self._sorted[site] = [_sort(self.knots[site], self.x[p, site]) for p in self.slices]
         return self._sorted[site]
 
 
+def _sort(knots: np.ndarray, values: np.ndarray) -> _Sorted:
+    interval, position = locate(knots, values)
+    order = interval.astype(np.int16).argsort(kind="stable")
+    edges = interval[order].searchsorted(np.arange(len(knots)))
+    chunks = [
+        (number, slice(start, min(start + _CHUNK, high)))
+        for number, (low, high) in enumerate(itertools.pairwise(edges))
+        for start in range(low, high, _CHUNK)
+    ]
+    return _Sorted(order, position[order], chunks)
+
+
 def _accumulate(
-    rows: _Sorted, num_knots: int, left: np.ndarray, right: np.ndarray, y: np.ndarray
-) -> Moments:
+    total: Moments, rows: _Sorted, left: np.ndarray, right: np.ndarray, y: np.ndarray
+) -> None:
     (a, b, _), (c, d, _) = _pairs(len(left)), _pairs(len(right))
-    products = np.zeros((2 * num_knots - 1, len(a), len(c)))
-    projection = np.zeros((num_knots, len(left), len(right)))
     hats = np.stack([1 - rows.position, rows.position])[:, None]
     squares, targets = hats[[0, 0, 1]] * hats[[0, 1, 1]], hats * y
     for interval, chunk in rows.chunks:
         before, after = left[:, chunk], right[:, chunk]
         weighted = squares[..., chunk] * (before[a] * before[b])
-        products[2 * interval : 2 * interval + 3] += weighted @ (after[c] * after[d]).T
-        projection[interval : interval + 2] += (targets[..., chunk] * before) @ after.T
-    return Moments(products, projection)
+        total.products[2 * interval : 2 * interval + 3] += weighted @ (after[c] * after[d]).T
+        total.projection[interval : interval + 2] += (targets[..., chunk] * before) @ after.T

@@ -80,7 +80,9 @@ def rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
         return data
     if "array" in data:
         return arrays[data["array"]]
-    fields = {key: rebuild(v, arrays) for key, v in data.get("fields", data.get("items")).items()}
+    fields = {
+        key: rebuild(v, arrays) for key, v in data.get("fields", data.get("items", {})).items()
+    }
     if "items" in data:
         return fields
     kind = _CLASSES.get(data["class"]) if "class" in data else _distribution(data["distribution"])

@@ -165,7 +165,7 @@ class Request:
         if self.method == "gibbs" and model._multilinear(x.shape[1]):
             working = _memory.sweep_floats(model, *x.shape)
         else:
-            working = _memory.gradient_floats(model, *x.shape, bool(self.collapse))
+            working = _memory.gradient_floats(model, len(x), x.shape[1], bool(self.collapse))
         if self.method == "svi":
             working += _svi.guide_floats(str(self.guide), size)
             remedy = "Use a smaller width or the mean-field guide."

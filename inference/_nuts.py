@@ -47,7 +47,7 @@ def _kernel(target: Target, start: ParamInfo, key: Any, num_warmup: int) -> tupl
         # With the linear block gone, the rest stays near its unit-variance prior, and an
         # estimated mass matrix would only add noise.
         adapt_mass_matrix=not target.collapse,
-        trajectory_length=None,
+        trajectory_length=None,  # pyright: ignore[reportArgumentType]
         rng_key=key,
     )
     return state, transition

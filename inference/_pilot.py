@@ -25,6 +25,8 @@ MOST_ROWS = 50_000
 _WARM_START_SWEEPS = 60
 _REFINING_BOND = 4
 _REFINING_PASSES = 4
+_FEATURE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 11, 16, MOST_FEATURES)
+_NEGLIGIBLE_EVIDENCE = 5.0
 
 
 def build_network(
@@ -65,7 +67,7 @@ def _flat_start(problem: Problem, streams: Streams) -> State:
             core[:, 0] = np.linalg.qr(core[:, 0])[0] * np.sqrt(core.shape[-1])
     noise = model.likelihood.std
     if model.likelihood._prior is not None:
-        noise = max(problem.y.std() / 2, noise.rate)
+        noise = 2 * noise.rate
     return State(weights, np.full(len(streams), noise), np.zeros(()), {})
 
 
@@ -78,21 +80,23 @@ def _advance(sampler: Sweeps, num_sweeps: int) -> State:
 
 def refine_kernel(
     kernel: Kernel, x: np.ndarray, y: np.ndarray, seed: np.random.SeedSequence
-) -> Kernel:
-    """Refit each column's kernel on all the rows, inside a narrow network.
+) -> tuple[Kernel, list[int]]:
+    """Refit each column's kernel on all the rows, inside a narrow network, and count its features.
 
     At each site in turn, the kernel maximises the marginal likelihood with that site's core
-    integrated out, and the core is then redrawn.
+    integrated out, and the core is then redrawn. Features count while they raise that likelihood.
     """
     count = len(kernel.grids)
-    model = build_network(kernel, [MOST_FEATURES] * count, _REFINING_BOND, None)
+    sizes = [len(grid.knots) if grid.categorical else MOST_FEATURES for grid in kernel.grids]
+    model, needed = build_network(kernel, sizes, _REFINING_BOND, None), list(sizes)
     sampler = start_sweeps(Problem(model, x, y, 0, 0), Streams([seed]))
     _advance(sampler, 20 if len(y) <= MOST_ROWS else 1)
     rows, shapes = sampler.rows, kernel.shapes.copy()
     assert isinstance(rows, BinnedRows)
 
-    def loss(site: int, moments: Moments, shape: np.ndarray) -> float:
-        values = kernel.grids[site].features(Shape(*shape), MOST_FEATURES)[0] * rows.scales[site]
+    def loss(site: int, moments: Moments, shape: np.ndarray, size: int | None = None) -> float:
+        values = kernel.grids[site].features(Shape(*shape), size or sizes[site])[0]
+        values *= rows.scales[site]
         evidence = log_evidence_from_sums(*moments.sums(values), sampler.noise_std[0] ** 2)
         return -evidence - kernel.log_prior(shape, site)
 
@@ -107,10 +111,14 @@ def refine_kernel(
             bounds=kernel.bounds[site],
             options={"maxfev": 30, "initial_simplex": simplex, "fatol": 0.5, "xatol": np.inf},
         ).x
-        values = kernel.grids[site].features(Shape(*shapes[site]), MOST_FEATURES)[0]
+        values = kernel.grids[site].features(Shape(*shapes[site]), sizes[site])[0]
+        if not kernel.grids[site].categorical:
+            losses = np.array([loss(site, moments, shapes[site], size) for size in _FEATURE_COUNTS])
+            enough = int(np.argmax(losses < losses.min() + _NEGLIGIBLE_EVIDENCE))
+            needed[site] = (*_FEATURE_COUNTS[1:], MOST_FEATURES)[enough]  # One more, to be safe.
         rows.replace_features(site, values)
         sampler.step(num_cores=1)
-    return dataclasses.replace(kernel, shapes=shapes, noise_std=float(sampler.noise_std[0]))
+    return dataclasses.replace(kernel, shapes=shapes, noise_std=float(sampler.noise_std[0])), needed
 
 
 def choose_bond(

@@ -20,7 +20,7 @@ from ._fit import Request
 from ._table_posterior import ColumnChoice, TablePosterior, encode, find_categories
 from ._tasks import progress_bar, serial_blas
 
-_BONDS = (4, 6, 8, 10, 12)
+_BONDS = (4, 5, 6, 8, 10, 12, 16)
 _USUAL_BOND = 8
 _FEWEST_ROWS_TO_CHOOSE = 5000
 """With fewer rows, a held-out fifth cannot tell bonds apart."""
@@ -111,10 +111,11 @@ def fit_table(
         )
         done(1)
         if len(rows) < len(y):
-            kernel = _pilot.refine_kernel(kernel, x, standard, np.random.SeedSequence(seed))
+            kernel, sizes = _pilot.refine_kernel(kernel, x, standard, np.random.SeedSequence(seed))
+        else:
+            sizes = kernel.feature_counts(len(y))
         done(1)
-        chosen = zip(used, kernel.feature_counts(len(y)), strict=True)
-        sizes = [counts[i] or count for i, count in chosen]
+        sizes = [counts[i] or size for i, size in zip(used, sizes, strict=True)]
         model = _pilot.build_network(kernel, sizes, _USUAL_BOND, noise_std, scale)
         model = model.with_width(settings.bond_dim or _bond(model, x, y - shift, seed))
         request = _request(model, x, settings, effort)
@@ -170,6 +171,8 @@ def _bond(model: Any, x: np.ndarray, y: np.ndarray, seed: int) -> int:
     if len(y) < _FEWEST_ROWS_TO_CHOOSE:
         return _USUAL_BOND
     bonds = [b for b in _BONDS if _core_sizes(model.with_width(b)).max() <= _LARGEST_CORE]
+    if len(y) <= _pilot.MOST_ROWS:  # A spare bond costs only time, and here little of it.
+        bonds = [b for b in bonds if b >= 6] or bonds
     return _pilot.choose_bond(model, x, y, bonds, seed)
 
 
@@ -181,7 +184,8 @@ def _request(model: Any, x: np.ndarray, settings: Settings, effort: float) -> Re
     pairs = left * (left + 1) * right * (right + 1) / 4
     work = (3e7 + side**3 / 3 + 80 * side**2 + summed * (2500 + 5 * pairs)).sum()
     sweeps = effort * np.clip(_WORK / work, _FEWEST_SWEEPS, _MOST_SWEEPS)
-    warmup = round(max(sweeps / 4, 20)) if settings.num_warmup is None else settings.num_warmup
+    warmup = round(sweeps / 10 if len(x) > _pilot.MOST_ROWS else max(sweeps / 4, 20))
+    warmup = warmup if settings.num_warmup is None else settings.num_warmup
     samples = settings.num_samples or round(0.75 * sweeps)
     request = Request("gibbs", settings.num_chains, warmup, samples)
     return dataclasses.replace(request, thinning=math.ceil(samples / _MOST_KEPT)).resolve(model, x)

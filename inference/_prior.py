@@ -44,7 +44,7 @@ def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
     """Check that `model` can be drawn at `x`, and choose how."""
     if isinstance(model, tinygp.kernels.Kernel):
         require_gp_size(len(x), "Draw at fewer rows.")
-        root = normal_root(np.array(model(x, x)))
+        root = normal_root(np.array(model(x, x)))  # pyright: ignore[reportArgumentType]
         return batched(lambda count, rng: rng.standard_normal((count, len(x))) @ root, len(x))
     require_network(model)
     shapes = model._weights(x.shape[1])

@@ -32,9 +32,9 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     path = Path(path).resolve()
     partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("x+b") as file:
-            dataset.to_netcdf(file, engine="h5netcdf")  # pyright: ignore
-            file.flush()
+        partial.touch()  # Python's errors are plainer than HDF5's.
+        dataset.to_netcdf(partial, engine="h5netcdf")
+        with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:

@@ -37,7 +37,7 @@ def choose_held_out(x: pd.DataFrame, share: float, seed: int) -> np.ndarray:
     held[hold_out(len(x), seed, min(share, _MOST_HELD_OUT / len(x)))[1]] = True
     for _, column in x.select_dtypes("category").items():
         held &= column.isin(column[~held]).to_numpy()
-    if not held.any() or (x[~held].nunique() < 2).all():
+    if not held.any() or np.all(x[~held].nunique() < 2):
         raise ValueError(f"{len(x)} such rows are too few to hold any out. Use --holdout 0.")
     return held
 

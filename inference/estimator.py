@@ -83,7 +83,7 @@ class MPSRegressor(RegressorMixin, BaseEstimator):
         require_size(X)
         target = str(getattr(y, "name", None) or "y")
         if isinstance(X, pd.DataFrame):
-            validate_data(self, X, y, skip_check_array=True)
+            validate_data(self, X, y, skip_check_array=True)  # pyright: ignore[reportArgumentType]
             y = column_or_1d(y, warn=True)
         else:
             X, y = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite=False)
@@ -111,7 +111,8 @@ class MPSRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         if not (isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")):
             dtype: Any = None if any(column.categories for column in self.columns_) else "numeric"
-            X = validate_data(self, X, reset=False, dtype=dtype, ensure_all_finite=False)
+            options = {"reset": False, "dtype": dtype, "ensure_all_finite": False}
+            X = validate_data(self, X, **options)  # pyright: ignore[reportArgumentType]
         prediction = self.posterior_.predict(X)
         return (prediction.mean, prediction.observation_std) if return_std else prediction.mean
 
@@ -121,7 +122,7 @@ class MPSRegressor(RegressorMixin, BaseEstimator):
         self.posterior_.save(path)
 
     def __sklearn_clone__(self) -> Self:
-        parameters = self.get_params(deep=False) | {"executor": None}
+        parameters: dict[str, Any] = self.get_params(deep=False) | {"executor": None}
         return type(self)(**copy.deepcopy(parameters)).set_params(executor=self.executor)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"town": "east"}, [], "Row 2, column 'town': 'east'"),
+        ({"town": ["east", "north"]}, [], "Row 2, column 'town': 'east'"),
         ({"floor area": [1, "#DIV/0!"]}, [], "Row 3, column 'floor area': '#DIV/0!'"),
         ({"Mean": 1}, [], "'Mean' would clash"),
         ({}, ["--level", 90], "--level must lie strictly between 0 and 1"),

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tngp.inference import ConvergenceWarning
+from tngp.inference import ConvergenceWarning, _prediction
 from tngp.inference.estimator import MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -162,8 +162,10 @@ def test_an_executor_changes_no_draw_and_survives_cloning_and_pickling():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(x), local)
 
 
-def test_predicting_many_rows_takes_little_memory(fitted):
-    x = houses(30_000, 3)[0]
+def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
+    monkeypatch.setattr(_prediction, "_MOST_CACHED", 0)
+    monkeypatch.setattr(_prediction, "BLOCK_FLOATS", 2**16)
+    x = houses(4000, 3)[0]
     tracemalloc.start()
     mean = fitted.predict(x)
     peak = tracemalloc.get_traced_memory()[1]

@@ -1,7 +1,7 @@
-import tracemalloc
 import dataclasses
 import pickle
 import time
+import tracemalloc
 
 import jax
 import numpy as np

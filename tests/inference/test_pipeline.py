@@ -107,9 +107,10 @@ def test_refining_on_all_rows_finds_detail_that_the_start_lacks(x64):
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(4000, 2))
     y = np.sin(20 * x[:, 0]) + x[:, 1] + rng.normal(0, 0.2, 4000)
-    kernel = _pilot.refine_kernel(initial_kernel(x), x, y, np.random.SeedSequence(0))
+    kernel, (wavy, straight) = _pilot.refine_kernel(
+        initial_kernel(x), x, y, np.random.SeedSequence(0)
+    )
     assert abs(kernel.noise_std / 0.2 - 1) < 4 / np.sqrt(2 * 4000)
-    wavy, straight = kernel.feature_counts(4000)
     assert wavy > 2 * straight
 
 
