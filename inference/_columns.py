@@ -40,14 +40,22 @@ class Grid:
         self.categorical = categorical
         self.knots = inner = np.unique(values)
         self.lower, self.upper = inner[0], inner[-1]
+        positions = self.knots
         if not categorical:
+            low, high = np.quantile(values, [0.02, 0.98])
+            reach = 1.5 * (high - low) or np.inf
+            fences = max(self.lower, low - reach), min(self.upper, high + reach)
             if len(inner) > _NUM_QUANTILES:
                 inner = np.quantile(values, np.linspace(0, 1, _NUM_QUANTILES), method="nearest")
             beyond = _BEYOND * (self.upper - self.lower)
-            even = np.linspace(self.lower, self.upper, _NUM_EVEN)
+            even = np.linspace(*fences, _NUM_EVEN)
             self.knots = np.unique(np.r_[self.lower - beyond, inner, even, self.upper + beyond])
+            # Past the fences distance grows slowly, so a few outliers cannot squash the other rows.
+            fenced, span = np.clip(self.knots, *fences), fences[1] - fences[0]
+            positions = fenced + span * np.arcsinh((self.knots - fenced) / span)
         self.mass = np.asarray(self.hats(values).mean(0))
-        self._unit = (self.knots - self.lower) / (self.upper - self.lower)
+        first, last = positions[self.mass > 0][[0, -1]]
+        self._unit = (positions - first) / (last - first)
 
     def hats(self, values: np.ndarray) -> scipy.sparse.csr_array:
         """The weights that interpolate between knots, `(rows, knots)`."""

@@ -18,14 +18,14 @@ from ._gibbs import Sweeps
 from ._posterior import evaluate
 from ._streams import Streams
 from ._tasks import raise_if_cancelled, run_tasks
-from ._tuning import MOST_FEATURES, NOISE_RATE, Kernel
+from ._tuning import NOISE_RATE, Kernel
 
 MOST_ROWS = 50_000
 """With more rows than this, chains find their way on a subsample before they see them all."""
 _WARM_START_SWEEPS = 60
 _REFINING_BOND = 4
 _REFINING_PASSES = 4
-_FEATURE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 11, 16, MOST_FEATURES)
+_FEATURE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 24, 40, 64)
 _NEGLIGIBLE_EVIDENCE = 5.0
 
 
@@ -87,7 +87,7 @@ def refine_kernel(
     integrated out, and the core is then redrawn. Features count while they raise that likelihood.
     """
     count = len(kernel.grids)
-    sizes = [len(grid.knots) if grid.categorical else MOST_FEATURES for grid in kernel.grids]
+    sizes = kernel.most_features
     model, needed = build_network(kernel, sizes, _REFINING_BOND, None), list(sizes)
     sampler = start_sweeps(Problem(model, x, y, 0, 0), Streams([seed]))
     _advance(sampler, 20 if len(y) <= MOST_ROWS else 1)
@@ -113,9 +113,10 @@ def refine_kernel(
         ).x
         values = kernel.grids[site].features(Shape(*shapes[site]), sizes[site])[0]
         if not kernel.grids[site].categorical:
-            losses = np.array([loss(site, moments, shapes[site], size) for size in _FEATURE_COUNTS])
+            counts = [size for size in _FEATURE_COUNTS if size <= sizes[site]]
+            losses = np.array([loss(site, moments, shapes[site], size) for size in counts])
             enough = int(np.argmax(losses < losses.min() + _NEGLIGIBLE_EVIDENCE))
-            needed[site] = (*_FEATURE_COUNTS[1:], MOST_FEATURES)[enough]  # One more, to be safe.
+            needed[site] = (*counts[1:], sizes[site])[enough]  # One step more, to be safe.
         rows.replace_features(site, values)
         sampler.step(num_cores=1)
     return dataclasses.replace(kernel, shapes=shapes, noise_std=float(sampler.noise_std[0])), needed

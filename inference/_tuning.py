@@ -15,7 +15,6 @@ from ._columns import BOUNDS, Grid, Shape
 from ._tasks import raise_if_cancelled, run_tasks
 
 MOST_ROWS = 1000
-MOST_FEATURES = 24
 NOISE_RATE = 0.2
 """The noise, over the target's spread, has the prior InverseGamma(1, NOISE_RATE). A flexible kernel
 can explain any noise as roughness, so tiny noise must be shown by the data."""
@@ -64,12 +63,17 @@ class Kernel:
         values = tuple(grid.features(Shape(*shape), count)[0] for grid, shape, count in parts)
         return TabulatedFeatures(tuple(grid.knots for grid in self.grids), values)
 
+    @property
+    def most_features(self) -> list[int]:
+        """Each site's limit. The two ends have one bond each, so they can afford more."""
+        last = len(self.grids) - 1
+        return [64 if g.categorical or i in (0, last) else 24 for i, g in enumerate(self.grids)]
+
     def feature_counts(self, num_rows: int) -> list[int]:
         """Keep features until all the rows together could not tell the rest from noise."""
         counts, detectable = [], (2 * self.noise_std / self.amplitude) ** 2 / num_rows
-        for grid, shape in zip(self.grids, self.shapes, strict=True):
+        for grid, shape, most in zip(self.grids, self.shapes, self.most_features, strict=True):
             rest = grid.features(Shape(*shape), 1)[1][::-1].cumsum()
-            most = len(rest) if grid.categorical else MOST_FEATURES
             counts.append(int(np.clip((rest > detectable).sum(), 2, most)))
         return counts
 
@@ -78,7 +82,7 @@ def fit_kernel(kernel: Kernel, x: np.ndarray, y: np.ndarray, noise_std: float | 
     """Maximise the marginal likelihood times the weak priors, by L-BFGS.
 
     Small wiggles can be noise or roughness, and each reading has its own optimum. So one search
-    starts smooth and noisy, and the other rough and precise.
+    starts smooth, wavy and noisy, and the other rough and precise.
     """
     hats = [grid.hats(column) for grid, column in zip(kernel.grids, x.T, strict=True)]
     noise_limits = np.log([1e-3, 1.5] if noise_std is None else [max(noise_std, 1e-3)] * 2)
@@ -97,7 +101,7 @@ def fit_kernel(kernel: Kernel, x: np.ndarray, y: np.ndarray, noise_std: float | 
         return precisions @ offset**2 / 2 - value, (precisions * offset - gradient) * units
 
     def search(rough: bool) -> Any:
-        shapes = kernel.shapes + rough * np.array([0, 2, -1, 0])
+        shapes = kernel.shapes + ([0, 2, -1, 0] if rough else [-2 / len(hats) ** 0.5, -3, 0, 0])
         start = np.r_[shapes.ravel(), 0, np.log(0.02 if rough else 0.3)]
         return scipy.optimize.minimize(
             loss,
