@@ -6,7 +6,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,7 +51,7 @@ def reporting() -> Iterator[None]:
             yield
         except BrokenPipeError:
             raise  # Typer ends quietly when the reader of stdout has gone.
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, MemoryError) as error:
             note(f"Error: {error}")
             raise typer.Exit(2) from None
 
@@ -81,7 +81,7 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
         yield None
         return
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise ValueError('--scheduler needs Dask: pip install ".[dask]".') from None
     try:
@@ -91,7 +91,13 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     with client:
         if not client.nthreads():
             note(f"Waiting for a worker to join the scheduler at {address!r}.")
-        yield client.get_executor(pure=False)
+        try:
+            yield client.get_executor(pure=False)
+        except (CancelledError, ImportError, KilledWorker, RuntimeError) as error:
+            raise ValueError(
+                f"The cluster at {address!r} failed: {error!r}. Its workers need the same version "
+                "of tngp, and enough memory."
+            ) from None
 
 
 def parse_widths(text: str) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from . import _common as common
+from ._predict import ADDED
 
 _FROM_DATA = "Chosen from the data by default."
 _PER_COLUMN = f"VALUE for all columns, or COLUMN=VALUE, repeatable. {_FROM_DATA}"
@@ -46,10 +47,17 @@ def fit(
         _check_outputs(data, [out] if report is None else [out, report])
         table = common.read_table(data, target, decimal, categorical, ignore)
 
+        from ..data._table_files import name_key
         from ..inference import _pipeline, _validation
         from ..plots import _pages, _tables
 
         names = list(table.x.columns)
+        for name in names:
+            if name_key(name) in ADDED:
+                common.note(
+                    f"Warning: `tngp predict` adds a column {name_key(name)!r}, so it will refuse "
+                    f"a table with the column {name!r}. Rename that column, and fit again."
+                )
         settings = _pipeline.Settings(
             bond_dim,
             _by_column(features or (), "--features", names, int),
@@ -65,16 +73,16 @@ def fit(
         with common.cluster(scheduler) as executor:
             options: dict[str, Any] = {"seed": seed, "progress": True, "executor": executor}
             held = _validation.choose_held_out(table.x, holdout, seed) if holdout else None
+            scores = None
+            if held is not None:
+                common.note(f"Scoring a trial fit that leaves out {held.sum():,} rows.")
+                scores = _validation.validate(table.x, table.y, held, settings, **options)
             common.note(f"Fitting all {len(table.y):,} rows.")
             posterior = _pipeline.fit_table(
                 table.x, table.y, settings, target=table.target, **options
             )
-            posterior.save(out)
-            common.note(f"Wrote {out}.")
-            scores = None
-            if held is not None:
-                common.note(f"Fitting again without {held.sum():,} rows, to score the model.")
-                scores = _validation.validate(table.x, table.y, held, settings, **options)
+        posterior.save(out)
+        common.note(f"Wrote {out}.")
         common.print_table(_tables.choices_table(posterior))
         print("", *_tables.fit_summary(posterior, scores), sep="\n", flush=True)
         if not posterior.diagnostics.converged:

@@ -8,7 +8,7 @@ import typer
 
 from . import _common as common
 
-_ADDED = ("mean", "std", "lower", "upper")
+ADDED = ("mean", "std", "lower", "upper")
 
 
 def predict(
@@ -36,7 +36,7 @@ def predict(
                 "MPSRegressor, or open this one with tngp.inference.load."
             )
         table = read_inputs(data, {c.name: c.categories for c in posterior._used}, decimal=decimal)
-        check_no_clash(table, _ADDED)
+        check_no_clash(table, ADDED)
         if problems := posterior.diagnostics.problems:
             common.note(f"Warning: this model's fit did not converge: {'; '.join(problems)}.")
 
@@ -44,11 +44,14 @@ def predict(
             listed = f"row{'s' * (len(lines) > 1)} {listing(lines.tolist())}"
             return f"{len(lines):,} of {len(table.lines):,} rows ({listed})"
 
+        if (gaps := np.flatnonzero(np.diff(table.lines) > 1)).size:
+            after = listing(table.lines[gaps].tolist())
+            common.note(f"Passed over empty rows or wrapped lines after row {after}.")
         if not table.complete.all():
             common.note(
                 f"No prediction for {rows(table.lines[~table.complete])}: a value is missing."
             )
-        added = np.full((len(_ADDED), len(table.lines)), np.nan)
+        added = np.full((len(ADDED), len(table.lines)), np.nan)
         if table.complete.any():
             x = posterior._from_named(table.x[table.complete])
             for column, far in zip(posterior._used, posterior._far_outside(x).T, strict=True):
@@ -59,4 +62,4 @@ def predict(
                         "The data say little there."
                     )
             added[:, table.complete] = posterior._predict(x)._summary(level)
-        write_predictions(sys.stdout, table, dict(zip(_ADDED, added, strict=True)))
+        write_predictions(sys.stdout, table, dict(zip(ADDED, added, strict=True)))

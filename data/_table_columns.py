@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 from numpy.dtypes import StringDType
 
-from ._table_files import Source, check_row_count, name_key
+from ._table_files import Source, check_size, name_key
 
 BATCH_CELLS = 100_000
 
@@ -80,7 +80,7 @@ def read_columns(source: Source, names: list[str], keep: Iterable[int]) -> dict[
     numbers, count = [], 0
     rows = _data_rows(source, len(names))
     while batch := list(islice(rows, 1 + BATCH_CELLS // len(names))):
-        check_row_count(count := count + len(batch))
+        check_size(count := count + len(batch), len(names))
         numbers.append(np.array([number for number, _ in batch]))
         for position, part in parts.items():
             # One string for each batch is compact, and no source leaves a "\r" in a cell.
@@ -100,7 +100,8 @@ def read_columns(source: Source, names: list[str], keep: Iterable[int]) -> dict[
 
 def _data_rows(source: Source, width: int) -> Iterator[tuple[int, list[str]]]:
     for number, cells in source.rows:
-        if not "".join(cells).strip():
+        # Parquet has no spacer rows, and a lone "" is how one column spells a missing value.
+        if not "".join(cells).strip() and source.header[0] > 0 and not len(cells) == width == 1:
             continue
         if len(cells) < width or "".join(cells[width:]).strip():
             raise ValueError(

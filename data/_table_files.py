@@ -13,6 +13,7 @@ from typing import TextIO
 from zipfile import BadZipFile
 
 MAX_ROWS = 5_000_000
+MAX_CELLS = 100_000_000
 _HEAD_ROWS = 100  # how far down the header may be
 _DELIMITERS = ",;\t|"
 
@@ -35,9 +36,10 @@ def name_key(name: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(parts))
 
 
-def check_row_count(count: int) -> None:
-    if count > MAX_ROWS:
-        raise ValueError(f"The table has more than {MAX_ROWS:,} rows. Split it, or take a sample.")
+def check_size(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_CELLS:,} cells"
+        raise ValueError(f"The table has more than {limit}. Split it, or take a sample.")
 
 
 @contextmanager
@@ -99,7 +101,7 @@ def _open_csv(path: Path, keys: set[str], decimal: str | None) -> Generator[Sour
         start = head[index + 1][0] - 1 if index + 1 < len(head) else len(lines)
         if path.stat().st_size > 2 * MAX_ROWS:
             with path.open(encoding="utf-8-sig") as again:
-                check_row_count(_count_lines(again, start))
+                check_size(_count_lines(again, start), len(head[index][1]))
         rows = _csv_rows(chain(lines[start:], file), delimiter, start, strict=True)
         yield _split(head, index, rows, "." if delimiter == "," else None)
 
@@ -164,7 +166,7 @@ def _open_parquet(path: Path, keys: set[str], decimal: str | None) -> Generator[
     try:
         with path.open("rb") as handle:
             file = pyarrow.parquet.ParquetFile(handle)
-            check_row_count(file.metadata.num_rows)
+            check_size(file.metadata.num_rows, file.metadata.num_columns)
             rows = (
                 [_as_text(value, decimal) for value in values]
                 for batch in file.iter_batches(batch_size=4096)

@@ -105,7 +105,8 @@ class Grid:
         lack at the training rows. That much has already been counted as noise.
         """
         kept = (features**2).sum(0)
-        return np.clip(1 - kept / kept[self.mass > 0].min(), 0, 1)
+        usual = max(kept[self.mass > 0].min(), 0.9 * self.mass @ kept)  # Outliers may keep none.
+        return np.clip(1 - kept / usual, 0, 1)
 
     def _warped(self, warp: float) -> np.ndarray:
         """The knots' standardised positions. The warp goes on straight outside the range."""

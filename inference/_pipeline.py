@@ -17,8 +17,9 @@ from ..models._checks import as_count, as_scale, as_targets
 from . import _memory, _pilot, _tuning
 from ._columns import Grid, Shape
 from ._fit import Request
+from ._rows import MOST_CACHED_FEATURES
 from ._table_posterior import ColumnChoice, TablePosterior, encode, find_categories
-from ._tasks import progress_bar, serial_blas
+from ._tasks import num_cores, progress_bar, serial_blas
 
 _BONDS = (4, 5, 6, 8, 10, 12, 16)
 _USUAL_BOND = 8
@@ -92,8 +93,7 @@ def fit_table(
     counts = _per_column(settings.num_features, "num_features", names, as_count)
     lengthscales = _per_column(settings.lengthscale, "lengthscale", names, as_scale)
     x = x if len(used) == len(columns) else x[:, used]
-    least = x.size * (2 + (settings.bond_dim or _BONDS[0])) + (settings.bond_dim or 1) ** 2 * 200
-    _memory.require_memory(least, f"A fit to {len(x):,} rows", "Use fewer rows or a smaller bond.")
+    _require_memory(x, settings.bond_dim or _BONDS[0], settings.num_chains)
     with np.errstate(all="ignore"):
         scaling = Scaling.standardising(y)
     shift, scale = float(scaling.shift), float(scaling.scale)
@@ -118,6 +118,7 @@ def fit_table(
         sizes = [counts[i] or size for i, size in zip(used, sizes, strict=True)]
         model = _pilot.build_network(kernel, sizes, _USUAL_BOND, noise_std, scale)
         model = model.with_width(settings.bond_dim or _bond(model, x, y - shift, seed))
+        _require_memory(x, model.bond_dim, settings.num_chains)
         request = _request(model, x, settings, effort)
     fitted: Any = request.run(model, x, y - shift, seed, progress, executor, _pilot.start_sweeps)
 
@@ -151,6 +152,7 @@ def fit_table(
 def _per_column(value: Any, name: str, names: Sequence[str], convert: Callable) -> list[Any]:
     """Expand one value, one for each column, or a mapping from names. None stays None."""
     if isinstance(value, Mapping):
+        value = {str(key): entry for key, entry in value.items()}
         if unknown := [key for key in value if key not in names]:
             raise ValueError(f"{name} names the column {unknown[0]!r}, which x does not have.")
         values = [value.get(column) for column in names]
@@ -161,6 +163,14 @@ def _per_column(value: Any, name: str, names: Sequence[str], convert: Callable) 
     return [None if entry is None else convert(entry, name) for entry in values]
 
 
+def _require_memory(x: np.ndarray, bond: int, num_chains: int) -> None:
+    """Each running chain holds environments, sorted rows, cached features and one site's sums."""
+    sums = 50 * bond**4 if len(x) >= 2 * bond**2 and x.shape[1] > 2 else 200 * bond**2
+    chain = x.size * (bond + 2) + min(8 * x.size, MOST_CACHED_FEATURES) + sums
+    total = 2 * x.size + min(num_chains, num_cores()) * chain
+    _memory.require_memory(total, f"A fit to {len(x):,} rows", "Use fewer rows or a smaller bond.")
+
+
 def _core_sizes(model: Any) -> np.ndarray:
     return np.prod(model._chain(model.num_sites).shapes, axis=1).astype(float)
 
@@ -168,9 +178,9 @@ def _core_sizes(model: Any) -> np.ndarray:
 def _bond(model: Any, x: np.ndarray, y: np.ndarray, seed: int) -> int:
     if model.num_sites == 1:
         return 1
-    if len(y) < _FEWEST_ROWS_TO_CHOOSE:
-        return _USUAL_BOND
     bonds = [b for b in _BONDS if _core_sizes(model.with_width(b)).max() <= _LARGEST_CORE]
+    if len(y) < _FEWEST_ROWS_TO_CHOOSE:  # A core is drawn in data space if the rows are fewer.
+        return _USUAL_BOND if len(y) <= _LARGEST_CORE else min(_USUAL_BOND, bonds[-1])
     if len(y) <= _pilot.MOST_ROWS:  # A spare bond costs only time, and here little of it.
         bonds = [b for b in bonds if b >= 6] or bonds
     return _pilot.choose_bond(model, x, y, bonds, seed)

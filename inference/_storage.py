@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
 from pathlib import Path
 
 import jax
@@ -33,6 +34,8 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
     try:
         partial.touch()  # Python's errors are plainer than HDF5's.
+        if path.exists():
+            shutil.copymode(path, partial)  # It holds training rows, so a private file stays so.
         dataset.to_netcdf(partial, engine="h5netcdf")
         with partial.open("r+b") as file:
             os.fsync(file.fileno())

@@ -67,6 +67,10 @@ class TablePosterior(SampledPosterior):
 
     def _as_inputs(self, x: Any) -> np.ndarray:
         if self._named and isinstance(x, pd.DataFrame):
+            if isinstance(x.columns, pd.RangeIndex) and x.shape[1] != len(self.columns):
+                raise ValueError(
+                    f"Expected {len(self.columns)} columns in x, but got {x.shape[1]}."
+                )
             return self._from_named(x.rename(columns=str))
         x = encode(x, [column.categories for column in self.columns])
         used = [column.num_features > 0 for column in self.columns]
@@ -123,7 +127,7 @@ def find_categories(x: Any) -> list[tuple[str, ...] | None] | None:
         column = column.infer_objects()
         if column.dtype.kind in "cmM":
             raise ValueError(f"Column {name!r} has type {column.dtype}. Turn it into real numbers.")
-        if pd.api.types.is_numeric_dtype(column):
+        if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
             found.append(None)
             continue
         labels = pd.Series(column.dropna().unique()).astype(str)
@@ -148,22 +152,32 @@ def _example(labels: Any) -> str:
 
 def encode(x: Any, categories: Sequence[Sequence[str] | None] | None) -> np.ndarray:
     """Checked numbers `(rows, columns)`, in which each category is its place in `categories`."""
-    if categories is None or not any(categories):
+    if categories is None or not (any(categories) or isinstance(x, pd.DataFrame)):
         return as_inputs(x, num_columns=None if categories is None else len(categories))
     frame = pd.DataFrame(x)
     if frame.shape[1] != len(categories):
         raise ValueError(f"Expected {len(categories)} columns in x, but got {frame.shape[1]}.")
-    columns = []
-    for (name, column), known in zip(frame.items(), categories, strict=True):
-        if known is not None:
+    encoded = np.empty(frame.shape)
+    for (name, column), known, values in zip(frame.items(), categories, encoded.T, strict=True):
+        if known == ("False", "True") and column.dtype.kind in "iuf":
+            column = column.astype(object).replace({0: "False", 1: "True"})
+        if known is None and column.dtype.kind not in "cmM":
+            values[:] = (
+                pd.Series(pd.to_numeric(column, errors="coerce")).astype("Float64").fillna(np.inf)
+            )
+            problem = "is not a finite number"
+        else:
             codes, labels = pd.factorize(column)
-            places = pd.Index(known).get_indexer(pd.Index(labels).astype(str))
-            if (places < 0).any():
-                row = np.flatnonzero((places[codes] < 0) & (codes >= 0))[0]
-                raise ValueError(
-                    f"Row {row} (counting from 0), column {name!r}: {column.iloc[row]!r} is not a "
-                    f"category that the fit saw: {listing(list(known))}."
-                )
-            column = np.append(places, np.nan)[codes]
-        columns.append(np.asarray(column))
-    return as_inputs(np.column_stack(columns))
+            places = pd.Index(known or []).get_indexer(pd.Index(labels).astype(str))
+            values[:] = np.append(np.where(places < 0, np.nan, places), np.nan)[codes]
+            problem = (
+                f"is not a category that the fit saw: {listing(known)}"
+                if known
+                else "is not a number"
+            )
+        if not np.isfinite(values).all():
+            row = np.isfinite(values).argmin()
+            cell = column.iloc[row : row + 1].tolist()[0]
+            found = "NaN marks a missing value" if pd.isna(cell) else f"{cell!r} {problem}"
+            raise ValueError(f"Row {row} (counting from 0), column {name!r}: {found}.")
+    return as_inputs(encoded)

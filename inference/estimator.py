@@ -109,7 +109,7 @@ class MPSRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
         check_is_fitted(self)
-        if not (isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")):
+        if not (isinstance(X, pd.DataFrame) and self.posterior_._named):
             dtype: Any = None if any(column.categories for column in self.columns_) else "numeric"
             options = {"reset": False, "dtype": dtype, "ensure_all_finite": False}
             X = validate_data(self, X, **options)  # pyright: ignore[reportArgumentType]

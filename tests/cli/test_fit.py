@@ -88,7 +88,7 @@ def test_held_out_rows_reach_no_part_of_the_trial_fit(folder, tmp_path, monkeypa
     result = run(
         "fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m", *options
     )
-    assert sizes == [398, 199]
+    assert sizes == [199, 398]
     assert re.search(r"floor area +numeric +4 .*bond dimension 3", result.stdout, re.DOTALL)
     assert "Not converged" in result.stdout
     assert "did not converge" in run("predict", tmp_path / "m", folder / "train.csv").stderr
@@ -157,3 +157,11 @@ def test_a_mistake_gives_one_message_and_status_2(folder, monkeypatch, arguments
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr.splitlines()[-1]
     assert not (folder / "x.nc").exists()
+
+
+def test_one_column_keeps_its_missing_rows(tmp_path):
+    houses(60, 2)[["floor area", "price"]].to_csv(tmp_path / "t.csv", index=False)
+    options = ["--target", "price", "--out", tmp_path / "model.nc", "--holdout", 0, *QUICK]
+    run("fit", tmp_path / "t.csv", *options)
+    result = predict(tmp_path, pd.DataFrame({"floor area": [50, None, 70]}), tmp_path / "new.csv")
+    assert pd.read_csv(io.StringIO(result.stdout))["mean"].isna().tolist() == [False, True, False]

@@ -74,7 +74,7 @@ def test_columns_match_by_name_and_mistakes_are_named(fitted):
         fitted.predict(x.drop(columns="age"))
     with pytest.raises(ValueError, match=r"Row 3 .* column 'town': 'east' is not a category"):
         fitted.predict(x.assign(town=["west"] * 3 + ["east"] * 2))
-    with pytest.raises(ValueError, match="NaN at row 1, column 2"):
+    with pytest.raises(ValueError, match=r"Row 1 .* column 'town': NaN"):
         fitted.predict(x.assign(town=["west", None, "west", "west", "west"]))
     with pytest.raises(ValueError, match="Expected 3 columns in x, but got 2"):
         fitted.posterior_.predict(np.ones((4, 2)))
@@ -116,7 +116,7 @@ def test_every_choice_can_be_overridden():
         ({"bond_dim": 10**6}, {}, "GiB of memory"),
         ({"num_features": {"size": 3}}, {}, "column 'size'"),
         ({"lengthscale": [1, 2]}, {}, "2 entries, but x has 3"),
-        ({}, {"age": np.inf}, "infinity at row 0, column 1"),
+        ({}, {"age": np.inf}, "column 'age': inf is not a finite"),
         ({}, {"age": ["#DIV/0!", *map(str, range(79))]}, "'age' holds numbers as text.*DIV"),
         ({}, {"age": pd.Timestamp(2020, 1, 1)}, "'age' has type datetime"),
         ({}, {"town": [f"t{i}" for i in range(80)]}, "80 categories, and the limit is 64"),
@@ -178,3 +178,23 @@ def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
 @parametrize_with_checks([MPSRegressor(3, num_chains=1, num_warmup=10, num_samples=5)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_frames_with_numbers_for_names_nullable_and_boolean_columns():
+    x, y, _ = houses(80, 0)
+    x = pd.DataFrame({0: x["area"], 1: x["age"].round().astype("Int64"), 2: x["town"] == "west"})
+    model = MPSRegressor(num_features={1: 3}, **QUICK).fit(x, y)
+    assert (model.columns_[1].num_features, model.columns_[2].categories) == (3, ("False", "True"))
+    np.testing.assert_array_equal(model.predict(x[[2, 0, 1]]), model.predict(x))
+    np.testing.assert_array_equal(model.predict(x.astype(float)), model.predict(x))
+    x.loc[5, 1] = pd.NA
+    with pytest.raises(ValueError, match=r"Row 5 .* column '1': NaN"):
+        model.predict(x)
+
+
+def test_an_outlier_does_not_hide_the_gap_beside_it():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(size=200), 50][:, None]
+    y = np.r_[np.sin(20 * x[:-1, 0]) + rng.normal(0, 0.1, 200), 0]
+    model = MPSRegressor(num_features=6, **QUICK).fit(x, y)
+    assert model.posterior_.predict([[5.0], [-13.0]]).std.min() > y.std() / 2
