@@ -52,7 +52,8 @@ def mps(x, y, x_test, y_test):
 
 
 def exact_gp(x, y, x_test, y_test):
-    kernel = ConstantKernel() * RBF(np.full(x.shape[1], 2.0)) + WhiteKernel(0.1)
+    # Without the bounds, the optimiser's first step can collapse a lengthscale for good.
+    kernel = ConstantKernel() * RBF(np.ones(x.shape[1]), (0.1, 1e3)) + WhiteKernel(0.01)
     model = make_pipeline(PowerTransformer(), GaussianProcessRegressor(kernel, normalize_y=True))
     mean, std = model.fit(x, y).predict(x_test, return_std=True)
     return mean, {
@@ -66,10 +67,14 @@ def boosting(x, y, x_test, y_test):
     return model.fit(x, y).predict(x_test), {}
 
 
-def run(path):
+METHODS = {"tngp": mps, "exact GP": exact_gp, "boosting": boosting}
+
+
+def run(path, names):
     table, summaries = pd.read_csv(path).to_numpy(float), []
     x, y = table[:, :-1], table[:, -1]
-    for name, method in {"tngp": mps, "exact GP": exact_gp, "boosting": boosting}.items():
+    for name in names:
+        method = METHODS[name]
         if method is exact_gp and len(y) > MOST_GP_ROWS:
             continue
         rows = []
@@ -88,8 +93,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="Holds yacht.csv and the others, target last.")
     parser.add_argument("--only", action="append", choices=SPLITS)
+    parser.add_argument("--method", action="append", choices=METHODS)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # The table has a column for convergence.
     for chosen in arguments.only or SPLITS:
-        summary = run(arguments.folder / f"{chosen}.csv")
+        summary = run(arguments.folder / f"{chosen}.csv", arguments.method or METHODS)
         print(summary.to_string(index=False, na_rep="-", float_format="{:.3f}".format), flush=True)

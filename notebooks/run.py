@@ -1,10 +1,22 @@
 """Execute the notebooks. An error in any cell fails the run."""
 
 import argparse
+import re
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+
+
+def tidy(notebook):
+    """Drop tqdm's advice on widgets, and the install folder from other warnings."""
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [o for o in cell.outputs if "TqdmWarning" not in o.get("text", "")]
+            for output in cell.outputs:
+                if output.get("name") == "stderr":
+                    output.text = re.sub(r"\S*site-packages/", "", output.text)
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -15,5 +27,6 @@ if __name__ == "__main__":
         notebook = nbformat.read(path, as_version=4)
         NotebookClient(notebook, timeout=900, record_timing=False).execute()
         if arguments.write:
+            tidy(notebook)
             nbformat.write(notebook, path)
         print(f"{path.name} ran", flush=True)
