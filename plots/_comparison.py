@@ -24,6 +24,22 @@ def plot_posteriors(comparison: Comparison) -> Figure:
     return posteriors_figure(comparison, Units())
 
 
+def plot_elbo(*posteriors: Posterior) -> Figure:
+    """Each SVI fit's ELBO against the step. The axis leaves out the first steep climb."""
+    traces = [p.diagnostics.elbo for p in posteriors if p.diagnostics.elbo is not None]
+    if not traces or len(traces) < len(posteriors):
+        raise ValueError('plot_elbo takes one or more posteriors of method="svi".')
+    figure, axes = grid(1, len(traces))
+    for panel, trace, posterior in zip(axes[0], traces, posteriors, strict=True):
+        verdict = "settled" if posterior.diagnostics.converged else "not settled"
+        panel.plot(trace, color=COLOURS[1], lw=0.5)
+        panel.set(xlabel="step", ylabel="ELBO", title=f"width {posterior.model._width}, {verdict}")
+        lowest, highest = np.nanquantile(trace, [0.02, 1])
+        if lowest < highest:
+            panel.set_ylim(lowest, highest + (highest - lowest) / 10)
+    return figure
+
+
 def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
     methods = list(dict.fromkeys(fit.method for fit in comparison.fits))
     widths = sorted({fit.width for fit in comparison.fits})

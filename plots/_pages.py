@@ -6,7 +6,7 @@ from ..inference import Comparison, LimitCheck
 from ..inference._diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DIVERGENT
 from ..inference._table_posterior import TablePosterior
 from ..inference._validation import HeldOut, effects
-from ._comparison import Units, plot_gap, posteriors_figure
+from ._comparison import Units, plot_elbo, plot_gap, posteriors_figure
 from ._limit import plot_distance, plot_kernels, plot_qq
 from ._regression import plot_calibration, plot_effects, plot_residuals
 from ._report import Section, render
@@ -42,6 +42,9 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
             table=comparison_table(comparison),
         ),
     ]
+    if guided := [fit.posterior for fit in comparison.fits if fit.method == "svi"]:
+        text = "A level trace means that the optimiser is done, not that the guide is accurate."
+        sections.append(Section("SVI's evidence lower bound", text, plot_elbo(*guided)))
     return render("Finite networks beside their Gaussian process", comparison.verdict(), sections)
 
 

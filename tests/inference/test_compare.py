@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tngp import data
-from tngp.inference import compare
+from tngp.inference import compare, fit
 from tngp.models import Gaussian, PureMPS
-from tngp.plots import plot_gap, plot_posteriors
+from tngp.plots import plot_elbo, plot_gap, plot_posteriors
 
 MODEL, ROWS = PureMPS(3, 2, amplitude=1.5, likelihood=Gaussian(0.2)), data.curve()
 unconverged = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -60,3 +60,14 @@ def test_a_bad_request_is_refused_before_any_fit(options, message, capsys):
     with pytest.raises(ValueError, match=message):
         compare(MODEL, ROWS.x, ROWS.y, **options)
     assert capsys.readouterr().err == ""
+
+
+@unconverged
+def test_the_elbos_plot_shows_its_trace_and_verdict():
+    problem = PureMPS(2, 2), [0.1, 0.9], [0.0, 1.0]
+    posterior = fit(*problem, "svi", num_steps=50, num_samples=10, progress=False)
+    (panel,) = plot_elbo(posterior).axes
+    np.testing.assert_array_equal(panel.lines[0].get_ydata(), posterior.diagnostics.elbo)
+    assert panel.get_title() == "width 2, not settled"
+    with pytest.raises(ValueError, match='method="svi"'):
+        plot_elbo(fit(*problem, "gp"))
