@@ -86,7 +86,7 @@ class CallableFeatures(FeatureMap):
     function: Callable[[Array], Array] = eqx.field(static=True)
 
     def _sizes(self, num_columns: int) -> tuple[int, ...]:
-        shape = jax.eval_shape(jax.vmap(self.function), jax.ShapeDtypeStruct((3,), float)).shape
+        shape = jax.eval_shape(jax.vmap(self.function), np.zeros(3)).shape
         if len(shape) != 2:
             raise ValueError(f"feature_map must map a number to a vector, but gave {shape[1:]}.")
         return (shape[1],) * num_columns

@@ -56,7 +56,7 @@ def plot_effects(effects: Sequence[Effect], target: str) -> Figure:
             panel.vlines(values, lower, upper, color=COLOURS[0], alpha=0.4, lw=5)
             panel.plot(values, draws.mean(0), "o", color=COLOURS[0], ms=4)
             labels = [_label(label, 14) for label in column.categories]
-            crowded = sum(map(len, labels)) > 30
+            crowded = len(labels) * max(map(len, labels)) > 32
             size = min(10, 180 / len(labels))
             panel.set_xticks(values, labels, parse_math=False, rotation=90 * crowded, size=size)
             panel.set_xlim(-0.5, len(labels) - 0.5)
