@@ -23,7 +23,7 @@ from tngp.inference._tasks import num_cores
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS
 
 NOISE, CHAINS, BLOCK = 0.03, 4, 50
-WARMUP, BASELINE_WARMUP = 50, 500
+WARMUP, BASELINE_WARMUP, MOST_DRAWS = 50, 500, 32_000
 OPEN = {"boundary": "open", "likelihood": Gaussian(NOISE)}
 
 # Each problem: tngp's model, the hand-written one, and each method's target ratio.
@@ -133,6 +133,10 @@ def time_tngp(model, method, data, seed):
     length = 1000
     while not usable(pilot := draws(length)):
         length *= 2
+        if length > MOST_DRAWS:
+            rhat, ess = rhat_and_ess(pilot)
+            print(f"  gave up at R-hat {rhat.max():.3f} and ESS {ess.min():.0f}", flush=True)
+            return np.full(2, np.inf)  # A ratio of 0.
     thinning = length // pilot.shape[1]
     counts = range(BLOCK, length + 1, BLOCK)
     length = next(count for count in counts if usable(pilot[:, : count // thinning]))
@@ -151,7 +155,8 @@ def run_problem(name, patience):
     for seed in range(3):
         data = make_data(model, seed)
         ours = {method: time_tngp(model, method, data, seed) for method in targets}
-        limit = patience * max(targets[method] * ours[method][0] for method in targets)
+        needed = [targets[method] * ours[method][0] for method in targets]
+        limit = patience * max(filter(np.isfinite, needed), default=1)
         theirs, finished = time_baseline(network, model.bond_dim, data, seed, max(limit, 60))
         exact.append(finished)
         for method, seconds in ours.items():
