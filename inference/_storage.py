@@ -7,6 +7,7 @@ import secrets
 import shutil
 from pathlib import Path
 
+import h5py
 import jax
 import numpy as np
 import xarray as xr
@@ -55,11 +56,15 @@ def load(path: str | os.PathLike[str]) -> Posterior:
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         try:
-            with xr.open_dataset(file, engine="h5netcdf", phony_dims="sort") as dataset:
-                attributes = dataset.attrs
-                version = int(attributes.get("tngp_format", 0))
-                found = dataset.items() if version == FORMAT else ()
-                arrays = {str(key): variable.to_numpy() for key, variable in found}
+            with h5py.File(file) as raw:
+                version, arrays = int(np.ravel(raw.attrs.get("tngp_format", 0))[0]), {}
+            attributes = {}
+            if version == FORMAT:
+                dataset = xr.load_dataset(file, engine="h5netcdf")
+                attributes, arrays = (
+                    dataset.attrs,
+                    {str(k): v.to_numpy() for k, v in dataset.items()},
+                )
         except MemoryError:
             raise
         except Exception as error:  # HDF5 reports damage with many types of exception.
@@ -81,7 +86,7 @@ def load(path: str | os.PathLike[str]) -> Posterior:
 
 
 def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(description.encode())
+    digest = hashlib.sha256(description.encode(errors="replace"))
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.shape}".encode())
         digest.update(np.ascontiguousarray(array, "<f8").data)

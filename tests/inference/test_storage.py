@@ -113,7 +113,7 @@ def test_newer_and_foreign_files_are_told_apart(saved):
 def test_damage_is_refused(saved):
     whole, y = saved.read_bytes(), load(saved)._y.tobytes()
     one_value = whole.replace(y, y[:8] + y[:8] + y[16:])
-    other_name = whole.replace(b'"north"', b'"nurth"')
+    other_name = whole.replace(b'"north"', b'"n\xffrth"')
     for content in (
         b"",
         b"a,b\n1,2\n",
