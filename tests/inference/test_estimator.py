@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -12,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tngp.inference import ConvergenceWarning, _prediction
+from tngp.inference._streams import Streams
 from tngp.inference.estimator import MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -53,6 +55,29 @@ def test_it_recovers_the_function_the_noise_and_calibrated_intervals(fitted):
     assert fitted.diagnostics_.converged
     assert fitted.columns_[0].warp > 1
     assert fitted.columns_[2].categories == ("north", "south", "west")
+
+
+def function_coverage(seed):
+    """How often the 90% band of the noise-free function holds the true one, for one table."""
+    x, y, _ = houses(300, seed)
+    fresh, _, f = houses(500, 100 + seed)
+    prediction = MPSRegressor(**QUICK | {"num_samples": 40}).fit(x, y).posterior_.predict(fresh)
+    return np.mean(abs(f - prediction.mean) < 1.645 * prediction.std)
+
+
+@pytest.mark.parametrize("factor", [1.0, pytest.param(0.5, id="planted")])
+def test_the_functions_band_covers_the_function(factor, monkeypatch):
+    """A table's rows share their errors, so the standard error is taken between tables."""
+    draw = Streams.normal
+
+    def normal(self, *shape):
+        return draw(self, *shape) * (factor if np.prod(shape) > 20 else 1)  # Large cores only.
+
+    monkeypatch.setattr(Streams, "normal", normal)
+    shares = [function_coverage(seed) for seed in range(6)]
+    # The truth is smoother than a prior draw, so the band may cover more than it promises.
+    covers = 0.9 - 4 * scipy.stats.sem(shares) < np.mean(shares) < 0.99
+    assert covers == (factor == 1)
 
 
 @pytest.mark.parametrize("column", ["area", "age"])

@@ -11,10 +11,14 @@ from tngp.inference._diagnostics import rhat_and_ess
 from tngp.models import Gaussian, NeuralKernelMPS, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
+LOWEST_ESS = 400
 
 
 def standard_error(values):
-    return values.std((0, 1)) / np.sqrt(rhat_and_ess(values)[1])
+    """A stuck chain has a wide error, inside which any answer would match. So it fails here."""
+    ess = rhat_and_ess(values)[1]
+    assert ess.min() >= LOWEST_ESS
+    return values.std((0, 1)) / np.sqrt(ess)
 
 
 def assert_matches(f, mean, std, mean_error):
@@ -67,6 +71,12 @@ def test_every_case(case, method):
 @pytest.mark.parametrize("name", ["PureMPS-periodic", "MPSHiddenNetwork-tanh-open"])
 def test_nuts_without_collapsing(cases, name):
     check_case(cases[name], "nuts", 2000, collapse=False)
+
+
+def test_a_chain_that_barely_moves_does_not_pass_by_its_wide_error():
+    stuck = np.random.default_rng(0).normal(size=(4, 10, 1)).repeat(100, axis=1)
+    with pytest.raises(AssertionError, match=str(LOWEST_ESS)):
+        assert_matches(stuck, [0.0], [1.0], [0.0])
 
 
 def test_the_tolerance_tells_the_finite_network_from_its_gp(cases):
