@@ -18,8 +18,8 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import initialize_model
 
 from tngp.inference import ConvergenceWarning, fit
-from tngp.inference._diagnostics import rhat_and_ess
-from tngp.inference._tasks import num_cores
+from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._runtime.tasks import num_cores
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS
 
 NOISE, CHAINS, BLOCK = 0.03, 4, 50

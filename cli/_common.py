@@ -64,7 +64,7 @@ def read_table(
     ignore: Sequence[str] | None,
 ) -> Any:
     """Read a training table, and pass its notes on."""
-    from ..data._table import read_training
+    from ..data._table.reader import read_training
 
     table = read_training(
         path, target, decimal=decimal, categorical=categorical or (), ignore=ignore or ()

@@ -61,7 +61,10 @@ def compare(
         chosen = common.parse_widths(usual if widths is None else widths)
         methods = [str(name) for name in method or (["auto"] if data else ["nuts", "svi"])]
 
-        from ..inference import _arviz, _compare, _fit, _memory
+        from ..inference._limit import compare as _compare
+        from ..inference._posterior import arviz_export as _arviz
+        from ..inference._runtime import memory as _memory
+        from ..inference._samplers import fit as _fit
         from ..plots import _pages, _tables
         from . import _problems
 

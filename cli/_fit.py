@@ -47,8 +47,9 @@ def fit(
         _check_outputs(data, [out] if report is None else [out, report])
         table = common.read_table(data, target, decimal, categorical, ignore)
 
-        from ..data._table_files import name_key
-        from ..inference import _pipeline, _validation
+        from ..data._table.files import name_key
+        from ..inference._tabular import pipeline as _pipeline
+        from ..inference._tabular import validation as _validation
         from ..plots import _pages, _tables
 
         names = list(table.x.columns)
@@ -105,7 +106,7 @@ def _by_column(
     entries: Sequence[str], option: str, names: list[str], convert: Callable[[str], float]
 ) -> dict[str, float]:
     """Parse `VALUE` and `COLUMN=VALUE`. A named column's value wins."""
-    from ..data._table_columns import locate
+    from ..data._table.columns import locate
 
     values = {}
     for entry in sorted(entries, key=lambda entry: "=" in entry):

@@ -22,10 +22,10 @@ def predict(
     with common.reporting():
         import numpy as np
 
-        from ..data._table import check_no_clash, read_inputs, write_predictions
-        from ..data._table_columns import listing
+        from ..data._table.columns import listing
+        from ..data._table.reader import check_no_clash, read_inputs, write_predictions
         from ..inference import load
-        from ..inference._table_posterior import TablePosterior
+        from ..inference._tabular.posterior import TablePosterior
         from ..models._checks import as_fraction
 
         as_fraction(level, "--level")

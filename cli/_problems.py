@@ -8,7 +8,7 @@ import pandas as pd
 
 from .. import data
 from ..data._scaling import Scaling, hold_out
-from ..data._table import TrainingTable
+from ..data._table.reader import TrainingTable
 from ..inference import fit_hyperparameters
 from ..models import Gaussian, RBFFeatures
 from ..plots._comparison import Units

@@ -1,16 +1,16 @@
 """Fitting the networks and their limit GPs, and measuring one against the other."""
 
-from ._check import Estimate, LimitCheck, WidthCheck, check_limit
-from ._compare import ComparedFit, Comparison, compare
-from ._correction import mean_correction
-from ._diagnostics import ConvergenceWarning, Diagnostics
-from ._fit import fit
-from ._hidden_covariance import monte_carlo_covariance, taylor_covariance
-from ._hyperparameters import fit_hyperparameters
-from ._posterior import Posterior
-from ._prediction import Prediction
-from ._prior import sample_prior
-from ._storage import load
+from ._limit.check import Estimate, LimitCheck, WidthCheck, check_limit
+from ._limit.compare import ComparedFit, Comparison, compare
+from ._limit.correction import mean_correction
+from ._limit.hidden_covariance import monte_carlo_covariance, taylor_covariance
+from ._limit.hyperparameters import fit_hyperparameters
+from ._limit.prior import sample_prior
+from ._loading import load
+from ._posterior.base import Posterior
+from ._posterior.diagnostics import ConvergenceWarning, Diagnostics
+from ._posterior.prediction import Prediction
+from ._samplers.fit import fit
 
 __all__ = [
     "ComparedFit",

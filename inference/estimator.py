@@ -16,8 +16,8 @@ try:
 except ImportError as error:
     raise ImportError('MPSRegressor needs scikit-learn: pip install ".[sklearn]".') from error
 
-from ._fit import warn_unless_converged
-from ._pipeline import Settings, fit_table, require_size
+from ._samplers.fit import warn_unless_converged
+from ._tabular.pipeline import Settings, fit_table, require_size
 
 __all__ = ["MPSRegressor"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.stats
 from matplotlib.figure import Figure
 
-from ..inference._validation import Effect, HeldOut
+from ..inference._tabular.validation import Effect, HeldOut
 from ._style import COLOURS, LIMIT, grid
 
 

@@ -1,8 +1,8 @@
 """Results as rows of text, for the terminal and the reports alike."""
 
 from ..inference import Comparison, LimitCheck
-from ..inference._table_posterior import TablePosterior
-from ..inference._validation import HeldOut
+from ..inference._tabular.posterior import TablePosterior
+from ..inference._tabular.validation import HeldOut
 
 Table = list[list[str]]
 

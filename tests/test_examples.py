@@ -20,7 +20,7 @@ def test_docstrings():
     attempted = 0
     for folder in ("models", "data", "inference", "plots"):
         package = importlib.import_module(f"tngp.{folder}")
-        for module in pkgutil.iter_modules(package.__path__, f"tngp.{folder}."):
+        for module in pkgutil.walk_packages(package.__path__, f"tngp.{folder}."):
             result = doctest.testmod(importlib.import_module(module.name))
             assert result.failed == 0
             attempted += result.attempted

@@ -7,7 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tngp.cli import app
-from tngp.inference import _pipeline, load
+from tngp.inference import load
+from tngp.inference._tabular import pipeline as _pipeline
 
 QUICK = ["--warmup", "20", "--samples", "30", "--chains", "2"]
 TOWNS = {"north": 0.0, "=1+1": 30.0, "<script>$\\x$": -20.0}

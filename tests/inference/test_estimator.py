@@ -12,8 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tngp.inference import ConvergenceWarning, _prediction
-from tngp.inference._streams import Streams
+from tngp.inference import ConvergenceWarning
+from tngp.inference._posterior import prediction as _prediction
+from tngp.inference._runtime.streams import Streams
 from tngp.inference.estimator import MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")

@@ -1,0 +1,1 @@
+"""Reading users' tables, and writing predictions beside their rows."""

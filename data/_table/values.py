@@ -1,0 +1,133 @@
+"""Decide what the text of a column means: numbers, categories or missing values."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from .columns import Column, listing
+
+MAX_CATEGORIES = 64
+_MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL")
+_MINUS = "\N{MINUS SIGN}"
+_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_LEAD = r"[1-9]\d{0,2}"
+
+# The kinds of cell, numbered as the groups of `_KIND`. The first group that fits wins.
+TEXT, DOT_3, COMMA_3, DOT, COMMA, WHOLE, DOT_GROUPED, COMMA_GROUPED, MISSING = range(9)
+_KIND = re.compile(
+    rf"""[-+{_MINUS}]?(?:
+      ({_LEAD}\.\d\d\d) | ({_LEAD},\d\d\d)  # either a decimal or thousands
+    | ((?:\d+\.\d*|\.\d+){_EXPONENT}) | ((?:\d+,\d+|,\d+){_EXPONENT})
+    | (\d+{_EXPONENT} | {_LEAD}(?:[{_SPACERS}]\d\d\d)+)
+    | ({_LEAD}(?:[,{_SPACERS}]\d\d\d)+(?:\.\d+)?)  # 1,234.5
+    | ({_LEAD}(?:[.{_SPACERS}]\d\d\d)+(?:,\d+)?)  # 1.234,5
+    ) | ({"|".join(map(re.escape, _MISSING))})""",
+    re.VERBOSE | re.ASCII,
+)
+_PROOF = {".": (DOT, DOT_GROUPED), ",": (COMMA, COMMA_GROUPED)}
+# Amounts and dates: 12 kg, 5%, $3, (4.5), <0.1, USD 3.50, 2024-01-31, Jan 5, inf.
+_QUANTITY = re.compile(
+    r"\W*(\d|(?i:inf(inity)?)$)|[A-Za-z]{1,3}\W*\d+[.,]\d|(USD|EUR|GBP|CHF|JPY|R\$|US\$) ?-?\d"
+    r"|(\w+,? )?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(?i:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\W+\d"
+)
+_SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#+)")
+
+
+def kind_of(cell: str) -> int:
+    match = _KIND.fullmatch(cell)
+    return (match and match.lastindex) or TEXT
+
+
+def kinds_of(column: Column) -> np.ndarray:
+    return np.fromiter(map(kind_of, column.cells), np.uint8, len(column.cells))
+
+
+def is_numeric(column: Column, kinds: np.ndarray) -> bool:
+    """Whether numbers and amounts are half of the column's cells, or of its distinct values."""
+    if not (kinds == TEXT).any():
+        return True
+    counts = pd.Series(column.cells[kinds != MISSING][:100_000].tolist()).value_counts()
+    numeric = np.array([bool(_QUANTITY.match(str(label))) for label in counts.index])
+    return bool(max(numeric.mean(), np.average(numeric, weights=counts.to_numpy())) >= 0.5)
+
+
+def proven_mark(columns: Iterable[np.ndarray]) -> str | None:
+    """The decimal mark of most of the cells that can be read in one way only."""
+    votes = dict.fromkeys(_PROOF, 0)
+    for kinds in columns:
+        for mark, proof in _PROOF.items():
+            votes[mark] += int(np.isin(kinds, proof).sum())
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+
+def plain_numbers(
+    column: Column, kinds: np.ndarray, stated: str | None, proven: str | None, usual: str | None
+) -> Column:
+    """Respell numbers as Python reads them, by the first decimal mark that is known."""
+    mark = stated or proven or usual
+    other = "." if mark == "," else ","
+    thousands = kinds == (DOT_3 if mark == "," else COMMA_3)
+    two_ways = (
+        'could be a decimal or a number of thousands. Name the decimal mark: --decimal "." or '
+        '--decimal ",".'
+    )
+    if mark is None:
+        column.refuse(np.isin(kinds, (DOT_3, COMMA_3)), two_ways)
+    column.refuse(
+        np.isin(kinds, _PROOF[other]),
+        f'has the decimal mark "{other}", but the table is read with "{mark}". Use one mark '
+        "throughout, and name it with --decimal.",
+    )
+    # Among 1.5 and 2.25, a cell 1,234 is as likely a slip as a thousand.
+    decimals, grouped = _PROOF[mark or "."]
+    fractions = np.isin(kinds, (decimals, COMMA_3 if mark == "," else DOT_3)).any()
+    if not stated and (not proven or (fractions and grouped not in kinds)):
+        column.refuse(thousands, two_ways)
+    cells = column.cells
+    for old, new in [(other, ""), (",", "."), (_MINUS, "-"), *((c, "") for c in _SPACERS)]:
+        if (np.strings.find(cells, old) >= 0).any():
+            cells = np.strings.replace(cells, old, new)
+    return Column(column.name, cells, column.lines)
+
+
+def to_floats(column: Column, kinds: np.ndarray) -> np.ndarray:
+    """The values of a column from `plain_numbers`, with NaN where one is missing."""
+    values = np.full(len(kinds), np.nan)
+    present = kinds != MISSING
+    values[present] = np.fromiter(map(float, column.cells[present]), float)
+    column.refuse(np.isinf(values), "is too large for a 64-bit float. Correct it or empty it.")
+    return values
+
+
+def find_categories(column: Column, present: np.ndarray) -> list[str]:
+    """The sorted distinct values of the cells marked `present`."""
+    labels: set[str] = set()
+    for line, cell in zip(column.lines[present], column.cells[present], strict=True):
+        if cell in labels:
+            continue
+        labels.add(cell)
+        if _SHEET_ERROR.fullmatch(cell):
+            column.refuse(column.cells == cell, "is a spreadsheet error. Correct it or empty it.")
+        if len(labels) > MAX_CATEGORIES:
+            raise ValueError(
+                f"Column {column.name!r} has more than {MAX_CATEGORIES} categories by row {line} "
+                f"({listing([cell])}), so it is likely an identifier or free text. Leave it out "
+                f"with --ignore {column.name!r}, or merge its categories."
+            )
+    return sorted(labels)
+
+
+def to_categories(column: Column, known: Sequence[str]) -> pd.Categorical:
+    """The cells as the `known` categories, with NaN where one is missing."""
+    codes = dict.fromkeys(_MISSING, -1) | {label: code for code, label in enumerate(known)}
+    found = np.fromiter((codes.get(cell, -2) for cell in column.cells), np.int32)
+    column.refuse(
+        found == -2,
+        f"is not a category that the model was fitted on, which are {listing(known, 20)}. "
+        "Correct it, empty it, or fit again with such rows.",
+    )
+    return pd.Categorical.from_codes(found, categories=pd.Index(known))

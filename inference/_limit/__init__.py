@@ -1,0 +1,1 @@
+"""How far a finite network is from its Gaussian process, before and after seeing data."""

@@ -1,0 +1,1 @@
+"""A fitted model: its draws, predictions and diagnostics, and their export."""

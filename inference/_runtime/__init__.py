@@ -1,0 +1,1 @@
+"""What every computation needs: tasks, random streams, memory limits and linear algebra."""

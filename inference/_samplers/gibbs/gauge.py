@@ -1,0 +1,62 @@
+"""Gauge moves: exact updates of two neighbouring normal cores that leave the function unchanged.
+
+The cores are matrices `A (P x D)` and `B (D x Q)`, and a move is `A G, G^-1 B`. Only the prior
+changes, and only through `A'A` and `BB'`, so the moves work on those.
+"""
+
+import functools
+
+import numpy as np
+
+from ..._runtime.streams import Streams
+
+
+def move_gauge(left: np.ndarray, right: np.ndarray, streams: Streams, rounds: range) -> None:
+    """Update the bond between two cores `(chains, features, bond, bond)`, in place.
+
+    Each round shears disjoint pairs of the bond's indices; its number chooses the pairs.
+    """
+    bond = left.shape[-1]
+    a = left.reshape(len(left), -1, bond)
+    b = right.mT.reshape(len(right), -1, bond)  # B transposed, so that it transforms like A.
+    grams = np.stack([a.mT @ a, b.mT @ b])
+    norms = grams.diagonal(0, -2, -1)
+    scale = _draw_scales(norms[0], norms[1], (a.shape[1] - b.shape[1]) / 2, streams)
+    moves = np.stack([scale, 1 / scale])[..., None, :] * np.eye(bond)
+    for number in rounds if bond > 1 else ():
+        first, second = moves.mT @ grams @ moves
+        i, j = _pairs(bond, number % 1024)
+        precision = first[:, i, i] + second[:, j, j]
+        mean = (second[:, i, j] - first[:, i, j]) / precision
+        shear = (mean + streams.normal(len(i)) / np.sqrt(precision))[:, None, :]
+        moves[0][..., j] += shear * moves[0][..., i]
+        moves[1][..., i] -= shear * moves[1][..., j]
+    left[...] = (a @ moves[0]).reshape(left.shape)
+    right[...] = (b @ moves[1]).reshape(right.mT.shape).mT
+
+
+@functools.cache
+def _pairs(bond: int, number: int) -> tuple[np.ndarray, np.ndarray]:
+    order = np.random.default_rng(number).permutation(bond)
+    return order[: bond // 2], order[bond // 2 : bond // 2 * 2]
+
+
+def _draw_scales(a: np.ndarray, b: np.ndarray, power: float, streams: Streams) -> np.ndarray:
+    """Return `sqrt(t)`, where `u = log t` has log density `power u - (a e^u + b e^-u) / 2`.
+
+    This is a Metropolis step from `u = 0` with a logistic proposal fitted at the mode. The
+    proposal moves with the state along the orbit, so it is an independence proposal.
+    """
+    curvature = np.sqrt(power**2 + a * b)
+    mode = np.log((curvature + power) / a if power >= 0 else b / (curvature - power))
+    spread = 0.6 / np.sqrt(curvature + 0.25)
+    uniform = streams.uniform(2, a.shape[-1])
+    proposal = mode + spread * np.log(uniform[:, 0] / (1 - uniform[:, 0] + 1e-17))
+
+    def log_weight(u: np.ndarray | float) -> np.ndarray:
+        distance = np.abs(u - mode) / spread
+        log_proposal = -distance - 2 * np.log1p(np.exp(-distance))
+        return power * u - (a * np.exp(u) + b * np.exp(-u)) / 2 - log_proposal
+
+    accepted = np.log(uniform[:, 1]) < log_weight(proposal) - log_weight(0.0)
+    return np.exp(np.where(accepted, proposal, 0) / 2)

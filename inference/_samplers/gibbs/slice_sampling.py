@@ -1,0 +1,65 @@
+"""Slice sampling for a batch of chains: elliptical for normal weights, and for the noise."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..._runtime.streams import Streams
+
+_MOST_SHRINKS = 100
+
+
+def _shrink(
+    log_density: Callable[[np.ndarray], np.ndarray], width: float, streams: Streams
+) -> np.ndarray:
+    """Move each chain from 0 to a point of its slice, by Neal's shrinking of a random bracket."""
+    uniform = streams.uniform(2 + _MOST_SHRINKS).T
+    found = np.zeros(len(streams))
+    level = log_density(found) + np.log(uniform[0])
+    lower, searching = -width * uniform[1], np.ones(len(streams), bool)
+    upper = lower + width
+    for fraction in uniform[2:]:
+        point = lower + (upper - lower) * fraction
+        inside = searching & (log_density(point) > level)
+        found = np.where(inside, point, found)
+        searching &= ~inside
+        if not searching.any():
+            break
+        lower, upper = np.where(point < 0, point, lower), np.where(point < 0, upper, point)
+    return found
+
+
+def elliptical_slice(
+    weights: np.ndarray, log_likelihood: Callable[[np.ndarray], np.ndarray], streams: Streams
+) -> np.ndarray:
+    """Update standard normal `weights`, `(chains, rows, columns)` (Murray and others, 2010)."""
+    direction = streams.normal(*weights.shape[1:])
+
+    def rotated(angle: np.ndarray) -> np.ndarray:
+        return weights * np.cos(angle)[:, None, None] + direction * np.sin(angle)[:, None, None]
+
+    return rotated(_shrink(lambda angle: log_likelihood(rotated(angle)), 2 * np.pi, streams))
+
+
+@jax.jit
+def _log_prior(prior: Any, std: jax.Array) -> jax.Array:
+    return jax.numpy.where(prior.support(std), prior.log_prob(std), -np.inf)
+
+
+def update_noise(
+    std: np.ndarray,
+    prior: Any,
+    log_likelihood: Callable[[np.ndarray], np.ndarray],
+    streams: Streams,
+) -> np.ndarray:
+    """Update the noise under any prior, given the log-likelihood of its *variance*."""
+
+    def log_density(shift: np.ndarray) -> np.ndarray:
+        moved = std * np.exp(shift)
+        # One chain a call: vectorised transcendentals round differently with the batch's size.
+        log_prior = np.array([float(_log_prior(prior, value)) for value in moved])
+        return log_likelihood(moved**2) + log_prior + shift
+
+    return std * np.exp(_shrink(log_density, 3.0, streams))

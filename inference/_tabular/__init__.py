@@ -1,0 +1,1 @@
+"""From a table to a posterior: encoding, column kernels, tuning and held-out scores."""

@@ -1,0 +1,1 @@
+"""Feature maps: the vector `phi(t)` that a site makes of its column."""

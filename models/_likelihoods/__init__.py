@@ -1,0 +1,1 @@
+"""Observation models, one to a file."""

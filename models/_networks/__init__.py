@@ -1,0 +1,1 @@
+"""The architectures, one to a file, and what they share."""

@@ -1,0 +1,72 @@
+"""The network with an MPS as its hidden layer (Eq. 17 and 18)."""
+
+import equinox as eqx
+
+from .._arrays import Array
+from .._priors import Weight
+from .._tensor.blocks import LinearBlock
+from .._tensor.layout import CENTRE
+from .activations import Activation, activate, as_activation, lift
+from .base import Weights
+from .layers import READOUT, readout_block
+from .mps import FixedFeatureNetwork
+
+
+class MPSHiddenNetwork(FixedFeatureNetwork):
+    """`f(x) = output_bias_std * b + output_std / sqrt(L) * sum_l w_l a(psi_l(x))`, Eq. 17 and 18.
+
+    The `L = num_hidden` chains `psi_l` share every core but core `num_sites // 2`. The network
+    tends to a GP with kernel `output_bias_std**2 + output_std**2 * T_a[K_mps]` as `bond_dim` and
+    `num_hidden` both grow. At finite `bond_dim` its covariance differs from that kernel.
+
+    Args:
+        num_hidden: The number of hidden units.
+        activation: `"erf"`, `"tanh"`, `"sigmoid"`, `"relu"`, `"gaussian"` or a JAX function.
+        output_std: The scale of the read-out's weights.
+        output_bias_std: The scale of its bias.
+
+    The other arguments are those of `PureMPS`, and describe each `psi_l`.
+    """
+
+    num_hidden: int = eqx.field(static=True, default=8)
+    activation: Activation = eqx.field(static=True, default="erf", kw_only=True)
+    output_std: float = eqx.field(default=1.0, kw_only=True)
+    output_bias_std: float = eqx.field(default=1.0, kw_only=True)
+
+    _widths = ("bond_dim", "num_hidden")
+    _scales = ("amplitude", "output_std", "output_bias_std")
+    _output_scales = ("output_std", "output_bias_std")
+    _linear = READOUT
+    _linear_ndim = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.activation = as_activation(self.activation)
+
+    def _centre(self) -> int:
+        return self.num_sites // 2
+
+    def _weights(self, num_columns: int) -> dict[str, Weight]:
+        cores = self._chain(num_columns).weights
+        indexed = Weight((self.num_hidden, *cores[CENTRE].shape), cores[CENTRE].prior)
+        return cores | {CENTRE: indexed, READOUT: Weight((self.num_hidden + 1,))}
+
+    def _shared_block(self, weights: Weights, inputs: Array) -> LinearBlock:
+        """The map from one unit's own core to its `psi_l`."""
+        return self._chain(len(inputs)).centre_block(weights, inputs, self.amplitude)
+
+    def _hidden(self, weights: Weights, inputs: Array) -> Array:
+        """`a(psi_l)`, `(..., num_hidden, rows)`."""
+        own = weights[CENTRE].reshape(*weights[CENTRE].shape[:-3], -1)
+        return activate(self.activation, own @ self._shared_block(weights, inputs).design())
+
+    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
+        return readout_block(self._hidden(weights, inputs), self.output_std, self.output_bias_std)
+
+    def _kernel(self, x1: Array, x2: Array | None) -> Array:
+        hidden = lift(self.activation, self._chain_kernel, x1, x2)
+        return self.output_bias_std**2 + self.output_std**2 * hidden
+
+    def _floats_per_row(self, num_columns: int) -> int:
+        design = self._chain(num_columns).weights[CENTRE].size
+        return super()._floats_per_row(num_columns) + design + 3 * self.num_hidden

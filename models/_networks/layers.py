@@ -1,0 +1,29 @@
+"""The dense layers around a chain: an affine input layer and a linear read-out."""
+
+from .._arrays import Array, inner, namespace
+from .._tensor.blocks import LinearBlock
+
+UNITS = "_units"
+"""The name of the input layer's weights; each unit's last entry is its bias."""
+READOUT = "_readout"
+"""The name of the read-out's weights; the last entry is the bias."""
+
+
+def affine_inputs(x: Array, weight_std: Array, bias_std: Array) -> Array:
+    """Scaled columns and a constant, `(columns + 1, rows)`, so that `u = units @ inputs`."""
+    xp = namespace(x, weight_std, bias_std)
+    scaled = x.T * (weight_std / x.shape[1] ** 0.5)
+    return xp.concatenate([scaled, xp.ones((1, len(x))) * bias_std])
+
+
+def affine_kernel(x1: Array, x2: Array | None, weight_std: Array, bias_std: Array) -> Array:
+    """`K_0`, the covariance of `u`: a matrix, or its diagonal if `x2` is None."""
+    return weight_std**2 / x1.shape[1] * inner(x1.T, None if x2 is None else x2.T) + bias_std**2
+
+
+def readout_block(hidden: Array, output_std: Array, output_bias_std: Array) -> LinearBlock:
+    """The block of `output_bias_std * b + output_std / sqrt(L) * sum_l w_l hidden_l`."""
+    xp = namespace(hidden)
+    scaled = hidden * (output_std / hidden.shape[-2] ** 0.5)
+    constant = xp.ones_like(hidden[..., :1, :]) * output_bias_std
+    return LinearBlock((xp.concatenate([scaled, constant], axis=-2),))

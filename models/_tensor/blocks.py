@@ -1,0 +1,43 @@
+"""The block of weights that a network's output is linear in."""
+
+import functools
+import math
+import operator
+from typing import NamedTuple
+
+from .._arrays import Array, row_products
+
+
+class LinearBlock(NamedTuple):
+    """`f = design.T @ weights`, where each row's design is the Kronecker product of `factors`.
+
+    Each factor has shape `(..., size, rows)`. Only `design` forms the product of them all.
+    """
+
+    factors: tuple[Array, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(factor.shape[-2] for factor in self.factors)
+
+    def design(self) -> Array:
+        """Shape `(..., size, rows)`."""
+        return functools.reduce(row_products, self.factors)
+
+    def gram(self) -> Array:
+        """The covariance of `f` under standard normal weights, `(..., rows, rows)`."""
+        return functools.reduce(operator.mul, (factor.mT @ factor for factor in self.factors))
+
+    def apply(self, weights: Array) -> Array:
+        """Map weights `(..., size)` to `f`, `(..., rows)`."""
+        *others, last = self.factors
+        if not others:
+            return (weights[..., None, :] @ last)[..., 0, :]
+        matrix = weights.reshape(*weights.shape[:-1], -1, last.shape[-2])
+        return ((matrix.mT @ functools.reduce(row_products, others)) * last).sum(-2)
+
+    def adjoint(self, values: Array) -> Array:
+        """Map `(..., rows)` to `design @ values`, `(..., size)`."""
+        *others, last = self.factors
+        product = functools.reduce(row_products, others, values[..., None, :]) @ last.mT
+        return product.reshape(*product.shape[:-2], -1)

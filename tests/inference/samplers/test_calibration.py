@@ -1,0 +1,144 @@
+"""Joint tests of the samplers: Geweke's for the sweeps, simulation-based calibration for the rest.
+
+Both rest on one fact. If weights come from the prior and data from the weights, then an exact
+sampler given those data returns weights that are still distributed as the prior.
+"""
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import scipy.stats
+
+from tngp.inference import fit, sample_prior
+from tngp.inference._limit.prior import draw_weights
+from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._runtime.streams import Streams
+from tngp.inference._samplers import target as _target
+from tngp.inference._samplers.conditional import prefers_weight_space
+from tngp.inference._samplers.gibbs import gauge as _gauge
+from tngp.inference._samplers.gibbs import rows as _rows
+from tngp.inference._samplers.gibbs import slice_sampling as _slice
+from tngp.inference._samplers.gibbs import sweeps as _gibbs
+from tngp.inference._samplers.gibbs.tempering import noise_ladder
+from tngp.inference._samplers.runner import Problem, State
+from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, ShallowNetwork
+
+pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
+NOISE = {"likelihood": Gaussian(dist.Gamma(6.0, 8.0))}
+ROWS = {"data space": 3, "weight space": 20}
+slow = pytest.mark.slow
+
+
+def geweke(model, num_rows, num_steps=12_000):
+    """Alternate a sweep with fresh data. Return each statistic's z-score against the prior."""
+    rng = np.random.default_rng(0)
+    x, values = rng.uniform(size=(num_rows, 3)), []
+    start = State(draw_weights(model._weights(3), 1, rng), np.array([0.75]), None, {})
+    f = model._forward(start.weights, model._encode(x))
+    with jax.enable_x64(True):
+        problem = Problem(model, x, f[0], 0, 0)
+        sweeps = _gibbs.Sweeps(problem, Streams([np.random.SeedSequence(1)]), start)
+        for _ in range(num_steps):
+            sweeps.y = rng.normal(f[0], sweeps.noise_std)
+            sweeps.step()
+            f, noise = model._forward(sweeps.weights, model._encode(x)), sweeps.noise_std[0]
+            misfit = np.mean((sweeps.y - f) ** 2) / noise**2
+            squares = [np.mean(w**2) for w in (*sweeps.cores, *sweeps.weights.values())]
+            values.append([np.cos(3 * f[0, 0]), noise, noise**2, misfit, *squares])
+    values = np.array(values)[None]
+    expected = [np.cos(3 * sample_prior(model, x[:1], 400_000)).mean(), 0.75, 42 / 64]
+    expected += [1] * (values.shape[-1] - 3)
+    return (values.mean((0, 1)) - expected) / values.std((0, 1)) * np.sqrt(rhat_and_ess(values)[1])
+
+
+def test_the_row_counts_reach_both_spaces():
+    assert not prefers_weight_space(4, ROWS["data space"])
+    assert prefers_weight_space(8, ROWS["weight space"])
+
+
+def test_sweeps_pass_a_short_geweke_test():
+    assert abs(geweke(PureMPS(3, 2, **NOISE), 3, 3000)).max() < 4
+
+
+@slow
+@pytest.mark.parametrize("space", ROWS)
+@pytest.mark.parametrize("boundary", ["open", "periodic"])
+@pytest.mark.parametrize("network", [PureMPS, NeuralKernelMPS])
+def test_sweeps_pass_geweke(network, boundary, space):
+    model = network(3, 2, boundary=boundary, **NOISE)
+    assert abs(geweke(model, ROWS[space], 8000)).max() < 4
+
+
+@slow
+def test_streamed_rows_and_noise_from_residuals_pass_geweke(monkeypatch):
+    monkeypatch.setattr(_gibbs, "_MOST_ROWS_FOR_COLLAPSED_NOISE", 0)
+    monkeypatch.setattr(_rows, "FEWEST_ROWS", 8)
+    monkeypatch.setattr(_rows, "BLOCK_FLOATS", 0)
+    assert abs(geweke(PureMPS(3, 2, boundary="open", **NOISE), 20)).max() < 4
+
+
+@slow
+def test_geweke_catches_a_wrong_power_in_the_gauge_move(monkeypatch):
+    draw = _gauge._draw_scales
+    monkeypatch.setattr(_gauge, "_draw_scales", lambda a, b, power, s: draw(a, b, power + 1, s))
+    assert abs(geweke(PureMPS(3, 2, boundary="open", **NOISE), 20, 4000)).max() > 4
+
+
+@slow
+def test_geweke_catches_a_lost_jacobian_in_the_noise(monkeypatch):
+    log_prior = _slice._log_prior
+    monkeypatch.setattr(_slice, "_log_prior", lambda p, std: float(log_prior(p, std)) - np.log(std))
+    assert abs(geweke(PureMPS(3, 2, boundary="open", **NOISE), 3, 4000)).max() > 4
+
+
+def calibration(model, num_rows, method, num_fits=120, **options):
+    """The smallest p-value that the true values' ranks among the draws are uniform."""
+    rng = np.random.default_rng(0)
+    x, ranks = rng.uniform(size=(num_rows + 1, 2)), []
+    for seed, f in enumerate(sample_prior(model, x, num_fits)):
+        noise = model.likelihood.std if model.likelihood._prior is None else rng.gamma(6, 1 / 8)
+        y = rng.normal(f[1:], noise)
+        lengths = {"num_chains": 1, "num_warmup": 50, "num_samples": 75, "progress": False}
+        posterior = fit(model, x[1:], y, method, seed=seed, **lengths, **options)
+        g, stds = np.vstack([f, posterior.sample(x)[0]]), np.append(noise, posterior.noise_std)
+        values = np.array([g[:, 0], abs(g[:, 0]), ((g[:, 1:] - y) ** 2).sum(1) / stds**2, stds]).T
+        below, tied = (values < values[0]).sum(0), (values == values[0]).sum(0)
+        ranks.append((below + tied * rng.uniform(size=4)) / len(values))
+    return min(scipy.stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks))
+
+
+@slow
+@pytest.mark.parametrize("space", ROWS)
+@pytest.mark.parametrize("boundary", ["open", "periodic"])
+@pytest.mark.parametrize(("network", "method"), [(PureMPS, "nuts"), (MPSHiddenNetwork, "gibbs")])
+def test_gradient_samplers_are_calibrated(network, method, boundary, space):
+    assert calibration(network(2, 2, boundary=boundary, **NOISE), ROWS[space], method) > 2e-4
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (ShallowNetwork(3, **NOISE), "gibbs"),
+        (PureMPS(2, 2, core_prior=dist.Laplace(), **NOISE), "nuts"),
+    ],
+)
+def test_other_samplers_are_calibrated(model, method):
+    assert calibration(model, 6, method) > 2e-4
+
+
+@slow
+def test_replica_exchange_is_calibrated():
+    model = PureMPS(3, 2, boundary="open", likelihood=Gaussian(0.05))
+    assert len(noise_ladder(0.05, np.full(12, 0.5), 8)) > 3
+    assert calibration(model, 12, "gibbs") > 2e-4
+
+
+@slow
+def test_calibration_catches_a_wrong_noise_in_the_redraw(monkeypatch):
+    draw = _target.draw_block
+    monkeypatch.setattr(
+        _target, "draw_block", lambda b, y, variance, s: draw(b, y, 4 * variance, s)
+    )
+    assert calibration(ShallowNetwork(3, **NOISE), 6, "gibbs") < 2e-4

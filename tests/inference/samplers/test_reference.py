@@ -1,0 +1,128 @@
+"""The samplers against reference.json, whose finite posteriors come from importance sampling."""
+
+import dataclasses
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+from tngp.inference import fit, sample_prior
+from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.models import Gaussian, NeuralKernelMPS, PureMPS
+
+pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
+LOWEST_ESS = 400
+
+
+def standard_error(values):
+    """A stuck chain has a wide error, inside which any answer would match. So it fails here."""
+    ess = rhat_and_ess(values)[1]
+    assert ess.min() >= LOWEST_ESS
+    return values.std((0, 1)) / np.sqrt(ess)
+
+
+def assert_matches(f, mean, std, mean_error):
+    """Means and variances within 4 standard errors, counting the oracle's own error."""
+    mean, std, mean_error = map(np.array, (mean, std, mean_error))
+    assert (abs(f.mean((0, 1)) - mean) < 4 * np.hypot(standard_error(f), mean_error)).all()
+    squares = (f - mean) ** 2
+    oracle_error = squares.std((0, 1)) * mean_error / std
+    error = np.hypot(standard_error(squares), oracle_error)
+    assert (abs(squares.mean((0, 1)) - std**2) < 4 * error).all()
+
+
+def check_case(case, method, num_samples, **options):
+    posterior = fit(
+        case.model,
+        case.x_train,
+        case.y_train,
+        method,
+        num_samples=num_samples,
+        progress=False,
+        **options,
+    )
+    assert posterior.diagnostics.rhat < 1.05
+    assert_matches(posterior.sample(case.x_test), **case.finite)
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("PureMPS-open", "gibbs"),
+        ("PureMPS-periodic", "gibbs"),
+        ("NeuralKernelMPS-tanh-open", "gibbs"),
+        ("MPSHiddenNetwork-erf-periodic", "gibbs"),
+        ("ShallowNetwork-erf", "gibbs"),
+        ("PureMPS-open", "nuts"),
+        ("NeuralKernelMPS-erf-periodic", "nuts"),
+    ],
+)
+def test_some_cases(cases, name, method):
+    check_case(cases[name], method, 1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gibbs", "nuts"])
+def test_every_case(case, method):
+    check_case(case, method, 2000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["PureMPS-periodic", "MPSHiddenNetwork-tanh-open"])
+def test_nuts_without_collapsing(cases, name):
+    check_case(cases[name], "nuts", 2000, collapse=False)
+
+
+def test_a_chain_that_barely_moves_does_not_pass_by_its_wide_error():
+    stuck = np.random.default_rng(0).normal(size=(4, 10, 1)).repeat(100, axis=1)
+    with pytest.raises(AssertionError, match=str(LOWEST_ESS)):
+        assert_matches(stuck, [0.0], [1.0], [0.0])
+
+
+def test_the_tolerance_tells_the_finite_network_from_its_gp(cases):
+    case = cases["PureMPS-open"]
+    f = fit(case.model, case.x_train, case.y_train, "gp").sample(case.x_test)
+    with pytest.raises(AssertionError):
+        assert_matches(f, **case.finite)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (PureMPS(2, 2, core_prior=[dist.Uniform(-1, 1), dist.StudentT(8, 0, 3)]), "auto"),
+        (PureMPS(3, 2, boundary="open"), "gibbs"),
+        (NeuralKernelMPS(2, 2), "gibbs"),
+        pytest.param(
+            PureMPS(2, 2, core_prior=[None, dist.Laplace()]), "auto", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_inferred_noise_and_other_priors_against_importance_sampling(cases, model, method):
+    case = cases["PureMPS-open"]
+    model = dataclasses.replace(model, likelihood=Gaussian(dist.Gamma(4.0, 8.0)))
+    f = sample_prior(model, np.concatenate([case.x_train, case.x_test]), 400_000, seed=1)
+    noise = np.random.default_rng(2).gamma(4, 1 / 8, (len(f), 1))
+    weights = np.prod(np.exp(-(((f[:, :4] - case.y_train) / noise) ** 2) / 2) / noise, axis=1)
+    values, weights = np.hstack([f[:, 4:], noise]), weights / weights.sum()
+    mean = weights @ values
+    squares = (values - mean) ** 2
+    posterior = fit(model, case.x_train, case.y_train, method, progress=False)
+    draws = np.dstack([posterior.sample(case.x_test), posterior.noise_std])
+    assert_matches(draws, mean, np.sqrt(weights @ squares), np.sqrt(weights**2 @ squares))
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("svi", {"guide": "full-rank", "collapse": False}),
+        ("svi", {"guide": "low-rank", "collapse": False}),
+        ("svi", {"guide": "full-rank"}),
+        ("nuts", {}),
+        ("gibbs", {}),
+    ],
+)
+def test_one_site_has_the_gps_posterior(method, options):
+    model, x = PureMPS(1, 2, likelihood=Gaussian(0.3)), np.linspace(0.3, 0.7, 9)
+    exact = fit(model, x, 2 * x - 0.5, "gp").predict([0, 0.5, 1])
+    f = fit(model, x, 2 * x - 0.5, method, progress=False, **options).sample([0, 0.5, 1])
+    assert_matches(f, exact.mean, exact.std, 0.01 * exact.std)
