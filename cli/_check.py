@@ -22,6 +22,8 @@ def check(
     ] = 0.1,
     out: Annotated[Path | None, typer.Option(help="A folder for a report with figures.")] = None,
     seed: common.Seed = 0,
+    phys_dim: common.PhysDim = None,
+    num_hidden: common.NumHidden = None,
 ) -> None:
     """Test a network's prior against its limit GP, and say how wide is wide enough."""
     with common.reporting():
@@ -32,20 +34,22 @@ def check(
         import numpy as np
 
         from ..inference import check_limit
+        from ..inference._limit.study import Architecture as Named
         from ..models import minimum_width
         from ..models._checks import NoFormula
         from ..plots import _pages, _tables
 
-        network, x = common.build_model(model, sites, boundary=str(boundary)), np.linspace(0, 1, 9)
+        fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
+        network, x = Named(str(model), str(boundary), fixed).build(sites), np.linspace(0, 1, 9)
         try:
-            width = minimum_width(network, x, tolerance)
+            width = minimum_width(network, x, tolerance, fixed=fixed)
             advice = f"The excess kurtosis is at most {tolerance:g} from width {width:,}."
         except NoFormula as reason:
             advice = f"No exact width can be given. {reason}"
         if out is not None:
             common.prepare_folder(out)
         common.note(f"Drawing {samples:,} functions at each of {len(chosen)} widths.")
-        result = check_limit(network, x, chosen, num_samples=samples, seed=seed)
+        result = check_limit(network, x, chosen, fixed=fixed, num_samples=samples, seed=seed)
         common.print_table(_tables.limit_table(result))
         print(f"\n{result.verdict()} {advice}", flush=True)
         if out is not None:

@@ -31,6 +31,12 @@ Chains = Annotated[int, typer.Option(min=1, help="The number of chains.")]
 Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, '.' or ','.")]
 Categorical = Annotated[list[str] | None, typer.Option(help="Read this column as categories.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="Leave this column out.")]
+PhysDim = Annotated[
+    int | None, typer.Option(min=1, help="Hold a neural kernel's neurons at this number.")
+]
+NumHidden = Annotated[
+    int | None, typer.Option(min=1, help="Hold the hidden network's units at this number.")
+]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler.")
 ]
@@ -107,6 +113,11 @@ def parse_widths(text: str) -> list[int]:
     return sorted(set(map(int, parts)))
 
 
+def fixed_widths(**sizes: int | None) -> dict[str, int]:
+    """The widths that were given."""
+    return {name: size for name, size in sizes.items() if size is not None}
+
+
 def prepare_folder(folder: Path) -> None:
     """Create an output folder, and find out now, not after the fit, if it cannot be written."""
     try:
@@ -122,11 +133,3 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     for first, *rest in rows:
         cells = (cell.rjust(size) for cell, size in zip(rest, sizes[1:], strict=True))
         print("  ".join([first.ljust(sizes[0]), *cells]))
-
-
-def build_model(architecture: Architecture, num_sites: int, **arguments: Any) -> Any:
-    """The network of this architecture, at width 2."""
-    from ..models import MPSHiddenNetwork, NeuralKernelMPS, PureMPS
-
-    classes = {"pure": PureMPS, "neural-kernel": NeuralKernelMPS, "hidden": MPSHiddenNetwork}
-    return classes[architecture](num_sites, 2, **arguments).with_width(2)

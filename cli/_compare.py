@@ -50,6 +50,8 @@ def compare(
     decimal: common.Decimal = None,
     categorical: common.Categorical = None,
     ignore: common.Ignore = None,
+    phys_dim: common.PhysDim = None,
+    num_hidden: common.NumHidden = None,
 ) -> None:
     """Fit networks of growing width, and measure their posteriors against the exact GP's."""
     with common.reporting():
@@ -61,46 +63,33 @@ def compare(
         chosen = common.parse_widths(usual if widths is None else widths)
         methods = [str(name) for name in method or (["auto"] if data else ["nuts", "svi"])]
 
-        from ..inference._limit import compare as _compare
-        from ..inference._posterior import arviz_export as _arviz
-        from ..inference._runtime import memory as _memory
-        from ..inference._samplers import fit as _fit
+        from ..inference._limit import study as studies
+        from ..inference._limit.compare import Sweep
+        from ..inference._posterior.arviz_export import export
+        from ..inference._samplers.runner import Execution, Schedule
+        from ..inference._tabular.study import table_study
         from ..plots import _pages, _tables
-        from . import _problems
 
+        fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
+        ends = str(boundary or (Boundary.OPEN if data else Boundary.PERIODIC))
+        architecture = studies.Architecture(str(model), ends, fixed)
         if data is None:
-            problem = _problems.from_toy(toy or Toy.CURVE, model, str(boundary or "periodic"))
+            study = studies.toy_study(toy or Toy.CURVE, architecture)
         else:
             table = common.read_table(data, str(target), decimal, categorical, ignore)
-            problem = _problems.from_table(table, data.name, model, str(boundary or "open"), seed)
-        _compare.plan(
-            problem.model, problem.x, chosen, methods, _fit.Request("gp", chains, warmup, samples)
-        )
-        _memory.require_pointwise(chains * samples, len(problem.x))
+            study = table_study(table, data.name, architecture, seed)
+        sweep = Sweep(chosen, methods, Schedule(chains, warmup, samples), fixed)
+        study.check(sweep)
         common.prepare_folder(out)
         with common.cluster(scheduler) as executor:
-            network = problem.tuned_model()
-            result = _compare.compare(
-                network,
-                problem.x,
-                problem.y,
-                chosen,
-                methods,
-                x_test=problem.x_test,
-                y_test=problem.y_test,
-                seed=seed,
-                num_chains=chains,
-                num_warmup=warmup,
-                num_samples=samples,
-                executor=executor,
-            )
+            if study.tune:
+                common.note("Fitting the kernel's hyperparameters.")
+            result = study.run(sweep, Execution(seed, progress=True, executor=executor))
         common.print_table(_tables.comparison_table(result))
         print(f"\n{result.verdict()}", flush=True)
         (out / "summary.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
-        page = _pages.comparison_page(result, problem.describe(network), problem.units)
+        page = _pages.comparison_page(result, study.describe(result), study.units)
         (out / "report.html").write_text(page, encoding="utf-8")
-        named = {f"{fit.method}-{fit.width}": fit.posterior for fit in result.fits}
-        for name, posterior in ({"gp": result.gp} | named).items():
-            groups = _arviz.groups(posterior, shift=problem.units.target_shift)
-            _arviz.export(groups, out / f"{name}.nc")
+        for name, groups in study.exports(result):
+            export(groups, out / f"{name}.nc")
         common.note(f"Wrote {out / 'report.html'}, summary.json and the posteriors.")

@@ -48,8 +48,7 @@ def fit(
         table = common.read_table(data, target, decimal, categorical, ignore)
 
         from ..data._table.files import name_key
-        from ..inference._tabular import pipeline as _pipeline
-        from ..inference._tabular import validation as _validation
+        from ..inference._tabular import pipeline, validation
         from ..plots import _pages, _tables
 
         names = list(table.x.columns)
@@ -59,7 +58,7 @@ def fit(
                     f"Warning: `tngp predict` adds a column {name_key(name)!r}, so it will refuse "
                     f"a table with the column {name!r}. Rename that column, and fit again."
                 )
-        settings = _pipeline.Settings(
+        settings = pipeline.Settings(
             bond_dim,
             _by_column(features or (), "--features", names, int),
             _by_column(lengthscale or (), "--lengthscale", names, float),
@@ -73,13 +72,13 @@ def fit(
             common.prepare_folder(path.parent)
         with common.cluster(scheduler) as executor:
             options: dict[str, Any] = {"seed": seed, "progress": True, "executor": executor}
-            held = _validation.choose_held_out(table.x, holdout, seed) if holdout else None
+            held = validation.choose_held_out(table.x, holdout, seed) if holdout else None
             scores = None
             if held is not None:
                 common.note(f"Scoring a trial fit that leaves out {held.sum():,} rows.")
-                scores = _validation.validate(table.x, table.y, held, settings, **options)
+                scores = validation.validate(table.x, table.y, held, settings, **options)
             common.note(f"Fitting all {len(table.y):,} rows.")
-            posterior = _pipeline.fit_table(
+            posterior = pipeline.fit_table(
                 table.x, table.y, settings, target=table.target, **options
             )
         posterior.save(out)

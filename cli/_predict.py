@@ -25,17 +25,12 @@ def predict(
         from ..data._table.columns import listing
         from ..data._table.reader import check_no_clash, read_inputs, write_predictions
         from ..inference import load
-        from ..inference._tabular.posterior import TablePosterior
+        from ..inference._tabular.new_rows import needed_columns, predict_rows
         from ..models._checks import as_fraction
 
         as_fraction(level, "--level")
         posterior = load(model)
-        if not isinstance(posterior, TablePosterior):
-            raise ValueError(
-                f"{str(model)!r} does not know a table's columns. Use a file from `tngp fit` or "
-                "MPSRegressor, or open this one with tngp.inference.load."
-            )
-        table = read_inputs(data, {c.name: c.categories for c in posterior._used}, decimal=decimal)
+        table = read_inputs(data, needed_columns(posterior, model), decimal=decimal)
         check_no_clash(table, ADDED)
         if problems := posterior.diagnostics.problems:
             common.note(f"Warning: this model's fit did not converge: {'; '.join(problems)}.")
@@ -53,13 +48,13 @@ def predict(
             )
         added = np.full((len(ADDED), len(table.lines)), np.nan)
         if table.complete.any():
-            x = posterior._from_named(table.x[table.complete])
-            for column, far in zip(posterior._used, posterior._far_outside(x).T, strict=True):
+            predicted = predict_rows(posterior, table.x[table.complete], level)
+            for column, far in predicted.far_outside.items():
                 if far.any():
                     common.note(
                         f"Warning: in {rows(table.lines[table.complete][far])}, {column.name!r} is "
                         f"far outside the training range, {column.lower:g} to {column.upper:g}. "
                         "The data say little there."
                     )
-            added[:, table.complete] = posterior._predict(x)._summary(level)
+            added[:, table.complete] = predicted.summary
         write_predictions(sys.stdout, table, dict(zip(ADDED, added, strict=True)))

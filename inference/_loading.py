@@ -1,50 +1,27 @@
-"""One netCDF file for a posterior. docs/storage.md describes the format."""
+"""`load`: from the records of a stored file back to objects. Only these can be built from one."""
 
-import hashlib
-import json
 import os
-import secrets
-import shutil
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
-import h5py
 import jax
 import numpy as np
-import xarray as xr
 
 from ._posterior.base import Posterior
-from ._posterior.schema import describe, rebuild
+from ._posterior.draws import Draws
+from ._posterior.gp import GPPosterior
+from ._posterior.sampled import SampledPosterior
+from ._posterior.schema import RECORDS, VALUES, distribution
+from ._tabular.encoding import ColumnChoice
+from ._tabular.posterior import TablePosterior
 
-FORMAT = 1
-
-
-def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
-    """Write beside `path` and then rename, so that an existing file is never left half written."""
-    arrays: dict[str, np.ndarray] = {}
-    with jax.enable_x64(True):
-        description = json.dumps(describe(posterior, arrays))
-    dataset = xr.Dataset(
-        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()},
-        attrs={
-            "tngp_format": FORMAT,
-            "description": description,
-            "sha256": _checksum(description, arrays),
-        },
-    )
-    path = Path(path).resolve()
-    partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
-    try:
-        partial.touch()  # Python's errors are plainer than HDF5's.
-        if path.exists():
-            shutil.copymode(path, partial)  # It holds training rows, so a private file stays so.
-        dataset.to_netcdf(partial, engine="h5netcdf")
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot save to {str(path)!r}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+_IN_SCHEMA_ORDER: dict[str, Callable[..., Any]] = {
+    "GPPosterior": GPPosterior,
+    "SampledPosterior": SampledPosterior,
+    "TablePosterior": TablePosterior,
+    "ColumnChoice": ColumnChoice,
+}
+"""These take their record's fields by position, so their own fields may be renamed."""
 
 
 def load(path: str | os.PathLike[str]) -> Posterior:
@@ -53,41 +30,33 @@ def load(path: str | os.PathLike[str]) -> Posterior:
     Raises:
         ValueError: If the file is damaged, of another kind, or from a newer release.
     """
-    name = repr(os.fspath(path))
-    with open(path, "rb") as file:
-        try:
-            with h5py.File(file) as raw:
-                version, arrays = int(np.ravel(raw.attrs.get("tngp_format", 0))[0]), {}
-            attributes = {}
-            if version == FORMAT:
-                dataset = xr.load_dataset(file, engine="h5netcdf")
-                attributes, arrays = (
-                    dataset.attrs,
-                    {str(k): v.to_numpy() for k, v in dataset.items()},
-                )
-        except MemoryError:
-            raise
-        except Exception as error:  # HDF5 reports damage with many types of exception.
-            raise ValueError(f"{name} is damaged, or is not a netCDF file: {error}") from None
-    if version > FORMAT:
-        raise ValueError(
-            f"{name} has format {version}, and this release reads up to {FORMAT}. Upgrade tngp."
-        )
-    if version != FORMAT:
-        raise ValueError(
-            f"{name} is not a saved tngp model. If `tngp compare` wrote it, it is an ArviZ export: "
-            "open it with arviz.from_netcdf."
-        )
-    description = str(attributes.get("description"))
-    if _checksum(description, arrays) != attributes.get("sha256"):
-        raise ValueError(f"{name} is damaged: its contents do not match their checksum.")
+    from ._posterior.netcdf import read  # xarray is slow to import.
+
+    description, arrays = read(path)
     with jax.enable_x64(True):
-        return rebuild(json.loads(description), arrays)
+        return _rebuild(description, arrays)
 
 
-def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(description.encode(errors="replace"))
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array, "<f8").data)
-    return digest.hexdigest()
+def _rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The inverse of `describe`."""
+    if isinstance(data, list):
+        return tuple(_rebuild(item, arrays) for item in data)
+    if not isinstance(data, dict):
+        return data
+    if "array" in data:
+        return arrays[data["array"]]
+    members = data["items"] if "items" in data else data["fields"]
+    fields = {key: _rebuild(value, arrays) for key, value in members.items()}
+    if "items" in data:
+        return fields
+    name = data.get("class") or data["distribution"]
+    if "distribution" in data and (kind := distribution(name)):
+        return kind(**fields)
+    if name in VALUES:
+        return VALUES[name][0](**fields)
+    if name in _IN_SCHEMA_ORDER:
+        return _IN_SCHEMA_ORDER[name](*(fields[field] for field in RECORDS[name]))
+    if name == "Draws":
+        weights, *others = (fields.pop(field) for field in RECORDS[name])
+        return Draws(weights, fields, *others)
+    raise ValueError(f"The file holds a {name}, which is not known here. Upgrade tngp.")

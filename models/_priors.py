@@ -1,15 +1,16 @@
-"""Priors on weights: a shape of distribution, standardised to mean 0 and variance 1."""
+"""Priors: on weights, standardised to mean 0 and variance 1, and on positive parameters."""
 
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from ._arrays import is_traced
+from ._arrays import Array, is_traced
+from ._checks import as_count, as_scale
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,15 +29,58 @@ class Prior:
 NORMAL = Prior(dist.Normal(0.0, 1.0, validate_args=False), 1.0, "normal")
 
 
-class Weight(NamedTuple):
-    """An array of independent weights."""
+@dataclasses.dataclass(frozen=True)
+class Weight:
+    """An array of independent weights, each with mean 0 and variance 1.
+
+    Args:
+        shape: The array's shape.
+        prior: A NumPyro distribution of one number; normal by default. It gives the shape only:
+            a network receives its draws divided by its standard deviation.
+    """
 
     shape: tuple[int, ...]
-    prior: Prior = NORMAL
+    prior: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shape, tuple | list):
+            raise ValueError(f"A Weight's shape must be a tuple, but got {self.shape!r}.")
+        shape = tuple(as_count(size, "Each size of a Weight") for size in self.shape)
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "prior", _standardise(self.prior, "A Weight's prior"))
 
     @property
     def size(self) -> int:
+        """The number of weights."""
         return math.prod(self.shape)
+
+
+def as_positive_parameter(value: Any, owner: str, name: str) -> Any:
+    """Return a positive number, or a prior on positive numbers."""
+    if not isinstance(value, dist.Distribution):
+        return as_scale(value, f"{owner} {name}")
+    prior = as_scalar_distribution(value, f"{owner} prior")
+    lowest = getattr(prior.support, "lower_bound", -np.inf)
+    if not is_traced(lowest) and lowest < 0:
+        raise ValueError(
+            f"{owner} prior must be on positive numbers, such as HalfNormal or LogNormal, "
+            f"but got {type(prior).__name__}."
+        )
+    return prior
+
+
+@jax.jit
+def constrain(distribution: Any, free: Array) -> tuple[Array, Array]:
+    """Map real numbers to the distribution's support, and give the log density of `free`."""
+    transform = dist.biject_to(distribution.support)
+    value = transform(free)
+    return value, distribution.log_prob(value) + transform.log_abs_det_jacobian(free, value)
+
+
+@jax.jit
+def unconstrain(distribution: Any, value: Array) -> Array:
+    """The inverse of `constrain`'s map."""
+    return dist.biject_to(distribution.support).inv(value)
 
 
 def as_scalar_distribution(value: Any, name: str) -> Any:
@@ -65,22 +109,22 @@ def site_priors(core_prior: Any, num_sites: int) -> tuple[Prior, ...]:
     return tuple(map(_standardise, core_prior))
 
 
-def _standardise(distribution: Any) -> Prior:
+def _standardise(distribution: Any, what: str = "core_prior") -> Prior:
     if distribution is None:
         return NORMAL
-    distribution = as_scalar_distribution(distribution, "core_prior")
+    if isinstance(distribution, Prior):
+        return distribution
+    distribution = as_scalar_distribution(distribution, what)
     name = type(distribution).__name__
     try:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             mean, variance = float(distribution.mean), float(distribution.variance)
     except NotImplementedError:
-        raise ValueError(
-            f"core_prior must state its mean and variance, and {name} does not."
-        ) from None
+        raise ValueError(f"{what} must state its mean and variance, and {name} does not.") from None
     if not 0 < variance < math.inf:
-        raise ValueError(f"core_prior must have a finite variance, but {name}'s is {variance}.")
+        raise ValueError(f"{what} must have a finite variance, but {name}'s is {variance}.")
     if not abs(mean) <= 1e-9 * math.sqrt(variance):
-        raise ValueError(f"core_prior must have mean 0, but {name}'s is {mean}.")
+        raise ValueError(f"{what} must have mean 0, but {name}'s is {mean}.")
     if type(distribution) is dist.Normal:
         return NORMAL
     leaves, structure = jax.tree.flatten(distribution)

@@ -1,22 +1,13 @@
 """Figures of a comparison between finite posteriors and the GP's."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from ..inference import Comparison, Posterior
+from ..inference._limit.study import Units
 from ._style import COLOURS, LIMIT, grid, width_axis
-
-
-class Units(NamedTuple):
-    """How to show fitted values in the user's terms: the first column's and the target's."""
-
-    column: str = "x"
-    column_shift: float = 0.0
-    column_scale: float = 1.0
-    target: str = "y"
-    target_shift: float = 0.0
 
 
 def plot_posteriors(comparison: Comparison) -> Figure:
@@ -33,7 +24,7 @@ def plot_elbo(*posteriors: Posterior) -> Figure:
     for panel, trace, posterior in zip(axes[0], traces, posteriors, strict=True):
         verdict = "settled" if posterior.diagnostics.converged else "not settled"
         panel.plot(trace, color=COLOURS[1], lw=0.5)
-        panel.set(xlabel="step", ylabel="ELBO", title=f"width {posterior.model._width}, {verdict}")
+        panel.set(xlabel="step", ylabel="ELBO", title=f"{posterior.model._width_label}, {verdict}")
         lowest, highest = np.nanquantile(trace, [0.02, 1])
         if lowest < highest:
             panel.set_ylim(lowest, highest + (highest - lowest) / 10)

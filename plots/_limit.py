@@ -61,6 +61,7 @@ def plot_distance(check: LimitCheck) -> Figure:
         clear, style = values > 2 * errors, {"color": COLOURS[0], "label": "sampled"}
         if clear.any():
             panel.errorbar(widths[clear], values[clear], 2 * errors[clear], fmt="o", **style)
+        if clear.any() and check._order:
             line = values[clear][-1] * (widths / widths[clear][-1]) ** -float(check._order)
             panel.plot(widths, line, "--", color=LIMIT, lw=1, label=f"slope -{check._order}")
         if not clear.all():

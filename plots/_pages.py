@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from ..inference import Comparison, LimitCheck
+from ..inference._limit.study import Units
 from ..inference._posterior.diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DIVERGENT
 from ..inference._tabular.posterior import TablePosterior
 from ..inference._tabular.validation import HeldOut, effects
-from ._comparison import Units, plot_elbo, plot_gap, posteriors_figure
+from ._comparison import plot_elbo, plot_gap, posteriors_figure
 from ._limit import plot_distance, plot_kernels, plot_qq
 from ._regression import plot_calibration, plot_effects, plot_residuals
 from ._report import Section, render

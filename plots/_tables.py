@@ -76,7 +76,7 @@ def choices_table(posterior: TablePosterior) -> list[list[str]]:
 def fit_summary(posterior: TablePosterior, held: HeldOut | None) -> list[str]:
     """A sentence each on the model, its held-out error and its convergence."""
     diagnostics, (chains, kept) = posterior.diagnostics, posterior.noise_std.shape
-    noise = "fixed" if posterior.model.likelihood._prior is None else "inferred"
+    noise = "inferred" if posterior.model.likelihood._priors else "fixed"
     setting = (
         f"Fitted {len(posterior._y):,} rows with bond dimension {posterior.model._width} and "
         f"{noise} noise of {posterior.noise_std.mean():.4g}. Chains: {chains}, each with "

@@ -1,7 +1,8 @@
 """`check_limit`: is a network's prior near its limit GP?"""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +10,20 @@ import numpy as np
 import tinygp
 
 from ...models._checks import NoFormula, as_count, as_fraction, as_inputs
-from ...models._networks.base import Network, require_network
+from ...models._networks.base import Network, require_network, with_width
 from ...models._networks.moments import kurtosis
 from .._runtime.tasks import raise_if_cancelled, run_tasks
-from . import normality as _normality
+from . import normality
 from .prior import Drawer, prior_drawer
 
-MOST_ROWS = 256
-FEWEST_SAMPLES = 200
+MAX_CHECK_ROWS = 256
+"""Every group of draws sums a covariance, and the test reads only its leading directions anyway."""
+MIN_SAMPLES = 200
+"""With fewer, the statistics' large-sample distributions do not hold."""
 _NUM_GROUPS = 40
+"""A jackknife over this many groups knows its error to about a tenth."""
 _KEPT_PER_GROUP = 50
+"""In all 2,000 draws, which is enough for a Q-Q plot."""
 
 
 class Estimate(NamedTuple):
@@ -33,7 +38,7 @@ class WidthCheck:
     """The prior at one width against the limit, in units of the limit's standard deviations.
 
     Attributes:
-        width: The network's smallest width, or None for draws from a GP.
+        width: The swept width, or else the network's smallest; None for draws from a GP.
         passed: Whether `p_value` exceeds the level.
         p_value: Of the joint test of mean, covariance and normality.
         mean_error: The root mean square of the mean. Its `error` is the value that Monte Carlo
@@ -75,9 +80,10 @@ class LimitCheck:
     widths: tuple[WidthCheck, ...]
     level: float
     num_samples: int
-    detectable: _normality.Sensitivity
+    detectable: normality.Sensitivity
     kernel: np.ndarray = dataclasses.field(repr=False)
-    _order: int = dataclasses.field(repr=False)
+    _order: int | None = dataclasses.field(repr=False)
+    """The power of the width that the distance falls as; None if a fixed width keeps it up."""
 
     @property
     def passed(self) -> bool:
@@ -103,6 +109,7 @@ def check_limit(
     x: Any,
     widths: Sequence[int] | None = None,
     *,
+    fixed: Collection[str] = (),
     num_samples: int = 4000,
     level: float = 0.05,
     seed: int = 0,
@@ -113,6 +120,7 @@ def check_limit(
         model: A network; or a kernel, whose own GP's draws show the test's calibration.
         x: At most 256 rows; a dozen is plenty.
         widths: The widths to sweep. By default, the model as it is.
+        fixed: The names of widths that the sweep leaves as they are, such as `"phys_dim"`.
         level: The chance of rejecting true GP draws.
 
     Example:
@@ -121,35 +129,41 @@ def check_limit(
         False
     """
     x, level = as_inputs(x), as_fraction(level, "level")
-    num_samples, seed = (
-        as_count(num_samples, "num_samples", FEWEST_SAMPLES),
-        as_count(seed, "seed", 0),
-    )
-    if len(x) > MOST_ROWS:
-        raise ValueError(f"check_limit takes at most {MOST_ROWS} rows, but got {len(x):,}.")
-    is_kernel = isinstance(model, tinygp.kernels.Kernel)
-    models: list[Any] = [model]
-    if widths is not None or not is_kernel:
-        require_network(model)
-    if widths is not None:
-        if np.ndim(widths) != 1 or len(widths) == 0:
-            raise ValueError(f"widths must be a sequence of whole numbers, but got {widths!r}.")
-        models = [models[0].with_width(width) for width in sorted(set(widths))]
+    num_samples, seed = as_count(num_samples, "num_samples", MIN_SAMPLES), as_count(seed, "seed", 0)
+    if len(x) > MAX_CHECK_ROWS:
+        raise ValueError(f"check_limit takes at most {MAX_CHECK_ROWS} rows, but got {len(x):,}.")
+    sources = _sources(model, widths, fixed)
+    is_kernel, first = None in sources, next(iter(sources.values()))
     with jax.enable_x64(True):
-        kernel = np.array((models[0] if is_kernel else models[0].limit_kernel())(x, x))
-        drawers = [prior_drawer(each, x) for each in models]
+        kernel = np.array((first if is_kernel else first.limit_kernel())(x, x))
+        drawers = {width: prior_drawer(source, x) for width, source in sources.items()}
     if (kernel.diagonal() == 0).any():
         row = kernel.diagonal().argmin()
         raise ValueError(f"The prior has no variance at row {row} of x. Leave that row out.")
     tester = _Tester(kernel, num_samples, level)
     checks = []
-    for each, drawer in zip(models, drawers, strict=True):
-        width = None if is_kernel else each._width
-        exact = 3.0 if is_kernel else _exact_kurtosis(each, x)
-        checks.append(tester.run(drawer, np.random.default_rng([seed, width or 0]), width, exact))
-    reach = _normality.sensitivity(num_samples, tester.whitener.shape[1], level)
-    order = 1 if is_kernel else models[0]._convergence_order()
+    for width, source in sources.items():
+        exact = 3.0 if is_kernel else _exact_kurtosis(source, x)
+        rng = np.random.default_rng([seed, width or 0])
+        checks.append(tester.run(drawers[width], rng, width, exact))
+    reach = normality.sensitivity(num_samples, tester.whitener.shape[1], level)
+    order = None if is_kernel or fixed else first._convergence_order()
     return LimitCheck(tuple(checks), level, num_samples, reach, kernel, order)
+
+
+def _sources(model: Any, widths: Sequence[int] | None, fixed: Collection[str]) -> dict[Any, Any]:
+    """What to draw from, by its width. A kernel's is None."""
+    if widths is None and fixed:
+        raise ValueError("fixed was given without widths to sweep.")
+    if widths is None and isinstance(model, tinygp.kernels.Kernel):
+        return {None: model}
+    require_network(model)
+    if widths is None:
+        return {model._width: model}
+    if np.ndim(widths) != 1 or len(widths) == 0:
+        raise ValueError(f"widths must be a sequence of whole numbers, but got {widths!r}.")
+    swept = sorted({as_count(width, "width") for width in widths})
+    return {width: with_width(model, width, fixed) for width in swept}
 
 
 def _exact_kurtosis(model: Network, x: np.ndarray) -> float | None:
@@ -173,7 +187,7 @@ class _Tester:
     def __init__(self, kernel: np.ndarray, num_samples: int, level: float) -> None:
         self.std, self.num_samples, self.level = np.sqrt(kernel.diagonal()), num_samples, level
         self.correlation = kernel / self.std / self.std[:, None]
-        self.whitener = _normality.whitener(self.correlation)
+        self.whitener = normality.whitener(self.correlation)
 
     def run(
         self, drawer: Drawer, rng: np.random.Generator, width: int | None, exact: float | None
@@ -183,20 +197,13 @@ class _Tester:
         results = run_tasks(lambda job: self._group(drawer, *job), jobs)
         groups = _Sums(*map(np.array, zip(*(sums for sums, _ in results), strict=True)))
 
-        def estimate(statistic: Any) -> Estimate:
-            whole = statistic(_Sums(*(s.sum(0) / self.num_samples for s in groups)))
-            rest = [(s.sum(0) - s).T / (self.num_samples - groups.count) for s in groups]
-            without = np.array(
-                [statistic(_Sums(*(r.T[g] for r in rest))) for g in range(_NUM_GROUPS)]
-            )
-            return Estimate(whole, np.sqrt((_NUM_GROUPS - 1) * without.var(0)))
-
+        estimate = functools.partial(_jackknife, groups)
         mean, second = estimate(lambda m: m.first), estimate(lambda m: m.second)
         excess = estimate(lambda m: m.spread - 1)
         with np.errstate(all="ignore"):
             tails = estimate(lambda m: np.mean(m.fourth / m.second.diagonal() ** 2))
         whitened = self.whitener.T @ second.value @ self.whitener
-        p = _normality.p_values(
+        p = normality.p_values(
             self.num_samples, mean.value @ self.whitener, whitened, excess.value + 1
         )
         p_value = min(1.0, 3 * min(p))
@@ -222,13 +229,27 @@ class _Tester:
             raise_if_cancelled()
             f = batch / self.std
             norms = ((f @ self.whitener) ** 2).sum(1)
-            scores = _normality.radial_scores(norms, self.whitener.shape[1])
+            scores = normality.radial_scores(norms, self.whitener.shape[1])
             sums = (len(f), f.sum(0), f.T @ f, ((f * f) ** 2).sum(0), scores @ scores)
             total = _Sums(*(a + b for a, b in zip(total, sums, strict=True)))
             if len(kept) < _KEPT_PER_GROUP:
                 fresh = np.column_stack([f[:, f.shape[1] // 2], scores])
                 kept = np.concatenate([kept, fresh[: _KEPT_PER_GROUP - len(kept)]])
         return total, kept
+
+
+def _jackknife(groups: _Sums, statistic: Callable[[_Sums], Any]) -> Estimate:
+    """A statistic of the draws' means, with the error from leaving out each group in turn."""
+    totals = _Sums(*(sums.sum(0) for sums in groups))
+
+    def of_means(sums: _Sums) -> Any:
+        return statistic(_Sums(*(each / sums.count for each in sums)))
+
+    def without(group: int) -> _Sums:
+        return _Sums(*(total - sums[group] for total, sums in zip(totals, groups, strict=True)))
+
+    others = np.array([of_means(without(group)) for group in range(_NUM_GROUPS)])
+    return Estimate(of_means(totals), np.sqrt((_NUM_GROUPS - 1) * others.var(0)))
 
 
 def _rms(values: np.ndarray) -> float:

@@ -3,23 +3,33 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...data._scaling import hold_out
 from ...models._checks import NoFormula, as_choice, as_count, as_inputs, as_targets
-from ...models._networks.base import Network
+from ...models._networks.base import Network, with_width
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import judge_chains
 from .._posterior.prediction import Prediction
 from .._runtime.tasks import progress_bar, run_tasks
-from .._samplers.fit import METHODS, Request, check_data, warn_unless_converged
+from .._samplers.exact_gp import ExactGP
+from .._samplers.fit import (
+    METHODS,
+    Plan,
+    check_data,
+    choose_method,
+    make_plan,
+    warn_unless_converged,
+)
+from .._samplers.runner import Execution, Problem, Schedule
 from .correction import mean_correction
 
-_MOST_GAP_ROWS = 2000
+MAX_TEST_ROWS = 2000
+"""Every draw is evaluated at each of them, and more would not change an average."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +118,7 @@ def compare(
     widths: Sequence[int] = (2, 8, 32),
     methods: Sequence[str] = ("auto",),
     *,
+    fixed: Collection[str] = (),
     x_test: Any = None,
     y_test: Any = None,
     seed: int = 0,
@@ -120,6 +131,7 @@ def compare(
     """Fit `model` at each width with each method, and measure each posterior against the GP's.
 
     Args:
+        fixed: The names of widths to leave as they are, such as `"num_hidden"`.
         x_test: The rows to compare on. By default a fifth of the rows is held out.
         y_test: Their targets. Without them, `rmse` and `nll` are None.
         executor: Runs each fit as a task. By default they run in turn.
@@ -135,41 +147,70 @@ def compare(
         x, y, x_test, y_test = x[train], y[train], x[test], y[test]
     x_test = as_inputs(x_test, "x_test", x.shape[1])
     y_test = None if y_test is None else as_targets(y_test, len(x_test), "y_test")
-    if len(x_test) > _MOST_GAP_ROWS:
-        raise ValueError(f"x_test takes at most {_MOST_GAP_ROWS:,} rows, but got {len(x_test):,}.")
-    request = Request("gp", num_chains, num_warmup, num_samples)
-    jobs = plan(model, x, widths, methods, request)
-    gp = request.run(model, x, y, seed, progress=False)
-    exact = gp.predict(x_test)
-    task = functools.partial(
-        _fit_one, (x, y, x_test, y_test), (exact.mean, exact.std), seed, progress and not executor
-    )
-    if executor is None:
-        fits = [task(job) for job in jobs]
-    else:
-        with progress_bar("fits", len(jobs), progress) as advance:
-            fits = run_tasks(task, jobs, executor, lambda: advance(1))
-    for fit in fits:
-        warn_unless_converged(fit.posterior.diagnostics, f"{fit.method} at width {fit.width}")
-    return Comparison(gp, tuple(fits), x_test, y_test)
+    schedule = Schedule(num_chains, num_warmup, num_samples)
+    jobs = plan_jobs(model, x, Sweep(widths, methods, schedule, fixed))
+    execution = Execution(seed, progress, executor)
+    return run_jobs(Problem(model, x, y), x_test, y_test, jobs, execution)
 
 
-def plan(
-    model: Network, x: np.ndarray, widths: Sequence[int], methods: Sequence[str], gp: Request
-) -> list[tuple[Network, Request]]:
+class Sweep(NamedTuple):
+    """Which fits a comparison makes."""
+
+    widths: Sequence[int]
+    methods: Sequence[str]
+    schedule: Schedule
+    fixed: Collection[str] = ()
+
+
+class Job(NamedTuple):
+    """One of them."""
+
+    width: int
+    model: Network
+    plan: Plan
+
+
+def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
     """Check every fit of a comparison before any starts."""
-    gp.resolve(model, x)
+    ExactGP().resolve(model, x)
+    widths, methods, schedule, fixed = sweep
     methods = [methods] if isinstance(methods, str) else methods
     if np.ndim(widths) != 1 or len(widths) == 0 or len(methods) == 0:
         raise ValueError(f"Expected some widths and methods, but got {widths!r} and {methods!r}.")
-    finite = [name for name in METHODS if name != "gp"]
+    finite = ["auto", *(name for name in METHODS if name != ExactGP.name)]
     jobs = {}
-    for wide in map(model.with_width, widths):
-        for method in methods:
-            request = dataclasses.replace(gp, method=as_choice(method, "Each method", finite))
-            request = request.resolve(wide, x)
-            jobs[wide._width, request.method] = (wide, request)
+    for width in widths:
+        wide = with_width(model, width, fixed)
+        for name in methods:
+            method = choose_method(as_choice(name, "Each method", finite), wide, x, {})
+            jobs[width, method.name] = Job(int(width), wide, make_plan(method, wide, x, schedule))
     return list(jobs.values())
+
+
+def run_jobs(
+    problem: Problem,
+    x_test: np.ndarray,
+    y_test: np.ndarray | None,
+    jobs: Sequence[Job],
+    execution: Execution,
+) -> Comparison:
+    """Fit the GP and then each job: in turn, or as tasks on the executor."""
+    if len(x_test) > MAX_TEST_ROWS:
+        raise ValueError(f"x_test takes at most {MAX_TEST_ROWS:,} rows, but got {len(x_test):,}.")
+    schedule, executor = dataclasses.replace(jobs[0].plan.schedule, thinning=1), execution.executor
+    gp = Plan(ExactGP(), schedule).run(problem, execution)
+    exact = gp.predict(x_test)
+    local = Execution(execution.seed, execution.progress and executor is None)
+    task = functools.partial(_fit_one, problem, (x_test, y_test), (exact.mean, exact.std), local)
+    if executor is None:
+        fits = [task(job) for job in jobs]
+    else:
+        with progress_bar("fits", len(jobs), execution.progress) as advance:
+            fits = run_tasks(task, jobs, executor, lambda: advance(1))
+    for fit in fits:
+        what = f"{fit.method} at width {fit.width}"
+        warn_unless_converged(fit.posterior.diagnostics, what, stacklevel=4)
+    return Comparison(gp, tuple(fits), x_test, y_test)
 
 
 def scores(prediction: Prediction, y: np.ndarray | None) -> dict[str, float | None]:
@@ -181,11 +222,11 @@ def scores(prediction: Prediction, y: np.ndarray | None) -> dict[str, float | No
 
 
 def _fit_one(
-    rows: tuple, exact: tuple, seed: int, progress: bool, job: tuple[Network, Request]
+    problem: Problem, held_out: tuple, exact: tuple, execution: Execution, job: Job
 ) -> ComparedFit:
-    (x, y, x_test, y_test), (mean, std), (model, request) = rows, exact, job
+    (_, x, y), (x_test, y_test), (mean, std), model = problem, held_out, exact, job.model
     start = time.perf_counter()
-    posterior: Any = request.run(model, x, y, seed, progress)
+    posterior: Any = job.plan.run(Problem(model, x, y), execution)
     seconds = time.perf_counter() - start
     f, diagnostics = posterior.sample(x_test), posterior.diagnostics
     if diagnostics.rhat is not None:
@@ -197,14 +238,13 @@ def _fit_one(
     standardised = (f - mean)[..., uncertain] / std[uncertain]
     gap, error, floor = _mean_gap(standardised)
     try:
-        theory = float(
-            (abs(mean_correction(model, x, y, x_test))[uncertain] / std[uncertain]).mean()
-        )
+        correction = mean_correction(model, x, y, x_test)
+        theory = float(np.mean(abs(correction[uncertain]) / std[uncertain]))
     except NoFormula:
         theory = None
     return ComparedFit(
-        width=model._width,
-        method=request.method,
+        width=job.width,
+        method=posterior.method,
         mean_gap=gap,
         mean_gap_error=error,
         mean_gap_floor=floor,

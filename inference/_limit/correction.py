@@ -7,7 +7,7 @@ import numpy as np
 
 from ...models._checks import NoFormula, as_inputs
 from ...models._networks.base import Network
-from .._posterior.gp import require_gp_size
+from .._runtime.memory import require_gp_size
 from .._samplers.fit import check_data
 
 
@@ -18,15 +18,16 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
 
     Raises:
         ValueError: Unless the model is an open `PureMPS` with normal cores and fixed noise, and
-            `bond_dim` is at least the number of training rows.
+            every bond is at least the number of training rows.
     """
     x, y = check_data(model, x, y)
     x_new = as_inputs(x_new, "x_new", x.shape[1])
     structure = model._multilinear(x.shape[1])
-    if not structure or not structure.feature_map or structure.chain.is_ring:
+    if not structure or not structure.feature_map or structure.layout.is_ring:
         raise NoFormula("The first-order correction holds only for an open PureMPS.")
-    chain, count = structure.chain, len(x)
-    if model.likelihood._prior is not None or not all(p.is_normal for p in chain.priors):
+    chain, count = structure.layout, len(x)
+    likelihood = model.likelihood
+    if likelihood._priors or not likelihood._is_plain_noise(count) or not chain.is_normal:
         raise NoFormula("The first-order correction needs normal cores and fixed noise.")
     if model._width < count:
         raise NoFormula(
@@ -45,7 +46,8 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
         return total
 
     kernel = structure.amplitude**2 * product(range(chain.num_sites))
-    precision = np.linalg.inv(kernel[:count] + model.likelihood.std**2 * np.eye(count))
+    noise = likelihood._normal_form(y, likelihood._fixed).variance
+    precision = np.linalg.inv(kernel[:count] + noise * np.eye(count))
     alpha, total = precision @ y, np.zeros(len(kernel))
     for bond in range(1, chain.num_sites):
         left = product(range(bond))

@@ -12,9 +12,10 @@ import numpy as np
 from ...models import MPSHiddenNetwork
 from ...models._checks import NoFormula, as_count, as_inputs, as_scale
 from ...models._networks.activations import activate, expected_product
+from ...models._networks.base import require_network
 from ...models._tensor.layout import CENTRE
 from .._runtime.memory import require_memory
-from .check import MOST_ROWS, Estimate
+from .check import MAX_CHECK_ROWS, Estimate
 from .prior import batched, draw_weights
 
 
@@ -38,7 +39,7 @@ def monte_carlo_covariance(
     """
     model, x, means = _prepare(model, x, centre)
     spread = as_scale(variance, "variance") ** 0.5
-    count, chain = as_count(num_samples, "num_samples", 2), model._chain(x.shape[1])
+    count, chain = as_count(num_samples, "num_samples", 2), model._layout(x.shape[1])
     exact_centre = chain.weights[CENTRE].prior.is_normal and not means[CENTRE].any()
     shapes = {n: w for n, w in chain.weights.items() if not (exact_centre and n == CENTRE)}
 
@@ -53,9 +54,8 @@ def monte_carlo_covariance(
         hidden = activate(model.activation, block.apply(weights[CENTRE].reshape(size, -1)))
         return hidden[:, :, None] * hidden[:, None]
 
-    floats = sum(w.size for w in shapes.values()) + len(x) * (
-        len(x) + model._floats_per_row(x.shape[1])
-    )
+    per_row = len(x) + model._floats_per_row(x.shape[1])
+    floats = sum(weight.size for weight in shapes.values()) + len(x) * per_row
     require_memory(4 * floats, "A draw of the cores", "Use a smaller width.")
     first = second = origin = None
     with jax.enable_x64(True):
@@ -85,7 +85,7 @@ def taylor_covariance(model: MPSHiddenNetwork, x: Any, centre: Any, variance: fl
         UserWarning: If every gradient vanishes at `centre`, as it does at zero with several sites.
     """
     model, x, means = _prepare(model, x, centre)
-    variance, chain = as_scale(variance, "variance"), model._chain(x.shape[1])
+    variance, chain = as_scale(variance, "variance"), model._layout(x.shape[1])
     if model.activation in ("relu", jax.nn.relu):
         raise NoFormula("relu has a kink, so no Taylor expansion. Use monte_carlo_covariance.")
     size = sum(weight.size for weight in chain.weights.values())
@@ -125,12 +125,13 @@ def _prepare(model: Any, x: Any, centre: Any) -> tuple[MPSHiddenNetwork, np.ndar
             f"Expected an MPSHiddenNetwork, but got {type(model).__name__}. The other networks' "
             "covariance is their limit_kernel() at every width."
         )
+    require_network(model)
     x = as_inputs(x)
-    if len(x) > MOST_ROWS:
-        raise ValueError(f"x takes at most {MOST_ROWS} rows, but got {len(x):,}.")
+    if len(x) > MAX_CHECK_ROWS:
+        raise ValueError(f"x takes at most {MAX_CHECK_ROWS} rows, but got {len(x):,}.")
     with jax.enable_x64(True):
         model._check_kernel(x)
-    chain = model._chain(x.shape[1])
+    chain = model._layout(x.shape[1])
     require_memory(
         sum(w.size for w in chain.weights.values()), "The centre", "Use a smaller width."
     )

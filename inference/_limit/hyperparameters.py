@@ -9,19 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
-import tinygp
 
 from ...models import Gaussian, RBFFeatures
 from ...models._checks import as_choice
 from ...models._networks.base import Network
 from .._posterior.diagnostics import ConvergenceWarning
-from .._posterior.gp import require_gp_size
+from .._runtime.linalg import log_marginal_likelihood
+from .._runtime.memory import require_gp_size
 from .._samplers.fit import check_data
 
 Model = TypeVar("Model", bound=Network)
 
 _REACH = np.log(300.0)
 """How far each log scale may move from its start."""
+_JITTER = 1e-12
+"""Over the kernel's trace: keeps a kernel of low rank factorable at the smallest noise."""
+_FAILED = 1e10
+"""The loss of a point that overflows. L-BFGS backs away from it, but would stop at infinity."""
 
 
 def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] = ()) -> Model:
@@ -36,6 +40,8 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
         fixed: The names of hyperparameters to leave as they are.
     """
     x, y = check_data(model, x, y)
+    if not model.likelihood._is_plain_noise(len(x)):
+        raise ValueError("The marginal likelihood needs normal noise of one size.")
     require_gp_size(len(x), "Fit the hyperparameters on a subsample.")
     with jax.enable_x64(True):
         start, bounds = _start(model, x, y)
@@ -48,24 +54,26 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
         def unpack(logs: Any) -> dict[str, Any]:
             return dict(zip(start, jnp.split(jnp.exp(logs), ends), strict=True))
 
-        @jax.jit
-        @jax.value_and_grad
-        def loss(logs: Any) -> Any:
-            candidate = _replace(model, unpack(logs))
-            noise = candidate.likelihood.std if candidate.likelihood._prior is None else 0.1 * size
-            kernel, inputs = candidate.limit_kernel(), jnp.array(x)
-            matrix = kernel(inputs, inputs)
-            diagonal = noise**2 + 1e-12 * matrix.trace()
-            covariance = matrix + diagonal * jnp.eye(len(x))
-            gp = tinygp.GaussianProcess(kernel, inputs, diag=diagonal, covariance_value=covariance)
-            return -gp.log_probability(jnp.array(y)) / len(x)
+        def covariance(logs: Any) -> Any:
+            candidate, inputs = _replace(model, unpack(logs)), jnp.array(x)
+            likelihood = candidate.likelihood  # It keeps a prior only if "noise_std" is in `fixed`.
+            parameters = likelihood._guess(y, np.zeros(())) | likelihood._fixed
+            matrix = candidate.limit_kernel()(inputs, inputs)
+            noise = likelihood._normal_form(y, parameters).variance + _JITTER * matrix.trace()
+            return matrix + noise * jnp.eye(len(x))
+
+        forward = jax.jit(covariance)
+        backward = jax.jit(lambda logs, by_matrix: jax.vjp(covariance, logs)[1](by_matrix)[0])
 
         def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = loss(logs)
+            try:
+                value, by_matrix = log_marginal_likelihood(np.array(forward(logs)), y)
+            except ValueError:
+                return _FAILED, 0 * logs
+            gradient = np.array(backward(logs, by_matrix))
             finite = np.isfinite(value) and np.isfinite(gradient).all()
-            return (float(value), np.array(gradient)) if finite else (1e10, 0 * logs)
+            return (-value / len(x), -gradient / len(x)) if finite else (_FAILED, 0 * logs)
 
-        size = _size(y)
         limits = np.log(np.concatenate([bounds[name] for name in start]))
         shorter = {"lengthscale": start["lengthscale"] / 4} if "lengthscale" in start else None
         results = [
@@ -81,10 +89,10 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
         ]
         best = min(results, key=lambda result: result.fun)
         values = {name: np.array(value) for name, value in unpack(best.x).items()}
-    if best.status == 1 or best.fun >= 1e10:
+    if best.status == 1 or best.fun >= _FAILED:
         message = f"The hyperparameters did not converge: {best.message}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    if model.likelihood._prior is not None:
+    if model.likelihood._priors:
         values.pop("noise_std", None)
     return _replace(model, values)
 
@@ -98,7 +106,7 @@ def _start(model: Network, x: np.ndarray, y: np.ndarray) -> tuple[dict, dict]:
     stretch = _size(y) / (np.sqrt(model._kernel(x, None).mean()) or 1.0)
     start = {
         name: np.array([getattr(model, name) * (stretch if name in model._output_scales else 1)])
-        for name in model._scales
+        for name in model.scales
         if getattr(model, name) > 0
     }
     bounds = {name: value[:, None] * np.exp([-_REACH, _REACH]) for name, value in start.items()}
@@ -112,7 +120,7 @@ def _start(model: Network, x: np.ndarray, y: np.ndarray) -> tuple[dict, dict]:
 
 
 def _replace(model: Any, values: dict[str, Any]) -> Any:
-    changes = {name: value[0] for name, value in values.items() if name in model._scales}
+    changes = {name: value[0] for name, value in values.items() if name in model.scales}
     if "noise_std" in values:
         changes["likelihood"] = Gaussian(values["noise_std"][0])
     if "lengthscale" in values:

@@ -17,7 +17,9 @@ import scipy.optimize
 import scipy.special
 
 _SMALLEST_EIGENVALUE = 1e-4
-_MOST_DIRECTIONS = 32
+"""Whitening a weaker direction would magnify the kernel's own error, 1e-6 or so, into a finding."""
+_MAX_DIRECTIONS = 32
+"""The covariance test needs far more draws than directions, and may be given only 200."""
 POWER = 0.8
 
 
@@ -38,7 +40,7 @@ class Sensitivity(NamedTuple):
 def whitener(correlation: np.ndarray) -> np.ndarray:
     """`(rows, rank)`: the leading directions, which hold all but a sliver of the variance."""
     values, vectors = np.linalg.eigh(correlation)
-    kept = np.flatnonzero(values > _SMALLEST_EIGENVALUE * values[-1])[-_MOST_DIRECTIONS:]
+    kept = np.flatnonzero(values > _SMALLEST_EIGENVALUE * values[-1])[-_MAX_DIRECTIONS:]
     return vectors[:, kept] / np.sqrt(values[kept])
 
 

@@ -11,12 +11,15 @@ import tinygp
 from ...models._arrays import row_products
 from ...models._checks import as_count, as_inputs
 from ...models._networks.base import Multilinear, Network, require_network
-from .._posterior.base import evaluate, require_finite
-from .._posterior.gp import normal_root, require_gp_size
-from .._runtime.memory import require_memory, require_pointwise
+from .._posterior.draws import evaluate, require_finite
+from .._runtime.linalg import normal_root
+from .._runtime.memory import require_gp_size, require_memory, require_pointwise
 from .._runtime.tasks import serial_blas
 
 _BATCH_FLOATS = 2**18
+"""2 MB of draws at a time, which stay in the processor's cache."""
+_SMALL_STATE = 2**22
+"""A Wishart chain of up to 32 MB is used even where the weights would be smaller."""
 
 Drawer = Callable[[int, np.random.Generator], Iterator[np.ndarray]]
 """Yields a given number of draws as batches `(draws, rows)` of bounded size."""
@@ -47,16 +50,16 @@ def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
         root = normal_root(np.array(model(x, x)))  # pyright: ignore[reportArgumentType]
         return batched(lambda count, rng: rng.standard_normal((count, len(x))) @ root, len(x))
     require_network(model)
-    shapes = model._weights(x.shape[1])
+    shapes = model.weights(x.shape[1])
     model._check_draws(x, np.float64)
     size = sum(weight.size for weight in shapes.values())
     structure = model._multilinear(x.shape[1])
-    normal = all(weight.prior.is_normal for weight in shapes.values())
-    if structure and structure.feature_map and normal and not structure.chain.is_ring:
+    layout = structure.layout if structure and structure.feature_map else None
+    if structure and layout and layout.is_normal and not layout.is_ring:
         features = model._encode(x)
-        sizes = [shape[0] for shape in structure.chain.shapes]
-        rank = max(sizes) * min(math.prod(sizes[:-1]), model._width, len(x))
-        if rank * len(x) <= max(size, 2**22):  # Otherwise the weights are the smaller state.
+        sizes = [shape[0] for shape in layout.shapes]
+        rank = max(sizes) * min(math.prod(sizes[:-1]), max(layout.bonds), len(x))
+        if rank * len(x) <= max(size, _SMALL_STATE):
             require_memory(4 * rank * len(x), "A draw", "Draw at fewer rows.")
             return batched(
                 lambda n, rng: _wishart_chain(structure, features, x, n, rng), rank * len(x)
@@ -75,7 +78,8 @@ def batched(draw: Callable[[int, np.random.Generator], np.ndarray], floats_per_d
 def draw_weights(shapes: dict[str, Any], count: int, rng: np.random.Generator) -> dict[str, Any]:
     """Draw `count` sets of weights from their priors."""
     weights = {}
-    for name, (shape, prior) in shapes.items():
+    for name, weight in shapes.items():
+        shape, prior = weight.shape, weight.prior
         if prior.is_normal:
             weights[name] = rng.standard_normal((count, *shape))
         else:
@@ -97,7 +101,7 @@ def _wishart_chain(
     The factor has at most as many entries as there are rows, and Bartlett's decomposition replaces
     the bond's `D` normal vectors. Each row's norm is kept apart, as a logarithm.
     """
-    chain, num_rows = structure.chain, len(x)
+    chain, num_rows = structure.layout, len(x)
     factor, log_norm = np.ones((1, num_rows)), math.log(structure.amplitude)
     for site, (_, _, bond) in enumerate(chain.shapes):
         factor = row_products(chain.site_features(features, site), factor)

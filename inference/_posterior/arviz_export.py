@@ -2,50 +2,47 @@
 
 import os
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import xarray as xr
 
-from ...models._likelihoods.gaussian import normal_log_density
-from .._runtime.memory import require_pointwise
-from .base import Posterior
-
 _SAMPLES = ("chain", "draw")
+_POINTWISE = (*_SAMPLES, "row")
 
 
-def groups(
-    posterior: Posterior, weights: bool = False, shift: float = 0.0, scale: float = 1.0
-) -> dict[str, xr.Dataset]:
-    """ArviZ's groups, at the training rows, for targets `shift + scale * y`."""
-    require_pointwise(posterior.noise_std.size, len(posterior._x))
-    with jax.enable_x64(True):
-        f = shift + scale * posterior._sample(posterior._x)
-    y, noise_std = shift + scale * posterior._y, scale * posterior.noise_std
-    pointwise = (*_SAMPLES, "row")
-    latent: dict[str, Any] = {"f": (pointwise, f)}
-    constants: dict[str, Any] = {"x": (("row", "column"), posterior._x)}
-    if posterior.model.likelihood._prior is None:
-        constants["noise_std"] = noise_std[0, 0]  # A constant has no R-hat, so it is not a draw.
-    else:
-        latent["noise_std"] = (_SAMPLES, noise_std)
-    for name, values in posterior._weights().items() if weights else ():
-        axes = tuple(f"{name[1:]}_axis{axis}" for axis in range(values.ndim - 2))
-        latent[name[1:]] = ((*_SAMPLES, *axes), values)
-    with jax.enable_x64(True):
-        stats = posterior._stats()
-    replicated = np.random.default_rng([posterior._seed, 3]).normal(f, noise_std[..., None])
-    log_likelihood = normal_log_density(y - f, noise_std[..., None] ** 2)
+class Export(NamedTuple):
+    """A posterior at its training rows, as plain arrays. Draws lead with `(chains, draws)`."""
+
+    method: str
+    x: np.ndarray
+    y: np.ndarray
+    f: np.ndarray
+    draws: dict[str, np.ndarray]
+    """Of the model's sample sites."""
+    constants: dict[str, float]
+    """Fixed parameters. A constant has no R-hat, so it is not exported as a draw."""
+    stats: dict[str, np.ndarray]
+    log_likelihood: np.ndarray
+    replicated: np.ndarray
+
+
+def groups(record: Export) -> dict[str, xr.Dataset]:
+    """ArviZ's groups."""
+    latent: dict[str, Any] = {"f": (_POINTWISE, record.f)}
+    for name, values in record.draws.items():
+        axes = tuple(f"{name}_axis{axis}" for axis in range(values.ndim - 2))
+        latent[name] = ((*_SAMPLES, *axes), values)
+    stats = record.stats | {"total_log_likelihood": record.log_likelihood.sum(-1)}
     variables = {
         "posterior": latent,
         "sample_stats": {n: ((*_SAMPLES, "site")[: v.ndim], v) for n, v in stats.items()},
-        "log_likelihood": {"y": (pointwise, log_likelihood)},
-        "posterior_predictive": {"y": (pointwise, replicated)},
-        "observed_data": {"y": (("row",), y)},
-        "constant_data": constants,
+        "log_likelihood": {"y": (_POINTWISE, record.log_likelihood)},
+        "posterior_predictive": {"y": (_POINTWISE, record.replicated)},
+        "observed_data": {"y": (("row",), record.y)},
+        "constant_data": {"x": (("row", "column"), record.x), **record.constants},
     }
-    attributes = {"inference_library": "tngp", "method": posterior.method}
+    attributes = {"inference_library": "tngp", "method": record.method}
     datasets = {name: xr.Dataset(content, attrs=attributes) for name, content in variables.items()}
     return {
         name: dataset.assign_coords({dim: np.arange(size) for dim, size in dataset.sizes.items()})

@@ -1,19 +1,22 @@
-"""The one interface of a fitted model, and its form for the methods that sample weights."""
+"""The one interface of a fitted model."""
 
 import abc
 import dataclasses
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from ...models._checks import as_inputs
+from ...models._likelihoods.base import Latent, Predictive
 from ...models._networks.base import Network
+from ...models._tensor.spectra import bond_spectra
 from .._runtime.memory import require_pointwise
-from .._samplers.runner import Draws
 from .diagnostics import Diagnostics
-from .prediction import Mixture, Prediction
+from .prediction import Prediction
+from .schema import Record
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,9 +37,9 @@ class Posterior(abc.ABC):
     _seed: int = dataclasses.field(repr=False)
 
     @property
-    @abc.abstractmethod
     def noise_std(self) -> np.ndarray:
         """Draws of the noise's standard deviation, `(chains, draws)`."""
+        return self._parameters["noise_std"]
 
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution at new rows. Memory is bounded for any number of them."""
@@ -44,128 +47,165 @@ class Posterior(abc.ABC):
 
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the noise-free function, `(chains, draws, rows)`."""
-        x = self._as_inputs(x)
-        require_pointwise(self.noise_std.size, len(x))
-        with jax.enable_x64(True):
-            return self._sample(x)
+        return self._checked_sample(self._as_inputs(x))
+
+    def mean_function(self) -> Callable[[Any], jax.Array]:
+        """The function's posterior mean, as a JAX function from `(rows, columns)` to `(rows,)`.
+
+        It serves `jax.grad`, `jit` and `vmap`, and works at the caller's precision.
+        """
+        return lambda x: self._mean(as_inputs(x, num_columns=self._x.shape[1]))
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Draws of the model's sample sites by name, each `(chains, draws, ...)`.
+
+        An inferred noise is among them. They serve `model.apply(weights, x)` and
+        `Predictive(model, weights, batch_ndims=2)`. The arrays are read-only.
+        """
+        inferred = {name: self._parameters[name] for name in self.model.likelihood._priors}
+        draws = self._weights() | inferred
+        return {name: np.broadcast_to(values, values.shape) for name, values in draws.items()}
+
+    def cores(self) -> list[np.ndarray]:
+        """Each site's core with its scale absorbed, `(chains, draws, left, features, right)`.
+
+        Contracted with the sites' features, they give the chain's output. The hidden network's
+        middle core has an axis for the hidden units before `left`.
+        """
+        model: Any = self.model
+        weights, layout = self._weights(), self.model._layout(self._x.shape[1])
+        if layout is None:
+            raise ValueError(f"{type(model).__name__} has no chain of cores. Use weights().")
+        parts = zip(layout.cores(weights), layout.scales(model.amplitude), strict=True)
+        return [core.swapaxes(-3, -2) * scale for core, scale in parts]
+
+    def bond_spectra(self) -> list[np.ndarray]:
+        """For each inner bond of an open chain, its singular values, `(chains, draws, bond)`.
+
+        They are those of the whole tensor, cut at that bond, largest first. Unlike the cores they
+        are identified. Values near 0 mean that the bond is wider than the function needs.
+        """
+        cores, layout = self.cores(), self.model._layout(self._x.shape[1])
+        if layout is None or layout.is_ring:
+            raise ValueError('One bond does not cut a ring in two. Fit with boundary="open".')
+        # The hidden units' index counts among the middle core's features.
+        cores = [np.moveaxis(core, -3, 2) for core in cores]
+        return bond_spectra([c.reshape(*c.shape[:3], -1, c.shape[-1]) for c in cores])
 
     def to_arviz(self, *, weights: bool = False) -> Any:
         """Export to ArviZ: an `InferenceData` for ArviZ 0.x, and an `xarray.DataTree` for 1.x.
 
         Args:
-            weights: Also export the raw weights. Their names are private and, since they are not
-                identified, their R-hat means nothing.
+            weights: Also export the weights, under their sites' names. They are not identified, so
+                their R-hat means nothing.
         """
-        from .arviz_export import groups, wrap
+        from .arviz_export import wrap  # xarray is slow to import.
 
-        return wrap(groups(self, weights))
+        return wrap(self._groups(weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, atomically, that `load` reads back. It holds the training rows."""
-        from .._loading import save
+        from .netcdf import write  # xarray is slow to import.
 
-        save(self, path)
+        write(self._record(), path)
 
-    def _predict(self, x: np.ndarray) -> Prediction:
-        return Prediction(self._mixture, x, self._num_components)
-
-    def _as_inputs(self, x: Any) -> np.ndarray:
-        return as_inputs(x, num_columns=self._x.shape[1])
+    # What each kind of posterior provides.
 
     @property
     @abc.abstractmethod
-    def _num_components(self) -> int:
-        """The size of the predictive mixture."""
+    def _parameters(self) -> dict[str, np.ndarray]:
+        """Draws of the likelihood's parameters, each `(chains, draws)`."""
+
+    @property
+    @abc.abstractmethod
+    def _draws_shape(self) -> tuple[int, int]:
+        """`(chains, draws)`."""
+
+    @property
+    @abc.abstractmethod
+    def _floats_per_row(self) -> int:
+        """About how many numbers `_latent` takes for each row."""
 
     @abc.abstractmethod
-    def _mixture(self, x: np.ndarray) -> Mixture:
-        """The predictive distribution at a block of checked rows."""
+    def _latent(self, x: np.ndarray) -> Latent:
+        """The function's distribution at a block of checked rows."""
 
     @abc.abstractmethod
     def _sample(self, x: np.ndarray) -> np.ndarray:
         """`sample`, for checked rows."""
 
     @abc.abstractmethod
-    def _stats(self) -> dict[str, np.ndarray]:
-        """ArviZ's sample statistics."""
+    def _mean(self, x: Any) -> jax.Array:
+        """`mean_function`, for checked or traced rows."""
+
+    @abc.abstractmethod
+    def _record(self) -> Record:
+        """What is stored, in the schema's words."""
 
     def _weights(self) -> dict[str, np.ndarray]:
-        return {}
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class SampledPosterior(Posterior):
-    """A posterior held as draws of the network's weights."""
-
-    _draws: Draws = dataclasses.field(repr=False)
-
-    @property
-    def noise_std(self) -> np.ndarray:
-        return self._draws.noise_std
-
-    @property
-    def _num_components(self) -> int:
-        return self.noise_std.size
-
-    def _mixture(self, x: np.ndarray) -> Mixture:
-        count = self._num_components
-        means, noise = self._function(x).reshape(count, -1), self.noise_std.reshape(-1, 1) ** 2
-        return Mixture(means, np.zeros((1, 1)), noise, np.full((count, 1), 1 / count))
-
-    def _sample(self, x: np.ndarray) -> np.ndarray:
-        return self._function(x)
-
-    def _function(self, x: np.ndarray) -> np.ndarray:
-        """The network's output for each draw, `(chains, draws, rows)`."""
-        flat = {name: w.reshape(-1, *w.shape[2:]) for name, w in self._draws.weights.items()}
-        return evaluate(self.model, flat, x).reshape(*self.noise_std.shape, len(x))
-
-    def _stats(self) -> dict[str, np.ndarray]:
-        norms = core_norms(self.model, self._draws, self._x.shape[1])
-        stats = self._draws.stats | ({} if norms is None else {"core_norm": norms})
-        if "energy" not in stats:
-            shapes, stats["energy"] = (
-                self.model._weights(self._x.shape[1]),
-                -self._draws.log_likelihood,
-            )
-            for name, values in self._draws.weights.items():
-                flat = values.reshape(*values.shape[:2], -1)
-                stats["energy"] += np.vecdot(flat, flat) / (2 * shapes[name].prior.std ** 2)
-        return stats
-
-    def _weights(self) -> dict[str, np.ndarray]:
-        return self._draws.weights
-
-
-def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
-    """The function, `(draws, rows)`, in batches small enough to stay in the processor's cache."""
-    num_draws = len(next(iter(weights.values())))
-    batch = max(64, 2**17 // model._floats_per_row(x.shape[1]))
-    length = min(len(x), batch)
-    f = np.empty((num_draws, len(x)))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for row in range(0, len(x), length):
-            inputs = model._encode(x[row : row + length])
-            for draw in range(0, num_draws, batch // length):
-                chosen = slice(draw, draw + batch // length)
-                part = {name: values[chosen] for name, values in weights.items()}
-                f[chosen, row : row + length] = model._forward(part, inputs)
-    require_finite(f, x)
-    return f
-
-
-def require_finite(values: np.ndarray, x: np.ndarray) -> None:
-    """Refuse results `(..., rows)` that overflowed."""
-    if not np.isfinite(values).all():
-        row = x[np.argwhere(~np.isfinite(values))[0, -1]]
         raise ValueError(
-            f"The network's output at x = {np.array2string(row, threshold=8)} is outside the range "
-            "of float64. Rescale the inputs, or use features of unit norm."
+            f'A posterior of method="{self.method}" has no weights. Fit with "gibbs" or "nuts".'
         )
 
+    def _stats(self) -> dict[str, np.ndarray]:
+        """ArviZ's sample statistics."""
+        return {}
 
-def core_norms(model: Network, draws: Draws, num_columns: int) -> np.ndarray | None:
-    """Each core's root mean square, `(chains, draws, sites)`; None for a network without cores."""
-    cores = model._cores(draws.weights, num_columns)
-    flat = [core.reshape(*core.shape[:2], -1) for core in cores]
-    return np.stack([np.sqrt(np.vecdot(c, c) / c.shape[-1]) for c in flat], -1) if flat else None
+    # What they share.
+
+    def _as_inputs(self, x: Any) -> np.ndarray:
+        return as_inputs(x, num_columns=self._x.shape[1])
+
+    def _predict(self, x: np.ndarray) -> Prediction:
+        return Prediction(self._predictive, x, self._floats_per_row)
+
+    def _predictive(self, x: np.ndarray) -> Predictive:
+        return self.model.likelihood._predictive(self._latent(x))
+
+    def _checked_sample(self, x: np.ndarray) -> np.ndarray:
+        require_pointwise(int(np.prod(self._draws_shape)), len(x))
+        with jax.enable_x64(True):
+            return self._sample(x)
+
+    def _common_fields(self) -> dict[str, Any]:
+        """The part of the record that every posterior has."""
+        return {
+            "model": self.model,
+            "method": self.method,
+            "diagnostics": self.diagnostics,
+            "_x": self._x,
+            "_y": self._y,
+            "_seed": self._seed,
+        }
+
+    def _groups(self, weights: bool = False, shift: float = 0.0) -> dict[str, Any]:
+        """ArviZ's groups, at the training rows, for targets `shift + y`."""
+        from .arviz_export import Export, groups
+
+        likelihood, parameters = self.model.likelihood, self._parameters
+        f, y = shift + self._checked_sample(self._x), shift + self._y
+        inferred = {name: parameters[name] for name in likelihood._priors}
+        return groups(
+            Export(
+                method=self.method,
+                x=self._x,
+                y=y,
+                f=f,
+                draws=inferred | (self._weights_to_export() if weights else {}),
+                constants=likelihood._fixed,
+                stats=self._stats(),
+                log_likelihood=likelihood._log_density(y, f, parameters),
+                replicated=likelihood._simulate(f, parameters, self._rng("replicates")),
+            )
+        )
+
+    def _weights_to_export(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def _rng(self, purpose: str) -> np.random.Generator:
+        """A generator set by the fit's seed alone, so that asking again changes nothing."""
+        return np.random.default_rng([self._seed, _PURPOSES.index(purpose)])
+
+
+_PURPOSES = ("parameters", "coordinates", "new rows", "replicates", "lost variance")
+"""Append only: a stored posterior's draws depend on these places."""

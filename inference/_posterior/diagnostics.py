@@ -9,7 +9,8 @@ import scipy.special
 HIGHEST_RHAT = 1.05
 LOWEST_ESS = 100
 MOST_DIVERGENT = 0.01
-_FEWEST_DRAWS = 8
+_MIN_DRAWS = 8
+"""Each half of a split chain needs a few draws to have a variance and an autocorrelation."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -50,7 +51,7 @@ class Diagnostics:
 
 def judge_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
     """The verdict on `values`, `(chains, draws, quantities)`."""
-    if values.shape[1] < _FEWEST_DRAWS:
+    if values.shape[1] < _MIN_DRAWS:
         problem = f"{values.shape[1]} draws a chain are too few to judge convergence"
         return Diagnostics((problem,), divergences=divergences)
     varying = np.ptp(values, axis=(0, 1)) != 0  # A row whose features vanish is always 0.

@@ -1,8 +1,11 @@
-"""A posterior as JSON and named arrays. Only the classes listed here can be built from a file."""
+"""The stored schema: every record that a file may hold, and its fields. See docs/storage.md.
 
-import dataclasses
+These names are the file format. They are written out here, so that renaming a class or a private
+field changes no file. To change one of them, raise `FORMAT` and migrate in `load`.
+"""
+
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,31 +13,58 @@ import numpyro.distributions as dist
 
 from ... import models
 from ...models._features.tabulated import TabulatedFeatures
-from .._samplers.runner import Draws
-from .._tabular.posterior import ColumnChoice, TablePosterior
-from .base import SampledPosterior
 from .diagnostics import Diagnostics
-from .gp import GPPosterior
+from .draws import Draws
 
-# These names and their fields' names are part of the file format.
-_CLASSES: dict[str, Any] = {
-    "ColumnChoice": ColumnChoice,
-    "CosineSineFeatures": models.CosineSineFeatures,
-    "Diagnostics": Diagnostics,
-    "Draws": Draws,
-    "GPPosterior": GPPosterior,
-    "Gaussian": models.Gaussian,
-    "MPSHiddenNetwork": models.MPSHiddenNetwork,
-    "NeuralKernelMPS": models.NeuralKernelMPS,
-    "PaperFeatures": models.PaperFeatures,
-    "PolynomialFeatures": models.PolynomialFeatures,
-    "PureMPS": models.PureMPS,
-    "RBFFeatures": models.RBFFeatures,
-    "SampledPosterior": SampledPosterior,
-    "ShallowNetwork": models.ShallowNetwork,
-    "TablePosterior": TablePosterior,
-    "TabulatedFeatures": TabulatedFeatures,
+FORMAT = 1
+
+_CHAIN = ("likelihood", "num_sites", "bond_dim", "amplitude", "boundary", "core_prior")
+_NEURONS = ("activation", "weight_std", "bias_std")
+_READOUT = ("output_std", "output_bias_std")
+_POSTERIOR = ("model", "method", "diagnostics", "_x", "_y", "_seed")
+
+VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
+    "PureMPS": (models.PureMPS, (*_CHAIN, "feature_map")),
+    "NeuralKernelMPS": (models.NeuralKernelMPS, (*_CHAIN, "phys_dim", *_NEURONS)),
+    "MPSHiddenNetwork": (
+        models.MPSHiddenNetwork,
+        (*_CHAIN, "feature_map", "num_hidden", "activation", *_READOUT),
+    ),
+    "ShallowNetwork": (models.ShallowNetwork, ("likelihood", "num_hidden", *_NEURONS, *_READOUT)),
+    "Gaussian": (models.Gaussian, ("std",)),
+    "PaperFeatures": (models.PaperFeatures, ()),
+    "CosineSineFeatures": (models.CosineSineFeatures, ()),
+    "PolynomialFeatures": (models.PolynomialFeatures, ("degree",)),
+    "RBFFeatures": (models.RBFFeatures, ("lengthscale", "bounds", "num_features")),
+    "TabulatedFeatures": (TabulatedFeatures, ("knots", "values")),
+    "Diagnostics": (
+        Diagnostics,
+        (
+            *("problems", "rhat", "ess", "divergences"),
+            *("core_norm_rhat", "core_norm_ess", "elbo", "thinning"),
+        ),
+    ),
 }
+"""Records whose fields are the released arguments of a class, which therefore keep their names."""
+
+RECORDS: dict[str, tuple[str, ...]] = {
+    "GPPosterior": (*_POSTERIOR, "_shape"),
+    "SampledPosterior": (*_POSTERIOR, "_draws"),
+    "TablePosterior": (*_POSTERIOR, "_draws", "columns", "target", "_shift", "_named", "_lost"),
+    "ColumnChoice": (
+        *("name", "categories", "lower", "upper"),
+        *("num_features", "warp", "lengthscale", "roughness"),
+    ),
+    "Draws": ("weights", "f", "log_likelihood", "stats"),  # And each parameter, by its name.
+}
+"""Records that their owners fill in, and that `load` turns back into objects."""
+
+
+class Record(NamedTuple):
+    """One of `RECORDS`, with a value for each of its fields."""
+
+    kind: str
+    fields: dict[str, Any]
 
 
 def describe(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
@@ -56,42 +86,34 @@ def describe(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
         return [describe(item, arrays, f"{path}.{i}") for i, item in enumerate(value)]
     if kind is dict:
         return {"items": members(value)}
-    if _CLASSES.get(kind.__name__) is kind:
-        names = getattr(kind, "_fields", None) or [
-            f.name for f in dataclasses.fields(kind) if f.init
-        ]
-        return {"class": kind.__name__, "fields": members({n: getattr(value, n) for n in names})}
-    if _distribution(kind.__name__) is kind:
+    if record := _as_record(value):
+        return {"class": record.kind, "fields": members(record.fields)}
+    if distribution(kind.__name__) is kind:
         names = set(inspect.signature(kind.__init__).parameters) - {"self", "validate_args"}
         if all(hasattr(value, name) for name in names):
             fields = members({name: getattr(value, name) for name in sorted(names)})
             return {"distribution": kind.__name__, "fields": fields}
     raise ValueError(
         f"Cannot save {path}: a custom function, class or prior cannot be stored without pickle. "
-        "Use a built-in activation, feature map or NumPyro distribution, or export to_arviz()."
+        "Use a built-in network, activation, feature map or NumPyro distribution, or export "
+        "to_arviz()."
     )
 
 
-def rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `describe`."""
-    if isinstance(data, list):
-        return tuple(rebuild(item, arrays) for item in data)
-    if not isinstance(data, dict):
-        return data
-    if "array" in data:
-        return arrays[data["array"]]
-    fields = {
-        key: rebuild(v, arrays) for key, v in data.get("fields", data.get("items", {})).items()
-    }
-    if "items" in data:
-        return fields
-    kind = _CLASSES.get(data["class"]) if "class" in data else _distribution(data["distribution"])
-    if kind is None:
-        name = data.get("class") or data["distribution"]
-        raise ValueError(f"The file holds a {name}, which is not known here. Upgrade tngp.")
-    return kind(**fields)
-
-
-def _distribution(name: str) -> Any:
+def distribution(name: str) -> Any:
+    """NumPyro's distribution of this name, or None."""
     kind = getattr(dist, name, None)
     return kind if isinstance(kind, type) and issubclass(kind, dist.Distribution) else None
+
+
+def _as_record(value: Any) -> Record | None:
+    if isinstance(value, Record):
+        return Record(value.kind, {name: value.fields[name] for name in RECORDS[value.kind]})
+    if isinstance(value, Draws):
+        weights, parameters, *others = value
+        first, *rest = zip(RECORDS["Draws"], (weights, *others), strict=True)
+        return Record("Draws", dict([first, *parameters.items(), *rest]))
+    for name, (kind, fields) in VALUES.items():
+        if type(value) is kind:
+            return Record(name, {field: getattr(value, field) for field in fields})
+    return None

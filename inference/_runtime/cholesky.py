@@ -1,22 +1,21 @@
 """A Cholesky factor in place, with Python's lock released so that chains in threads overlap.
 
-SciPy's wrapper holds the lock, and NumPy's spends as long on copies as on the factor. So this calls
-the LAPACK routine that SciPy exports for compiled code.
+SciPy's wrappers hold the lock, and NumPy's spends as long on copies as on the factor, which
+benchmarks/cholesky.py measures. So this calls the LAPACK routine that SciPy exports for compiled
+code. If SciPy no longer exports it in the expected form, NumPy's function takes over.
 """
 
 import ctypes
+import functools
+import re
+from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cython_lapack  # pyright: ignore
+from scipy.linalg.lapack import dpotrf  # pyright: ignore
 
-_capsule = cython_lapack.__pyx_capi__["dpotrf"]
-_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)(_capsule)
-_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)(_capsule, _name)
-_dpotrf = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(_address)
+_SIGNATURE = re.compile(rb"void \(char \*, int \*, \w+_d \*, int \*, int \*\)")
+_LARGEST_UNDER_LOCK = 64
+"""A factor this small takes less time than handing the lock to another thread and back."""
 
 
 def factor_in_place(matrix: np.ndarray) -> np.ndarray:
@@ -24,9 +23,44 @@ def factor_in_place(matrix: np.ndarray) -> np.ndarray:
 
     The result's own upper triangle is not cleared.
     """
-    factor = np.require(matrix.T, np.float64, ["F", "W"])
-    size, failure = ctypes.c_int64(len(factor)), ctypes.c_int64(0)
-    _dpotrf(b"L", ctypes.byref(size), factor.ctypes.data, ctypes.byref(size), ctypes.byref(failure))
-    if failure.value:
+    routine = exported_routine()
+    if len(matrix) <= _LARGEST_UNDER_LOCK:
+        factor, failed = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+    elif routine is None:
+        factor, failed = _with_numpy(matrix.T)
+    else:
+        factor, failed = _with_routine(routine, np.require(matrix.T, np.float64, ["F", "W"]))
+    if failed:
         raise ValueError("A conditional overflowed float64. Rescale the inputs and the targets.")
     return factor
+
+
+@functools.cache
+def exported_routine() -> Callable[..., None] | None:
+    """SciPy's `dpotrf`, if its capsule is there and declares the signature that we call."""
+    try:
+        from scipy.linalg import cython_lapack  # pyright: ignore
+
+        capsule, api = cython_lapack.__pyx_capi__["dpotrf"], ctypes.pythonapi
+        get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+        get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        signature = get_name(("PyCapsule_GetName", api))(capsule)
+        address = get_pointer(("PyCapsule_GetPointer", api))(capsule, signature)
+    except (ImportError, AttributeError, KeyError, ValueError):
+        return None
+    if not _SIGNATURE.fullmatch(signature):
+        return None
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
+
+
+def _with_routine(routine: Callable[..., None], factor: np.ndarray) -> tuple[np.ndarray, bool]:
+    size, failure = ctypes.c_int(len(factor)), ctypes.c_int(0)
+    routine(b"L", ctypes.byref(size), factor.ctypes.data, ctypes.byref(size), ctypes.byref(failure))
+    return factor, failure.value != 0
+
+
+def _with_numpy(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+    try:
+        return np.asfortranarray(np.linalg.cholesky(matrix)), False
+    except np.linalg.LinAlgError:
+        return matrix, True

@@ -1,47 +1,25 @@
-"""The rule that bounds stored draws, and the refusal of fits that cannot fit in memory."""
+"""The limits on size, and the refusal of work that cannot fit in memory."""
 
 import math
 
 import psutil
 
-from ...models._networks.base import Network
-from .._samplers.gibbs.rows import BLOCK_FLOATS, MOST_CACHED_FEATURES
-from .._samplers.runner import MOST_PROBES
-
-MOST_STORED_BYTES = 2**29
-FEWEST_KEPT = 25
-"""Thinning never leaves a chain fewer draws than this."""
-MOST_ROWS = 5_000_000
-MOST_POINTWISE = 50_000_000
+MAX_FIT_ROWS = 5_000_000
+"""At a few kilobytes a row, more would not fit in a workstation's memory."""
+MAX_GP_ROWS = 5000
+"""Of an exact GP, or of one joint draw from it. Time grows with their cube."""
+MAX_POINTWISE = 50_000_000
 """The most draws times rows that are returned as one array: 400 MB."""
+MAX_STORED_BYTES = 2**29
+"""A posterior's draws must be cheap to keep, send between workers and save."""
+MIN_KEPT = 25
+"""Thinning never leaves a chain fewer draws: four chains can still reach an ESS of 100."""
 
 
 def choose_thinning(floats_per_draw: int, num_chains: int, num_samples: int) -> int:
-    """Keep every t-th draw, for the smallest t that stores at most 512 MiB."""
-    affordable = MOST_STORED_BYTES // (8 * (floats_per_draw + MOST_PROBES) * num_chains)
-    return min(math.ceil(num_samples / max(affordable, 1)), max(1, num_samples // FEWEST_KEPT))
-
-
-def sweep_floats(model: Network, num_rows: int, num_columns: int) -> int:
-    """About how many numbers one chain of sweeps works with."""
-    structure = model._multilinear(num_columns)
-    assert structure is not None
-    chain = structure.chain
-    largest = max(math.prod(shape) for shape in chain.shapes)
-    environments = (sum(chain.bonds) + 2 * max(chain.bonds)) * chain.bonds[0] * num_rows
-    features = min(MOST_CACHED_FEATURES, num_rows * sum(shape[0] for shape in chain.shapes))
-    design = largest * num_rows if structure.feature_map is None else BLOCK_FLOATS
-    solve = 3 * min(largest, 2 * num_rows) ** 2
-    return environments + features + 2 * design + solve + 4 * num_rows + 4 * largest
-
-
-def gradient_floats(model: Network, num_rows: int, num_columns: int, collapse: bool) -> int:
-    """About how many numbers one chain with gradients works with, the tape included."""
-    shapes = model._weights(num_columns)
-    linear = shapes[model._linear].size
-    solve = 6 * min(linear, num_rows) * num_rows if collapse else 0
-    tape = num_rows * model._floats_per_row(num_columns) * getattr(model, "num_sites", 1)
-    return tape + solve + 50 * sum(weight.size for weight in shapes.values())
+    """Keep every t-th draw, for the smallest t that stores at most `MAX_STORED_BYTES`."""
+    affordable = MAX_STORED_BYTES // (8 * floats_per_draw * num_chains)
+    return min(math.ceil(num_samples / max(affordable, 1)), max(1, num_samples // MIN_KEPT))
 
 
 def require_memory(floats: int, what: str, remedy: str) -> None:
@@ -56,8 +34,16 @@ def require_memory(floats: int, what: str, remedy: str) -> None:
 
 def require_pointwise(num_draws: int, num_rows: int) -> None:
     """Refuse to return too large an array of function values."""
-    if num_draws * num_rows > MOST_POINTWISE:
+    if num_draws * num_rows > MAX_POINTWISE:
         raise ValueError(
-            f"{num_draws:,} draws at {num_rows:,} rows exceed the limit of {MOST_POINTWISE:,} "
+            f"{num_draws:,} draws at {num_rows:,} rows exceed the limit of {MAX_POINTWISE:,} "
             "values. Use fewer rows or draws. A posterior's predict(x) has no such limit."
+        )
+
+
+def require_gp_size(num_rows: int, remedy: str) -> None:
+    """Refuse a kernel matrix that is too large, before it is formed."""
+    if num_rows > MAX_GP_ROWS:
+        raise ValueError(
+            f"The exact GP takes at most {MAX_GP_ROWS:,} rows, but got {num_rows:,}. {remedy}"
         )

@@ -1,20 +1,46 @@
-"""NumPyro's NUTS on a `Target`, compiled once for all chains."""
+"""`method="nuts"`: NumPyro's NUTS on a `Target`, compiled once for all chains."""
 
+import dataclasses
 import functools
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import numpy as np
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
+from ...models._networks.base import Network
+from .._posterior.base import Posterior
 from .._runtime.streams import Streams
-from .runner import Problem, State
-from .target import Target, batch_length
+from .method import WeightMethod
+from .runner import Execution, Problem, Schedule, State, run_chains
+from .target import Target, WeightTarget, gradient_floats, resolve_collapse
 
 compiling = threading.Lock()
 """Held for each chain's first step, so that only one chain compiles."""
+
+
+@dataclasses.dataclass(frozen=True)
+class NUTS(WeightMethod):
+    collapse: bool | None = None
+
+    name = "nuts"
+
+    def resolve(self, model: Network, x: np.ndarray) -> Self:
+        # NUTS needs something to move, and one site with fixed noise is all linear block.
+        more = len(model.weights(x.shape[1])) > 1 or bool(model.likelihood._priors)
+        return type(self)(resolve_collapse(self.collapse, model, x) and more)
+
+    def working_floats(self, model: Network, x: np.ndarray) -> int:
+        return gradient_floats(model, x, bool(self.collapse))
+
+    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
+        build = functools.partial(WeightTarget.build, collapse=bool(self.collapse))
+        factory = functools.partial(NUTSChain, build=build, num_warmup=schedule.num_warmup)
+        draws = run_chains(factory, problem, schedule, execution, label=self.label(problem.model))
+        return self.posterior(problem, schedule, execution, draws)
 
 
 @functools.partial(jax.jit, static_argnames=("num_warmup", "length"))
@@ -44,9 +70,8 @@ def _kernel(target: Target, start: ParamInfo, key: Any, num_warmup: int) -> tupl
         start,
         num_warmup,
         step_size=0.1,
-        # With the linear block gone, the rest stays near its unit-variance prior, and an
-        # estimated mass matrix would only add noise.
-        adapt_mass_matrix=not target.collapse,
+        # Where every coordinate has unit variance, an estimated mass matrix only adds noise.
+        adapt_mass_matrix=not target.stays_near_prior,
         trajectory_length=None,  # pyright: ignore[reportArgumentType]
         rng_key=key,
     )
@@ -59,21 +84,25 @@ def _start(target: Target, z: Any, key: Any, num_warmup: int) -> Any:
     return _kernel(target, start, key, num_warmup)[0]
 
 
-class NUTS:
+class NUTSChain:
     """One chain of the No-U-Turn sampler. It works a few steps ahead, outside Python's lock."""
 
-    def __init__(self, problem: Problem, streams: Streams, collapse: bool) -> None:
-        self.target = Target.build(problem.model, problem.x, problem.y, collapse)
-        self.streams, self.num_warmup = streams, problem.num_warmup
-        self.on_device, self.length = jax.device_put(self.target), batch_length(self.target)
-        key = (streams.uniform(2)[0] * (2**32 - 1)).astype(np.uint32)
-        self.position = self.length - 1
+    def __init__(
+        self,
+        problem: Problem,
+        streams: Streams,
+        build: Callable[[Problem], Target],
+        num_warmup: int,
+    ) -> None:
+        self.target = build(problem)
+        self.on_device, self.length = jax.device_put(self.target), self.target.batch_length
+        self.streams, self.position = streams.repeated(self.length), self.length - 1
+        key = streams.jax_keys()[0]
         with compiling:
             z = self.target.initial(streams)[0]
-            self.last = _start(self.on_device, z, key, self.num_warmup)
-            self._advance = _advance.lower(
-                self.on_device, self.last, self.num_warmup, self.length
-            ).compile()
+            self.last = _start(self.on_device, z, key, num_warmup)
+            lowered = _advance.lower(self.on_device, self.last, num_warmup, self.length)
+            self._advance = lowered.compile()
 
     def step(self) -> None:
         self.position = (self.position + 1) % self.length
@@ -83,6 +112,6 @@ class NUTS:
 
     def state(self) -> State:
         if self.states is None:
-            self.streams.copies = self.length
-            self.states = self.target.complete(self.batch[0], self.streams, self.batch[1])
+            points, stats = self.batch
+            self.states = self.target.complete(points, self.streams, stats)
         return jax.tree.map(lambda values: values[self.position, None], self.states)

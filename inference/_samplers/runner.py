@@ -9,46 +9,63 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
+from ...models._checks import as_count
 from ...models._networks.base import Network
+from .._posterior.draws import MAX_PROBES, Draws, probe_rows
 from .._runtime.streams import Streams
 from .._runtime.tasks import progress_bar, raise_if_cancelled, run_tasks
 
-MOST_PROBES = 256
 
-
-@dataclasses.dataclass(frozen=True)
-class Problem:
-    """A model, its checked data, and how many steps to discard, make and skip between."""
+class Problem(NamedTuple):
+    """A model and its checked data."""
 
     model: Network
     x: np.ndarray
     y: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How many chains run, and how many steps each discards, makes and skips between."""
+
+    num_chains: int
     num_warmup: int
     num_samples: int
     thinning: int = 1
+
+    def __post_init__(self) -> None:
+        as_count(self.num_chains, "num_chains")
+        as_count(self.num_warmup, "num_warmup", 0)
+        as_count(self.num_samples, "num_samples")
+
+    @property
+    def num_kept(self) -> int:
+        return self.num_samples // self.thinning
+
+
+@dataclasses.dataclass(frozen=True)
+class Execution:
+    """From which seed the chains run, where, and whether they show it."""
+
+    seed: int = 0
+    progress: bool = False
+    executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seed", as_count(self.seed, "seed", 0))
+
+    def seeds(self, count: int) -> list[np.random.SeedSequence]:
+        return np.random.SeedSequence(self.seed).spawn(count)
 
 
 class State(NamedTuple):
     """Where a batch of chains stands. Every array leads with the chain."""
 
     weights: dict[str, np.ndarray]
-    noise_std: np.ndarray
+    parameters: dict[str, np.ndarray]
+    """The likelihood's, the fixed ones too."""
     f: np.ndarray
     stats: dict[str, np.ndarray]
-
-
-class Draws(NamedTuple):
-    """What a fit keeps. Every array leads with `(chains, draws)`; `f` is at the probe rows."""
-
-    weights: dict[str, np.ndarray]
-    noise_std: np.ndarray
-    f: np.ndarray
-    log_likelihood: np.ndarray
-    stats: dict[str, np.ndarray]
-
-    def judged(self) -> np.ndarray:
-        """The quantities that convergence is judged on, `(chains, draws, quantities)`."""
-        return np.dstack([self.f, self.noise_std, self.log_likelihood])
 
 
 class Sampler(Protocol):
@@ -66,59 +83,72 @@ class Sampler(Protocol):
 SamplerFactory = Callable[[Problem, Streams], Sampler]
 
 
-def probe_rows(num_rows: int) -> np.ndarray:
-    """The evenly spread training rows whose function values judge convergence."""
-    return np.linspace(0, num_rows - 1, min(num_rows, MOST_PROBES)).round().astype(int)
-
-
-def to_draw(state: State, y: np.ndarray) -> Draws:
-    """Reduce a state to what is kept."""
-    variance = state.noise_std**2
-    misfit = ((y - state.f) ** 2).sum(-1)
-    log_likelihood = -(misfit / variance + len(y) * np.log(2 * np.pi * variance)) / 2
-    f = state.f if len(y) <= MOST_PROBES else state.f[..., probe_rows(len(y))]
-    return Draws(state.weights, state.noise_std, f, log_likelihood, state.stats)
+def initial_parameters(problem: Problem, streams: Streams) -> dict[str, np.ndarray]:
+    """Each chain's start: the likelihood's own guess, moved inside the prior's support."""
+    likelihood = problem.model.likelihood
+    start = {name: np.full(len(streams), value) for name, value in likelihood._fixed.items()}
+    guesses = likelihood._guess(problem.y, streams.uniform()) if likelihood._priors else {}
+    for name, prior in likelihood._priors.items():
+        lower = float(getattr(prior.support, "lower_bound", 0))
+        upper = float(getattr(prior.support, "upper_bound", np.inf))
+        near_lower = min(upper, 3 * lower) if lower else upper
+        inside = (guesses[name] > lower) & (guesses[name] < upper)
+        start[name] = np.where(inside, guesses[name], (lower + near_lower) / 2)
+    return start
 
 
 def run_chains(
     factory: SamplerFactory,
     problem: Problem,
-    seeds: Sequence[np.random.SeedSequence],
+    schedule: Schedule,
+    execution: Execution,
     *,
-    batched: bool,
-    executor: Executor | None,
     label: str,
-    progress: bool,
+    batched: bool = False,
 ) -> Draws:
-    """Run one chain for each seed: each as a task, or all in one if they are `batched`."""
+    """Run each chain as a task, or all in one if they are `batched`."""
+    seeds, executor = execution.seeds(schedule.num_chains), execution.executor
     groups = [seeds] if batched and executor is None else [[seed] for seed in seeds]
-    steps = problem.num_warmup + problem.num_samples
-    with progress_bar(label, steps * len(seeds), progress) as advance:
+    steps = schedule.num_warmup + schedule.num_samples
+    with progress_bar(label, steps * len(seeds), execution.progress) as advance:
+        task = functools.partial(_run_group, factory, problem, schedule)
         if executor is None:
-            parts = run_tasks(functools.partial(_run_group, factory, problem, advance), groups)
+            parts = run_tasks(functools.partial(task, advance), groups)
         else:
-            task = functools.partial(_run_group, factory, problem, None)
-            parts = run_tasks(task, groups, executor, lambda: advance(steps))
+            remote = functools.partial(task, None)
+            parts = run_tasks(remote, groups, executor, lambda: advance(steps))
     return parts[0] if len(parts) == 1 else jax.tree.map(lambda *p: np.concatenate(p), *parts)
 
 
 def _run_group(
     factory: SamplerFactory,
     problem: Problem,
+    schedule: Schedule,
     advance: Callable[[int], None] | None,
     seeds: Sequence[np.random.SeedSequence],
 ) -> Draws:
     sampler = factory(problem, Streams(seeds))
-    num_kept, kept, structure = problem.num_samples // problem.thinning, [], None
-    for step in range(1 - problem.num_warmup, problem.num_samples + 1):
+    kept, structure = [], None
+    for step in range(1 - schedule.num_warmup, schedule.num_samples + 1):
         raise_if_cancelled()
         sampler.step()
-        if step > 0 and step % problem.thinning == 0:
-            leaves, structure = jax.tree.flatten(to_draw(sampler.state(), problem.y))
-            kept = kept or [np.empty((len(v), num_kept, *v.shape[1:]), v.dtype) for v in leaves]
+        if step > 0 and step % schedule.thinning == 0:
+            leaves, structure = jax.tree.flatten(_reduce(sampler.state(), problem))
+            if not kept:
+                kept = [
+                    np.empty((len(v), schedule.num_kept, *v.shape[1:]), v.dtype) for v in leaves
+                ]
             for store, value in zip(kept, leaves, strict=True):
-                store[:, step // problem.thinning - 1] = value
+                store[:, step // schedule.thinning - 1] = value
         if advance:
             advance(len(seeds))
     assert structure is not None
     return jax.tree.unflatten(structure, kept)
+
+
+def _reduce(state: State, problem: Problem) -> Draws:
+    """What is kept of a state."""
+    y = problem.y
+    log_likelihood = problem.model.likelihood._given(y, state.f)(state.parameters)
+    f = state.f if len(y) <= MAX_PROBES else state.f[..., probe_rows(len(y))]
+    return Draws(state.weights, state.parameters, f, log_likelihood, state.stats)

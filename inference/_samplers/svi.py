@@ -1,101 +1,189 @@
-"""Stochastic variational inference on a `Target`, with normal guides."""
+"""`method="svi"`: NumPyro's stochastic variational inference on a `Target`, with its autoguides."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import optax
+from numpyro import infer
+from numpyro.infer import autoguide
+from numpyro.infer.util import log_density
 
-from ...models._arrays import Array, namespace
+from ...models._checks import as_choice, as_count
+from ...models._networks.base import Network
+from .._posterior.base import Posterior
+from .._posterior.diagnostics import judge_elbo
 from .._runtime.streams import Streams
+from .._runtime.tasks import progress_bar
+from .gibbs.method import Gibbs, runs_as_batch
 from .gibbs.sweeps import Sweeps
-from .runner import Problem, State
-from .target import Target, batch_length
+from .method import WeightMethod, count_weights
+from .runner import Execution, Problem, Schedule, State, run_chains
+from .target import Target, WeightTarget, gradient_floats, resolve_collapse
 
-GUIDES = ("mean-field", "low-rank", "full-rank")
-LOW_RANK = 8
+_RANK = 8
+GUIDES: dict[str, Callable[..., Any]] = {
+    "mean-field": autoguide.AutoDiagonalNormal,
+    "low-rank": functools.partial(autoguide.AutoLowRankMultivariateNormal, rank=_RANK),
+    "full-rank": autoguide.AutoMultivariateNormal,
+}
+_FIRST_SCALE = 0.37
+"""Between the prior's 1 and the small spread of what the data pin down."""
+_RATES = (0.08, 0.004)
+"""Adam's first rate crosses the prior in some tens of steps, and its last barely jitters."""
 _CHUNK = 50
+"""Steps in one compiled call, between which the progress bar moves."""
 _PARTICLES = 4
-
-Guide = dict[str, Any]
-
-
-def guide_floats(kind: str, size: int) -> int:
-    """About how many numbers fitting a guide works with."""
-    parameters = 2 + {"mean-field": 0, "low-rank": 2 * LOW_RANK, "full-rank": size}[kind]
-    return size * (8 * parameters + 2 * _CHUNK * _PARTICLES)
+"""On small problems they cost little more than one, and halve the gradient's noise."""
 
 
-def _transform(guide: Guide, noise: Array) -> Array:
-    """Map standard normal `noise`, `(..., size)`, to draws from the guide.
+@dataclasses.dataclass(frozen=True)
+class SVI(WeightMethod):
+    collapse: bool | None = None
+    guide: str = "mean-field"
+    num_steps: int = 2000
+    num_sweeps: int | None = None
 
-    The factors are divided by the size because Adam moves every entry equally far.
-    """
-    xp, size = namespace(noise, guide["loc"]), max(1, len(guide["loc"]))
-    if "lower" in guide:
-        noise = noise + noise @ xp.tril(guide["lower"], -1).T / size**0.5
-    if "out" in guide:
-        noise = noise + noise @ guide["in"] @ guide["out"].T / size
-    return guide["loc"] + xp.exp(guide["log_scale"]) * noise
+    name = "svi"
+    remedy = "Use a smaller width or the mean-field guide."
 
+    def resolve(self, model: Network, x: np.ndarray) -> Self:
+        collapse = resolve_collapse(self.collapse, model, x)
+        sweepable = Gibbs.applies(model, x.shape[1]) and bool(model._multilinear(x.shape[1]))
+        if self.num_sweeps and not sweepable:
+            raise ValueError("num_sweeps needs a pure or neural-kernel MPS with normal cores.")
+        num_sweeps = int(sweepable and collapse) if self.num_sweeps is None else self.num_sweeps
+        return type(self)(
+            collapse,
+            as_choice(self.guide, "guide", GUIDES),
+            as_count(self.num_steps, "num_steps"),
+            as_count(num_sweeps, "num_sweeps", 0),
+        )
 
-def _log_determinant(guide: Guide) -> Array:
-    """Of `_transform`: the guide's entropy, less the standard normal's."""
-    total = guide["log_scale"].sum()
-    if "out" in guide:
-        inner = guide["out"].T @ guide["in"] / max(1, len(guide["loc"]))
-        total += jnp.linalg.slogdet(jnp.eye(LOW_RANK) + inner)[1]
-    return total
+    def working_floats(self, model: Network, x: np.ndarray) -> int:
+        size = count_weights(model, x.shape[1])
+        parameters = size * (
+            2 + {"mean-field": 0, "low-rank": _RANK, "full-rank": size}[self.guide]
+        )
+        # Each comes with a gradient, Adam's two moments and an average, and all are copied.
+        return _PARTICLES * gradient_floats(model, x, bool(self.collapse)) + 10 * parameters
 
-
-_ADAM = optax.chain(optax.zero_nans(), optax.scale_by_adam(b2=0.99))
-
-
-@jax.jit
-def _optimise(target: Target, guide: Guide, state: Any, noise: Array, rate: Any) -> tuple:
-    def elbo(guide: Guide, noise: Array) -> Array:
-        potential = jax.vmap(target.potential)(_transform(guide, noise))
-        return ((noise * noise).sum(-1) / 2 - potential).mean() + _log_determinant(guide)
-
-    def step(carry: tuple, noise: Array) -> tuple:
-        value, gradient = jax.value_and_grad(elbo)(carry[0], noise)
-        direction, state = _ADAM.update(gradient, carry[1])
-        return (jax.tree.map(lambda p, d: p + rate * d, carry[0], direction), state), value
-
-    return jax.lax.scan(step, (guide, state), noise)
-
-
-_start = jax.jit(_ADAM.init)
+    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
+        target, label = WeightTarget.build(problem, bool(self.collapse)), self.label(problem.model)
+        streams = Streams(execution.seeds(schedule.num_chains + 1)[-1:])
+        with progress_bar(label, self.num_steps, execution.progress) as advance:
+            guide, elbo = fit_guide(target, self.guide, self.num_steps, streams, advance)
+        draws = run_chains(
+            functools.partial(
+                GuideSampler, target=target, guide=guide, num_sweeps=self.num_sweeps or 0
+            ),
+            problem,
+            dataclasses.replace(schedule, num_warmup=0),
+            dataclasses.replace(execution, progress=False),
+            label=label,
+            batched=runs_as_batch(problem.model, problem.x),
+        )
+        return self.posterior(problem, schedule, execution, draws, judge_elbo(elbo))
 
 
 def fit_guide(
     target: Target, kind: str, num_steps: int, streams: Streams, advance: Callable[[int], None]
-) -> tuple[Guide, np.ndarray]:
-    """Maximise the ELBO with Adam; return the guide and the ELBO at each step.
+) -> tuple[dist.Distribution, np.ndarray]:
+    """Maximise the ELBO with Adam; return the guide over the target's vector, and each step's ELBO.
 
     The rate falls over the first half and then stays, so that the second half can show whether the
     ELBO still rises. The guide is averaged over the last quarter.
     """
-    size = target.size
-    guide = {"loc": target.initial(streams)[0], "log_scale": np.full(size, -1.0)}
-    if kind == "full-rank":
-        guide["lower"] = np.zeros((size, size))
-    if kind == "low-rank":
-        guide["in"], guide["out"] = streams.normal(size, LOW_RANK)[0], np.zeros((size, LOW_RANK))
-    guide = jax.device_put(guide)
-    state, trace, average, count = _start(guide), [], jax.tree.map(np.zeros_like, guide), 0
+    start = target.initial(streams)[0] if target.size else np.zeros(1)
+    state = _start(target, kind, start, streams.jax_keys()[0])
+    trace, average, count = [], None, 0
     for done in range(0, num_steps, _CHUNK):
-        rate = float(np.interp(2 * done / num_steps, [0, 1], [0.08, 0.004]))
-        noise = streams.normal(_CHUNK, _PARTICLES, size)[0]
-        (guide, state), elbo = _optimise(target, guide, state, noise, rate)
-        trace.append(np.array(elbo))
+        rate = float(np.interp(2 * done / num_steps, [0, 1], _RATES))
+        state, parameters, losses = _optimise(target, kind, start, state, rate)
+        trace.append(-np.array(losses))
         if done + _CHUNK > 0.75 * num_steps:
             count += 1
-            average = {n: v + (np.asarray(guide[n]) - v) / count for n, v in average.items()}
+            latest = jax.tree.map(np.array, parameters)
+            average = {n: v + (latest[n] - v) / count for n, v in (average or latest).items()}
         advance(_CHUNK)
-    return average, np.concatenate(trace)
+    return jax.device_get(_as_distribution(target, kind, start, average)), np.concatenate(trace)
+
+
+def _flat_model(target: Target) -> None:
+    """The target as one site. An autoguide needs a coordinate, so an empty one gets a spare."""
+    support, shape = dist.constraints.real_vector, (target.size,)
+    if target.size:
+        z = numpyro.sample("z", dist.ImproperUniform(support, (), shape))
+    else:
+        z = jnp.asarray(numpyro.sample("z", dist.Normal(jnp.zeros(1)).to_event(1)))[:0]
+    with numpyro.handlers.block():  # The target's own sites are not the guide's to fill.
+        potential = target.potential(z)
+    numpyro.factor("density", -potential)
+
+
+class _PathELBO(infer.ELBO):
+    """The ELBO with only the path derivative (Roeder and others, 2017).
+
+    The gradient's noise then vanishes as the guide nears the posterior.
+    """
+
+    def loss(self, rng_key: Any, param_map: Any, model: Any, guide: Any, *_: Any, **__: Any) -> Any:
+        posterior = _over_vectors(guide, param_map)
+        z = posterior.sample(rng_key, (self.num_particles,))
+        log_joint = jax.vmap(lambda point: log_density(model, (), {}, {"z": point})[0])(z)
+        return (jax.lax.stop_gradient(posterior).log_prob(z) - log_joint).mean()
+
+
+def _over_vectors(guide: Any, parameters: Any) -> Any:
+    """The guide's distribution. NumPyro gives a diagonal one as a batch of numbers."""
+    posterior = guide.get_posterior(parameters)
+    return posterior.to_event(len(posterior.batch_shape))
+
+
+def _build(target: Target, kind: str, start: Any, rate: Any, key: Any) -> tuple[infer.SVI, Any]:
+    """NumPyro's SVI and its first state. Built under `jit`, it keeps the data as arguments."""
+    model = functools.partial(_flat_model, target)
+    init_loc_fn = infer.init_to_value(values={"z": start})
+    guide = GUIDES[kind](model, init_loc_fn=init_loc_fn, init_scale=_FIRST_SCALE)
+
+    def step(directions: Any, _: Any) -> Any:
+        """Adam moves every entry equally far, so a factor's long rows must move more slowly."""
+        return jax.tree.map(
+            lambda d: -rate * d / max(1, np.prod(d.shape[1:]) / _RANK) ** 0.5, directions
+        )
+
+    adam = optax.chain(optax.zero_nans(), optax.scale_by_adam(b2=0.99), optax.stateless(step))
+    svi = infer.SVI(model, guide, adam, _PathELBO(_PARTICLES))
+    return svi, svi.init(key)
+
+
+@functools.partial(jax.jit, static_argnames="kind")
+def _start(target: Target, kind: str, start: Any, key: Any) -> Any:
+    return _build(target, kind, start, 0.0, key)[1]
+
+
+@functools.partial(jax.jit, static_argnames="kind")
+def _optimise(target: Target, kind: str, start: Any, state: Any, rate: Any) -> tuple:
+    svi = _build(target, kind, start, rate, state.rng_key)[0]
+    state, losses = jax.lax.scan(lambda state, _: svi.update(state), state, length=_CHUNK)
+    return state, svi.get_params(state), losses
+
+
+@functools.partial(jax.jit, static_argnames="kind")
+def _as_distribution(target: Target, kind: str, start: Any, parameters: Any) -> dist.Distribution:
+    guide: Any = _build(target, kind, start, 0.0, jax.random.PRNGKey(0))[0].guide
+    return _over_vectors(guide, parameters)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _draw(guide: dist.Distribution, key: Any, count: int) -> Any:
+    return guide.sample(key, (count,))
 
 
 class GuideSampler:
@@ -107,24 +195,33 @@ class GuideSampler:
     """
 
     def __init__(
-        self, problem: Problem, streams: Streams, target: Target, guide: Guide, num_sweeps: int
+        self,
+        problem: Problem,
+        streams: Streams,
+        target: Target,
+        guide: dist.Distribution,
+        num_sweeps: int,
     ) -> None:
         self.problem, self.streams, self.target = problem, streams, target
         self.guide, self.num_sweeps = guide, num_sweeps
-        self.length = streams.copies = batch_length(target)
-        self.position = 0
+        self.length, self.position = target.batch_length, 0
 
     def step(self) -> None:
         pass
 
     def state(self) -> State:
         if self.position == 0:
-            z = _transform(self.guide, self.streams.normal(1, len(self.guide["loc"])))[:, 0]
-            self.states = self.target.complete(z, self.streams, {})
-            if self.num_sweeps:
-                sweeps = Sweeps(self.problem, self.streams, self.states)
-                sweeps.step(self.num_sweeps * sweeps.chain.num_sites)
-                self.states = sweeps.state()
+            self.states = self._draw_batch()
         chosen = slice(self.position, None, self.length)
         self.position = (self.position + 1) % self.length
         return jax.tree.map(lambda values: values[chosen], self.states)
+
+    def _draw_batch(self) -> State:
+        z = np.concatenate([_draw(self.guide, key, self.length) for key in self.streams.jax_keys()])
+        streams = self.streams.repeated(self.length)
+        states = self.target.complete(z, streams, {})
+        if not self.num_sweeps:
+            return states
+        sweeps = Sweeps(self.problem, streams, states)
+        sweeps.step(self.num_sweeps * sweeps.cursor.layout.num_sites)
+        return sweeps.state()

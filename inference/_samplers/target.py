@@ -1,51 +1,49 @@
-"""The posterior as a density on one unconstrained vector, for the methods that use gradients."""
+"""A NumPyro model's posterior as a density on one unconstrained vector, for gradient methods."""
 
+import abc
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to
-from numpyro.distributions.transforms import IdentityTransform
+import numpyro
+from numpyro.distributions import constraints
+from numpyro.infer.util import potential_energy
 
 from ...models._arrays import Array, Frozen
-from ...models._likelihoods.gaussian import normal_log_density
 from ...models._networks.base import Network
-from ...models._priors import Weight
+from ...models._networks.sites import sample_weights
+from ...models._priors import NORMAL, Weight, constrain, unconstrain
 from .._runtime.streams import Streams
 from .conditional import draw_block, log_evidence
-from .runner import State
+from .method import count_weights
+from .runner import Problem, State, initial_parameters
+
+_ALWAYS_COLLAPSED = 64
+"""A factorisation of this size costs no more than the rest of any gradient."""
+_COLLAPSED_PER_WEIGHT = 32
+"""A larger one pays while its matrix has at most so many entries for each weight."""
+_BATCH_FLOATS = 2**19
+_MAX_BATCH = 25
+"""A batch of draws hides Python's overhead, and a longer one would leave the progress bar still."""
 
 
-def can_collapse(model: Network, num_columns: int) -> bool:
-    """The linear block can be integrated out only if its prior is normal."""
-    return model._weights(num_columns)[model._linear].prior.is_normal
+class Site(NamedTuple):
+    """One sample site's stretch of the vector."""
 
+    shape: tuple[int, ...]
+    prior: Any
+    scale: float = 1.0
+    """About its unconstrained spread. The vector holds it over this, so that all move alike."""
 
-def collapsing_pays(model: Network, num_rows: int, num_columns: int) -> bool:
-    """Say whether the factorisation costs at most a small multiple of a plain gradient."""
-    shapes = model._weights(num_columns)
-    side = min(shapes[model._linear].size, num_rows)
-    cheap = side <= 64 or side**2 <= 32 * sum(weight.size for weight in shapes.values())
-    return cheap and can_collapse(model, num_columns)
-
-
-def initial_noise(model: Network, y: np.ndarray, streams: Streams) -> np.ndarray:
-    """A start for each chain's noise: a fraction of the targets' spread, if the prior allows."""
-    prior = model.likelihood._prior
-    if prior is None:
-        return np.full(len(streams), model.likelihood.std)
-    spread = (np.sqrt(np.mean(y**2)) or 1.0) * (0.1 + 0.3 * streams.uniform())
-    lower = float(getattr(prior.support, "lower_bound", 0))
-    upper = float(getattr(prior.support, "upper_bound", np.inf))
-    inside = (spread > lower) & (spread < upper)
-    return np.where(inside, spread, (lower + min(upper, 3 * lower or upper)) / 2)
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 class Target(Frozen):
-    """The weights that are not collapsed, flattened in order, and then the noise if inferred.
+    """The sites of `numpyro_model`, flattened in order: the network's, then the likelihood's.
 
     Everything numerical is a leaf, so one compilation serves all problems of the same shape.
     """
@@ -53,92 +51,147 @@ class Target(Frozen):
     model: Network
     inputs: Array
     y: Array
-    num_columns: int = eqx.field(static=True)
-    collapse: bool = eqx.field(static=True)
 
-    @classmethod
-    def build(cls, model: Network, x: np.ndarray, y: np.ndarray, collapse: bool) -> Self:
-        return cls(model, model._encode(x), y, x.shape[1], collapse)
+    @abc.abstractmethod
+    def numpyro_model(self) -> None:
+        """The model whose posterior this is, conditioned on `y`."""
+
+    @abc.abstractmethod
+    def network_sites(self) -> dict[str, Weight]:
+        """Its sample sites, apart from the likelihood's."""
+
+    @abc.abstractmethod
+    def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
+        """Turn points `(chains, size)` into states."""
 
     @property
-    def shapes(self) -> dict[str, Weight]:
-        shapes = self.model._weights(self.num_columns)
-        return {n: w for n, w in shapes.items() if not (self.collapse and n == self.model._linear)}
+    @abc.abstractmethod
+    def stays_near_prior(self) -> bool:
+        """Whether all coordinates keep about unit variance under the posterior."""
+
+    @property
+    @abc.abstractmethod
+    def floats_per_draw(self) -> int:
+        """About how many numbers `complete` works with for each point."""
+
+    @property
+    def sites(self) -> dict[str, Site]:
+        sites = {}
+        for name, weight in self.network_sites().items():
+            prior = weight.prior.distribution
+            scale = weight.prior.std if prior.support is constraints.real else 1.0
+            sites[name] = Site(weight.shape, prior, scale)
+        spread = min(1.0, 2 / math.sqrt(len(self.y)))  # Of a log scale that all the rows inform.
+        return sites | {n: Site((), p, spread) for n, p in self.model.likelihood._priors.items()}
 
     @property
     def size(self) -> int:
-        inferred = self.model.likelihood._prior is not None
-        return sum(weight.size for weight in self.shapes.values()) + inferred
+        return sum(site.size for site in self.sites.values())
+
+    @property
+    def batch_length(self) -> int:
+        """How many draws to complete at once."""
+        return int(np.clip(_BATCH_FLOATS // self.floats_per_draw, 1, _MAX_BATCH))
+
+    def potential(self, z: Array) -> Array:
+        """The negative log joint density of `z` and `y`, by NumPyro."""
+        return _potential(self, z)
 
     def initial(self, streams: Streams) -> np.ndarray:
         """Dispersed starting points, `(chains, size)`."""
-        z, prior = streams.normal(self.size), self.model.likelihood._prior
-        if prior is not None:
-            start = initial_noise(self.model, self.y, streams)
-            z[:, -1] = np.array(_unconstrain(prior, start)) / self._noise_scale
+        z, priors = streams.normal(self.size), self.model.likelihood._priors
+        start = initial_parameters(Problem(self.model, self.inputs, self.y), streams)
+        for place, (name, prior) in enumerate(priors.items(), self.size - len(priors)):
+            z[:, place] = np.array(unconstrain(prior, start[name])) / self.sites[name].scale
         return z
 
-    @property
-    def _noise_scale(self) -> float:
-        """About the posterior spread of the log noise, so that all coordinates move alike."""
-        return min(1.0, 2 / math.sqrt(len(self.y)))
+    def unpack(self, z: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """The network's sites and all the likelihood's parameters, at points `(chains, size)`."""
+        values, likelihood = self._unravel(z), self.model.likelihood
+        for name, site in self.sites.items():
+            if site.prior is not NORMAL.distribution:
+                values[name] = np.asarray(constrain(site.prior, values[name])[0])
+        parameters = {name: np.full(len(z), value) for name, value in likelihood._fixed.items()}
+        return values, parameters | {name: values.pop(name) for name in likelihood._priors}
 
-    def unpack(self, z: Array) -> tuple[dict[str, Array], Array, Array]:
-        """The weights, the noise, and the log prior density of `z`."""
-        weights, start, log_prior = {}, 0, 0.0
-        for name, weight in self.shapes.items():
-            values = z[..., start : start + weight.size]
-            start += weight.size
-            if weight.prior.is_normal:
-                log_prior -= (values * values).sum(-1) / 2
-            else:
-                values, log_density = constrain(weight.prior.distribution, values, weight.prior.std)
-                log_prior += log_density.sum(-1)
-            weights[name] = values.reshape(*z.shape[:-1], *weight.shape)
-        prior = self.model.likelihood._prior
-        if prior is None:
-            return weights, self.model.likelihood.std, log_prior
-        noise_std, log_density = constrain(prior, z[..., -1] * self._noise_scale)
-        return weights, noise_std, log_prior + log_density
+    def _unravel(self, z: Array) -> dict[str, Array]:
+        values, start = {}, 0
+        for name, site in self.sites.items():
+            stretch = z[..., start : start + site.size].reshape((*z.shape[:-1], *site.shape))
+            values[name] = stretch if site.scale == 1 else stretch * site.scale
+            start += site.size
+        return values
 
-    def potential(self, z: Array) -> Array:
-        """The negative log posterior density, up to a constant."""
-        weights, noise_std, log_prior = self.unpack(z)
-        if self.collapse:
-            block = self.model._block(weights, self.inputs)
-            return -log_prior - log_evidence(block, self.y, noise_std**2)
-        residual = self.y - self.model._forward(weights, self.inputs)
-        return -log_prior - normal_log_density(residual, noise_std**2).sum()
+
+@jax.jit
+def _potential(target: Target, z: Array) -> Array:
+    """Under its own `jit`, the model is traced once however often a sampler calls it."""
+    log_jacobian = sum(site.size * math.log(site.scale) for site in target.sites.values())
+    return potential_energy(target.numpyro_model, (), {}, target._unravel(z)) - log_jacobian
+
+
+class WeightTarget(Target):
+    """The network's own NumPyro model; if `collapse`, with its linear block integrated out."""
+
+    collapse: bool = eqx.field(static=True)
+
+    @classmethod
+    def build(cls, problem: Problem, collapse: bool) -> Self:
+        return cls(problem.model, problem.model._encode(problem.x), problem.y, collapse)
+
+    def numpyro_model(self) -> None:
+        if not self.collapse:
+            self.model._joint(self.inputs, self.y)
+            return
+        block = self.model._block(sample_weights(self.network_sites()), self.inputs)
+        parameters = self.model.likelihood._sample_parameters()
+        numpyro.factor("y", log_evidence(self.model.likelihood, self.y, parameters, block))
+
+    def network_sites(self) -> dict[str, Weight]:
+        collapsed = self.model.linear if self.collapse else None
+        return {n: w for n, w in self.model._shapes(self.inputs).items() if n != collapsed}
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
-        """Turn points `(chains, size)` into states, redrawing a collapsed block exactly."""
-        weights, noise_std, _ = jax.tree.map(np.asarray, self.unpack(z))
-        noise_std = np.broadcast_to(noise_std, len(z))
-        block, linear = self.model._block(weights, self.inputs), self.model._linear
+        """A collapsed block is redrawn exactly."""
+        model, (weights, parameters) = self.model, self.unpack(z)
+        block = model._block(weights, self.inputs)
         if self.collapse:
-            shape = self.model._weights(self.num_columns)[linear].shape
-            weights[linear] = draw_block(block, self.y, noise_std**2, streams).reshape(-1, *shape)
-        return State(weights, noise_std, block.apply(weights[linear].reshape(len(z), -1)), stats)
+            drawn = draw_block(block, model.likelihood._normal_form(self.y, parameters), streams)
+            weights[model.linear] = drawn.reshape(-1, *self._linear.shape)
+        f = block.apply(weights[model.linear].reshape(len(z), -1))
+        return State(weights, parameters, f, stats)
+
+    @property
+    def stays_near_prior(self) -> bool:
+        return self.collapse
+
+    @property
+    def floats_per_draw(self) -> int:
+        per_row = self.model._floats_per_row(self.model._num_columns(self.inputs))
+        return self.size + len(self.y) * (per_row + min(len(self.y), self._linear.size))
+
+    @property
+    def _linear(self) -> Weight:
+        return self.model._shapes(self.inputs)[self.model.linear]
 
 
-def batch_length(target: Target) -> int:
-    """How many draws to complete at once: enough to hide Python's overhead, in little memory."""
-    rows, model = len(target.y), target.model
-    side = min(rows, model._weights(target.num_columns)[model._linear].size)
-    floats = target.size + rows * (model._floats_per_row(target.num_columns) + side)
-    return int(np.clip(2**19 // floats, 1, 25))
+def resolve_collapse(collapse: bool | None, model: Network, x: np.ndarray) -> bool:
+    """Check a request to collapse; without one, do it where it is valid and pays."""
+    linear = model.weights(x.shape[1])[model.linear]
+    valid = linear.prior.is_normal and model.likelihood._has_normal_form
+    if collapse and not valid:
+        raise ValueError("Collapsing needs a normal core and normal noise. Leave collapse unset.")
+    side = min(linear.size, len(x))
+    affordable = _COLLAPSED_PER_WEIGHT * count_weights(model, x.shape[1])
+    pays = side <= _ALWAYS_COLLAPSED or side**2 <= affordable
+    return valid and pays if collapse is None else bool(collapse)
 
 
-@jax.jit
-def constrain(distribution: Any, free: Array, std: float = 1.0) -> tuple[Array, Array]:
-    """Map to the distribution's support, and give the log density of `free`, up to a constant."""
-    transform = biject_to(distribution.support)
-    if isinstance(transform, IdentityTransform):
-        free = free * std  # Unit variance, like every other coordinate.
-    value = transform(free)
-    return value, distribution.log_prob(value) + transform.log_abs_det_jacobian(free, value)
-
-
-@jax.jit
-def _unconstrain(distribution: Any, value: Array) -> Array:
-    return jnp.asarray(biject_to(distribution.support).inv(value))
+def gradient_floats(model: Network, x: np.ndarray, collapse: bool) -> int:
+    """About how many numbers one chain with gradients works with."""
+    (num_rows, num_columns), layout = x.shape, model._layout(x.shape[1])
+    linear = model.weights(num_columns)[model.linear].size
+    solve = 6 * min(linear, num_rows) * num_rows if collapse else 0
+    tape = num_rows * model._floats_per_row(num_columns) * (layout.num_sites if layout else 1)
+    tree = 50 * count_weights(model, num_columns)  # NUTS keeps two vectors for each of ten levels.
+    return tape + solve + tree

@@ -15,12 +15,14 @@ import scipy.special
 from ...models._features.tabulated import locate
 
 _NUM_QUANTILES = 49
+"""Knots where the rows are. With the even ones, twice a site's most features, to resolve them."""
 _NUM_EVEN = 33
+"""Knots at even spacing, so that sparse stretches have some too."""
 _BEYOND = 2.0 ** np.arange(-5, 2)
 """Knots outside the training range, in its own length. The features vanish at the last."""
 
 
-class Shape(NamedTuple):
+class Hyperparameters(NamedTuple):
     """A kernel's parameters, on the unbounded scale that they are fitted on."""
 
     log_lengthscale: float
@@ -31,10 +33,11 @@ class Shape(NamedTuple):
 
 
 BOUNDS = np.array([[-4, 8], [-18, 3], [-3, 4], [-12, 12]], float)
+"""Past these limits a hyperparameter no longer changes the kernel at the knots."""
 
 
-class Grid:
-    """A column's knots, and the share of the training rows at each."""
+class InducingPoints:
+    """The knots at which a column's kernel is tabulated, and the share of the rows at each."""
 
     def __init__(self, values: np.ndarray, categorical: bool) -> None:
         self.categorical = categorical
@@ -72,18 +75,18 @@ class Grid:
         warps = np.linspace(-10, 10, 41)
         return float(warps[np.argmin([abs(self.mass @ self._warped(w) ** 3) for w in warps])])
 
-    def kernel(self, shape: Shape) -> np.ndarray:
+    def kernel(self, setting: Hyperparameters) -> np.ndarray:
         """The kernel between all the knots."""
         if self.categorical:
             distance = 1 - np.eye(len(self.knots))
         else:
-            positions = self._warped(shape.warp)
+            positions = self._warped(setting.warp)
             distance = abs(positions[:, None] - positions)
-        smooth = np.exp(-(np.minimum(distance / np.exp(shape.log_lengthscale), 12) ** 2) / 2)
-        rough = np.exp(-np.minimum(distance / np.exp(shape.log_rough_lengthscale), 72))
-        return smooth + scipy.special.expit(shape.logit_roughness) * (rough - smooth)
+        smooth = np.exp(-(np.minimum(distance / np.exp(setting.log_lengthscale), 12) ** 2) / 2)
+        rough = np.exp(-np.minimum(distance / np.exp(setting.log_rough_lengthscale), 72))
+        return smooth + scipy.special.expit(setting.logit_roughness) * (rough - smooth)
 
-    def features(self, shape: Shape, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def features(self, setting: Hyperparameters, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The kernel's leading eigenfunctions over the rows, `(count, knots)`, and all eigenvalues.
 
         The Nystrom formula extends them to knots without rows. Fewer are returned if the column
@@ -91,7 +94,7 @@ class Grid:
         """
         seen = self.mass > 0
         roots = np.sqrt(self.mass[seen])
-        across = roots[:, None] * self.kernel(shape)[seen]
+        across = roots[:, None] * self.kernel(setting)[seen]
         values, vectors = np.linalg.eigh(across[:, seen] * roots)
         values, vectors = np.maximum(values[::-1], 1e-14), vectors[:, ::-1][:, :count]
         vectors = vectors * np.where(roots @ vectors < 0, -1, 1)

@@ -1,5 +1,6 @@
 """What `tngp fit` says about a fit: its error on held-out rows, and each column's effect."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,13 +8,16 @@ import pandas as pd
 
 from ...data._scaling import hold_out
 from ...models._tensor.contraction import Open
-from .._samplers.runner import probe_rows
+from .._posterior.draws import pooled, probe_rows
+from .encoding import ColumnChoice
 from .pipeline import Settings, fit_table
-from .posterior import ColumnChoice, TablePosterior
+from .posterior import TablePosterior
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_MOST_HELD_OUT = 5000
-_MOST_EFFECT_DRAWS = 200
+_MAX_HELD_OUT = 5000
+"""These give a coverage to half a percent, and the rest are better spent on the fit."""
+_MAX_EFFECT_DRAWS = 200
+"""Enough for a 90% band to look smooth."""
 
 
 class HeldOut(NamedTuple):
@@ -34,7 +38,7 @@ class HeldOut(NamedTuple):
 def choose_held_out(x: pd.DataFrame, share: float, seed: int) -> np.ndarray:
     """A mask of random rows. It spares those whose category the other rows would lack."""
     held = np.zeros(len(x), bool)
-    held[hold_out(len(x), seed, min(share, _MOST_HELD_OUT / len(x)))[1]] = True
+    held[hold_out(len(x), seed, min(share, _MAX_HELD_OUT / len(x)))[1]] = True
     for _, column in x.select_dtypes("category").items():
         held &= column.isin(column[~held]).to_numpy()
     if not held.any() or np.all(x[~held].nunique() < 2):
@@ -48,7 +52,7 @@ def validate(
     """Run the whole pipeline, with shorter chains, on the rows that are not `held`."""
     posterior = fit_table(x[~held], y[~held], settings, effort=0.3, **options)
     prediction, observed = posterior.predict(x[held]), y[held]
-    probability = prediction._map(lambda mixture, rows: mixture.cdf(observed[rows]))
+    probability = prediction._map(lambda predictive, rows: predictive.cdf(observed[rows]))
     coverage = {level: float(np.mean(abs(probability - 0.5) <= level / 2)) for level in LEVELS}
     nll = -float(prediction.log_density(observed).mean())
     return HeldOut(observed, prediction.mean, prediction.observation_std, nll, coverage)
@@ -66,11 +70,12 @@ class Effect(NamedTuple):
 def effects(posterior: TablePosterior) -> list[Effect]:
     """Each column's effect. The function is linear in a site's features, so one pass gives all."""
     model: Any = posterior.model
-    x, step = posterior._x[probe_rows(len(posterior._x))], posterior.noise_std.size
-    step = 1 + (step - 1) // _MOST_EFFECT_DRAWS
-    weights = {n: w.reshape(-1, *w.shape[2:])[::step] for n, w in posterior._weights().items()}
-    scales = model._chain(x.shape[1]).scales(model.amplitude)
-    cores = [c * scale for c, scale in zip(model._cores(weights, x.shape[1]), scales, strict=True)]
+    x = posterior._x[probe_rows(len(posterior._x))]
+    step = math.ceil(math.prod(posterior._draws_shape) / _MAX_EFFECT_DRAWS)
+    weights = {name: values[::step] for name, values in pooled(posterior._weights()).items()}
+    layout = model._layout(x.shape[1])
+    parts = zip(layout.cores(weights), layout.scales(model.amplitude), strict=True)
+    cores = [core * scale for core, scale in parts]
     encode, left = model.feature_map._column, np.ones((1, len(x)))
     rights, found = [left], []
     for site in range(len(cores) - 1, 0, -1):

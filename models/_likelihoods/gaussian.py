@@ -1,17 +1,18 @@
-"""Observation models."""
+"""Normal noise of one size."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 
-from .._arrays import Array, Frozen, is_traced, namespace
-from .._checks import as_scale
-from .._priors import as_scalar_distribution
+from .._arrays import Array
+from .._priors import as_positive_parameter
+from .base import Latent, Likelihood, NormalForm, Parameters
+from .normal_mixture import NormalMixture, normal_log_density
 
 
-class Gaussian(Frozen):
+class Gaussian(Likelihood):
     """`y = f + noise`, with independent normal noise.
 
     Args:
@@ -20,33 +21,42 @@ class Gaussian(Frozen):
 
     std: Any
 
+    _has_normal_form = True
+
     def __post_init__(self) -> None:
-        if not isinstance(self.std, dist.Distribution):
-            self.std = as_scale(self.std, "The noise's std")
-            return
-        self.std = as_scalar_distribution(self.std, "The noise's prior")
-        lowest = getattr(self.std.support, "lower_bound", -np.inf)
-        if not is_traced(lowest) and lowest < 0:
-            raise ValueError(
-                "The noise's prior must be on positive numbers, such as HalfNormal or LogNormal, "
-                f"but got {type(self.std).__name__}."
-            )
+        self.std = as_positive_parameter(self.std, "The noise's", "std")
 
-    @property
-    def _prior(self) -> Any:
-        """The prior on the noise, or None when the noise is fixed."""
-        return self.std if isinstance(self.std, dist.Distribution) else None
+    def _parameters(self) -> dict[str, Any]:
+        return {"noise_std": self.std}
 
-    def _observe(self, f: Array, y: Array | None) -> None:
-        """Add the sites `noise_std` and `y` to the running NumPyro model."""
-        if self._prior is None:
-            std = numpyro.deterministic("noise_std", namespace(f).asarray(self.std, f.dtype))
-        else:
-            std = numpyro.sample("noise_std", self._prior)
-        with numpyro.plate("row", f.shape[-1]):
-            numpyro.sample("y", dist.Normal(f, std), obs=y)
+    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+        return dist.Normal(f, parameters["noise_std"])
+
+    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+        return normal_log_density(y - f, _variance(parameters)[..., None])
+
+    def _simulate(
+        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.normal(f, parameters["noise_std"][..., None])
+
+    def _predictive(self, latent: Latent) -> NormalMixture:
+        noise = _variance(latent.parameters)[:, None]
+        return NormalMixture(latent.means, latent.variances, noise, latent.weights)
+
+    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        """Well below the targets' size, or a chain would start by reading them all as noise."""
+        return {"noise_std": (np.sqrt(np.mean(y**2)) or 1.0) * (0.1 + 0.3 * uniform)}
+
+    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+        return NormalForm(y, _variance(parameters))
+
+    def _given(self, y: np.ndarray, f: np.ndarray) -> Callable[[Parameters], np.ndarray]:
+        residual, count = y - f, y.shape[-1]
+        typical = np.sqrt(np.vecdot(residual, residual) / count)  # All that the rows contribute.
+        return lambda parameters: count * normal_log_density(typical, _variance(parameters))
 
 
-def normal_log_density(residual: Array, variance: Array) -> Array:
-    """The log density of `N(0, variance)` at `residual`, elementwise."""
-    return -(residual**2 / variance + namespace(variance).log(2 * np.pi * variance)) / 2
+def _variance(parameters: Parameters) -> Array:
+    std = parameters["noise_std"]
+    return np.square(std) if isinstance(std, float) else std * std

@@ -1,24 +1,37 @@
-"""What every architecture provides: a NumPyro model, a limit kernel and a linear block."""
+"""`Network`: three public methods make a NumPyro model, its kernel and all that `fit` needs."""
 
 import abc
 import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import tinygp
 
-from .._arrays import Array, Frozen, is_traced
-from .._checks import NoFormula, as_count, as_inputs, as_scale, as_targets, require_in_range
+from .._arrays import Array, Frozen, is_traced, namespace
+from .._checks import (
+    NoFormula,
+    as_choice,
+    as_count,
+    as_inputs,
+    as_scale,
+    as_targets,
+    require_in_range,
+)
+from .._likelihoods.base import Likelihood
 from .._likelihoods.gaussian import Gaussian
 from .._priors import Weight
 from .._tensor.blocks import LinearBlock
-from .._tensor.layout import Chain
+from .._tensor.layout import MPSLayout
+from .limit_kernel import LimitKernel
+from .sites import sample_weights, select_weights, site_prefix
 
 Weights = Mapping[str, Array]
 
@@ -30,7 +43,7 @@ class Multilinear(NamedTuple):
     `featurise(weights[feature_weights][k], inputs)`, and depend on no other weights.
     """
 
-    chain: Chain
+    layout: MPSLayout
     amplitude: float
     feature_map: Any = None
     feature_weights: str | None = None
@@ -40,89 +53,180 @@ class Multilinear(NamedTuple):
 class Network(Frozen):
     """Base of the architectures. An instance is frozen, and is a NumPyro model.
 
-    Inference uses only the private methods below, so an architecture is one subclass. They take
-    checked arrays, from NumPy or JAX; NumPy weights may have leading batch axes.
+    A subclass declares its fields like a dataclass, with whole numbers as
+    `equinox.field(static=True)`. It sets `widths` and `linear`, and writes `weights`,
+    `linear_block` and `covariance` in JAX, for one draw. docs/extending.md builds one.
     """
 
-    likelihood: Gaussian = eqx.field(
+    likelihood: Likelihood = eqx.field(
         default_factory=lambda: Gaussian(dist.HalfNormal(1.0)), kw_only=True
     )
 
-    _widths: ClassVar[tuple[str, ...]]
+    widths: ClassVar[tuple[str, ...]]
     """The fields that must all grow for the GP limit."""
-    _scales: ClassVar[tuple[str, ...]]
-    """The fields that are hyperparameters of the limit kernel."""
-    _output_scales: ClassVar[tuple[str, ...]]
-    """Those of them that multiply the output."""
-    _linear: ClassVar[str]
-    """The name of the weights that `_block` multiplies."""
-    _linear_ndim: ClassVar[int]
-    """Their number of axes, without batch axes."""
+    linear: ClassVar[str]
+    """The name of the weights that the output is linear in."""
+    scales: ClassVar[tuple[str, ...]] = ()
+    """The positive fields that `fit_hyperparameters` may tune."""
+    _output_scales: ClassVar[tuple[str, ...]] = ()
+    """Those of them that are known to multiply the output."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.likelihood, Gaussian):
+        if not isinstance(self.likelihood, Likelihood):
             raise ValueError(f"likelihood must be Gaussian(std), but got {self.likelihood!r}.")
-        for name in self._widths:
-            setattr(self, name, as_count(getattr(self, name), name))
-        for name in self._scales:
+        for name in ("widths", "linear"):
+            if not hasattr(self, name):
+                raise TypeError(f"{type(self).__name__} must set the class attribute {name!r}.")
+        static = [field.name for field in dataclasses.fields(self) if field.metadata.get("static")]
+        for name in self.widths:
+            if name not in static:
+                raise TypeError(f"Declare the width {name!r} with equinox.field(static=True).")
+            setattr(self, name, self._as_width(getattr(self, name), name))
+        for name in self.scales:
             setattr(self, name, as_scale(getattr(self, name), name, allow_zero="bias" in name))
 
+    # What a subclass writes.
+
+    @abc.abstractmethod
+    def weights(self, num_columns: int) -> dict[str, Weight]:
+        """Each array of weights, by its site's name. Raises if it cannot read so many columns."""
+
+    @abc.abstractmethod
+    def linear_block(self, weights: Weights, x: Array) -> LinearBlock:
+        """The map from the weights named `linear` to `f` at `(rows, columns)`, given the others."""
+
+    @abc.abstractmethod
+    def covariance(self, x1: Array, x2: Array) -> Array:
+        """The limit GP's kernel between two arrays `(rows, columns)`, `(rows 1, rows 2)`."""
+
+    # What follows from that.
+
     def __call__(self, x: Any, y: Any = None) -> None:
-        """The NumPyro model. Its stable sites are `f` and `y`, `(rows,)`, and `noise_std`."""
+        """The NumPyro model. Beside the weights, its sites are `f`, `y` and `noise_std`."""
         x = as_inputs(x)
         y = None if y is None else jnp.asarray(as_targets(y, len(x)))
-        shapes = self._weights(x.shape[1])
-        if not is_traced(x, self):
-            self._check_draws(x, jnp.result_type(float))
-        weights = {
-            name: numpyro.sample(name, prior.distribution.expand(shape).to_event(len(shape)))
-            for name, (shape, prior) in shapes.items()
-        }
-        f = self._forward(weights, jnp.asarray(self._encode(x)))
-        self.likelihood._observe(numpyro.deterministic("f", f), y)
+        self._joint(self._checked_inputs(x), y)
+
+    def latent(self, x: Any, name: str | None = None) -> Array:
+        """Sample the weights inside your own NumPyro model, and return the function, `(rows,)`.
+
+        Args:
+            name: The sites are called `NAME/...`, and `NAME/f` records the result. Each network
+                in a model needs its own name.
+        """
+        return self._latent(self._checked_inputs(as_inputs(x)), site_prefix(name))
+
+    def apply(self, weights: Weights, x: Any, name: str | None = None) -> Array:
+        """The function at the rows of `x`: pure JAX, for `grad`, `jit` and `vmap`.
+
+        Args:
+            weights: Arrays by site name, as `posterior.weights()` and `mcmc.get_samples()` give
+                them. Other sites are ignored, and leading axes such as draws are kept.
+            name: The name that `latent` was given.
+
+        Returns:
+            Shape `(..., rows)`, at the caller's precision.
+        """
+        x = as_inputs(x)
+        own, batch = select_weights(self.weights(x.shape[1]), weights, site_prefix(name))
+        forward = functools.partial(self._forward, inputs=jnp.asarray(self._encode(x)))
+        for _ in batch:
+            forward = jax.vmap(forward)
+        return forward(own)
 
     def limit_kernel(self) -> tinygp.kernels.Kernel:
         """The covariance of the GP that this network tends to as its widths grow."""
         return LimitKernel(self)
 
-    def with_width(self, width: int) -> Self:
-        """A copy in which every width that the GP limit needs is `width`."""
-        return dataclasses.replace(self, **dict.fromkeys(self._widths, as_count(width, "width")))
+    def with_width(self, width: int, *, fixed: Collection[str] = ()) -> Self:
+        """A copy in which every width that the GP limit needs is `width`.
+
+        Args:
+            fixed: The names of widths to leave as they are, such as `"phys_dim"`.
+        """
+        fixed = [fixed] if isinstance(fixed, str) else fixed
+        held = [as_choice(name, "Each name in fixed", self.widths) for name in fixed]
+        swept = [name for name in self.widths if name not in held]
+        if not swept:
+            raise ValueError(
+                f"fixed holds every width of {type(self).__name__}. Leave one to vary."
+            )
+        return dataclasses.replace(self, **dict.fromkeys(swept, as_count(width, "width")))
+
+    # The NumPyro model, on `inputs` from `_encode`, which samplers compute once.
+
+    def _joint(self, inputs: Array, y: Array | None) -> None:
+        self.likelihood._observe(self._latent(inputs, ""), y)
+
+    def _latent(self, inputs: Array, prefix: str) -> Array:
+        weights = sample_weights(self._shapes(inputs), prefix)
+        return numpyro.deterministic(f"{prefix}f", self._forward(weights, inputs))
+
+    def _checked_inputs(self, x: Array) -> Array:
+        self.weights(x.shape[1])
+        if not is_traced(x, self):
+            self._check_draws(x, jnp.result_type(float))
+        return jnp.asarray(self._encode(x))
+
+    # What inference calls. The arrays come from NumPy or JAX, and NumPy weights may lead with batch
+    # axes. These defaults go through the public methods; `NumPyNetwork` needs no compilation.
+
+    def _encode(self, x: Array) -> Array:
+        """Turn `(rows, columns)` into `inputs`, with rows last."""
+        return x.T
+
+    def _num_columns(self, inputs: Array) -> int:
+        return len(inputs)
+
+    def _shapes(self, inputs: Array) -> dict[str, Weight]:
+        return self.weights(self._num_columns(inputs))
+
+    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
+        """`linear_block`, for the weights as they are drawn."""
+        others = {name: weights[name] for name in self._shapes(inputs) if name != self.linear}
+        xp = namespace(inputs, *others.values())
+        return jax.tree.map(xp.asarray, _batched_block(self, others, xp.array(inputs)))
+
+    def _kernel(self, x1: Array, x2: Array | None) -> Array:
+        """The limit kernel's matrix, or its diagonal at `x1` if `x2` is None."""
+        if is_traced(x1, x2, self):
+            return _covariance(self, x1, x2)
+        with jax.ensure_compile_time_eval():
+            return np.array(_covariance(self, *jax.tree.map(np.array, (x1, x2))), float)
+
+    def _forward(self, weights: Weights, inputs: Array) -> Array:
+        """The function values, `(..., rows)`."""
+        linear, own = weights[self.linear], self._shapes(inputs)[self.linear].shape
+        flat = linear.reshape(*linear.shape[: linear.ndim - len(own)], -1)
+        return self._block(weights, inputs).apply(flat)
+
+    def _floats_per_row(self, num_columns: int) -> int:
+        """About how many numbers `_forward` holds at once, for one row and one draw."""
+        return 2 * sum(weight.size for weight in self.weights(num_columns).values())
+
+    def _as_width(self, value: Any, name: str) -> Any:
+        return as_count(value, name)
 
     @property
     def _width(self) -> int:
-        return min(getattr(self, name) for name in self._widths)
+        """The smallest of the widths."""
+        return min(jax.tree.leaves([getattr(self, name) for name in self.widths]), default=1)
 
-    @abc.abstractmethod
-    def _weights(self, num_columns: int) -> dict[str, Weight]:
-        """Each array of weights. Refuses a number of columns that the network cannot read."""
+    @property
+    def _width_label(self) -> str:
+        sizes = {name: getattr(self, name) for name in self.widths}
+        if len(set(jax.tree.leaves(sizes))) <= 1:
+            return f"width {self._width:,}"
+        return ", ".join(f"{name} {size}" for name, size in sizes.items())
 
-    @abc.abstractmethod
-    def _encode(self, x: Array) -> Array:
-        """Turn `(rows, columns)` into the `inputs` of the methods below, with rows last."""
-
-    @abc.abstractmethod
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
-        """The map from the weights named `_linear` to `f`, given all the others."""
-
-    @abc.abstractmethod
-    def _kernel(self, x1: Array, x2: Array | None) -> Array:
-        """The limit kernel's matrix, or its diagonal at `x1` if `x2` is None."""
-
-    @abc.abstractmethod
-    def _log_variance(self, x: np.ndarray) -> np.ndarray:
-        """The log variance, at each row, of the value that is at risk of under- or overflow."""
-
-    @abc.abstractmethod
-    def _floats_per_row(self, num_columns: int) -> int:
-        """About how many numbers `_forward` holds at once, for one row and one draw."""
-
-    def _log_shrinkage(self, num_columns: int) -> float:
-        """How far the log of that value typically lies below the log of its standard deviation."""
-        return 0.0
+    # Structure and theory that a network may have.
 
     def _multilinear(self, num_columns: int) -> Multilinear | None:
         """The chain, if the output is linear in each of its cores."""
+        return None
+
+    def _layout(self, num_columns: int) -> MPSLayout | None:
+        """The chain, if the network contains one."""
         return None
 
     def _four_point(self, x: np.ndarray) -> float:
@@ -137,56 +241,85 @@ class Network(Frozen):
         """The distance from the GP falls as this power of the width."""
         return 1
 
-    def _cores(self, weights: Weights, num_columns: int) -> list[Array]:
-        """Each site's core."""
-        return []
+    # The range of floating point.
 
-    def _forward(self, weights: Weights, inputs: Array) -> Array:
-        """The function values, `(..., rows)`."""
-        block, linear = self._block(weights, inputs), weights[self._linear]
-        batch = linear.shape[: linear.ndim - self._linear_ndim]
-        return block.apply(linear.reshape(*batch, -1))
+    def _log_variance(self, x: np.ndarray) -> np.ndarray:
+        """The log variance, at each row, of the value that is at risk of under- or overflow."""
+        with np.errstate(divide="ignore"):
+            return np.log(self._kernel(x, None))
 
     def _check_draws(self, x: np.ndarray, dtype: Any) -> None:
         """Refuse inputs at which draws would silently be 0 or infinite."""
-        log_std = self._log_variance(x) / 2
+        log_std, layout = self._log_variance(x) / 2, self._layout(x.shape[1])
         require_in_range(log_std, dtype, "The prior's standard deviation")
-        typical = log_std - self._log_shrinkage(x.shape[1])
+        typical = log_std - (layout.log_shrinkage() if layout else 0)
         require_in_range(typical, np.float64, "A typical prior draw")
         if ((typical < np.log(np.finfo(dtype).tiny)) & np.isfinite(typical)).any():
             warnings.warn(
                 f"Typical draws of this long chain are too small for {np.dtype(dtype)} and round "
                 "to 0. Work inside jax.enable_x64(True), or widen the bonds.",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _check_kernel(self, x: np.ndarray, dtype: Any = np.float64) -> None:
         """Refuse inputs that the network cannot read, or whose variance `dtype` cannot hold."""
-        self._weights(x.shape[1])
+        self.weights(x.shape[1])
         require_in_range(self._log_variance(x), dtype, "The kernel")
+
+    def _overridden(self) -> list[str]:
+        """The methods that a subclass replaced, although inference would not run its version."""
+        sealed = ("__call__", "latent", "apply")
+        return [name for name in sealed if defining_class(self, name) is not Network]
+
+
+def defining_class(model: Network, name: str) -> type:
+    """The class whose version of this attribute `model` has."""
+    return next(kind for kind in type(model).__mro__ if name in vars(kind))
 
 
 def require_network(model: Any) -> None:
-    """Refuse anything but one of the networks."""
+    """Refuse anything but a network whose definition inference can follow."""
     if not isinstance(model, Network):
         raise ValueError(f"model must be a network from tngp.models, but got {model!r}.")
+    if names := model._overridden():
+        raise ValueError(
+            f"{type(model).__name__} overrides {', '.join(names)}, which tngp's samplers and "
+            "theory would not follow. For another architecture, subclass Network and write "
+            "weights, linear_block and covariance. For a larger model, call latent() in your own "
+            "NumPyro model."
+        )
 
 
-class LimitKernel(tinygp.kernels.Kernel):
-    """A network's limit kernel, which checks its arguments and keeps the caller's precision."""
+def with_width(model: Network, width: int, fixed: Collection[str]) -> Network:
+    """`model.with_width`, also for a subclass whose own version takes no `fixed`."""
+    return model.with_width(width, fixed=fixed) if fixed else model.with_width(width)
 
-    network: Network
 
-    def evaluate(self, X1: Array, X2: Array) -> Array:
-        return self(jnp.reshape(X1, (1, -1)), jnp.reshape(X2, (1, -1)))[0, 0]
+@jax.jit
+def _batched_block(model: Network, others: Weights, inputs: Array) -> LinearBlock:
+    shapes, num_rows = model._shapes(inputs), inputs.shape[-1]
+    linear = shapes[model.linear]
 
-    def __call__(self, X1: Any, X2: Any = None) -> Array:
-        x1 = as_inputs(X1, "x1")
-        x2 = None if X2 is None else as_inputs(X2, "x2", x1.shape[1])
-        self.network._weights(x1.shape[1])
-        if is_traced(x1, x2, self):
-            return self.network._kernel(jnp.asarray(x1), None if x2 is None else jnp.asarray(x2))
-        for x in (x1,) if x2 is None else (x1, x2):
-            self.network._check_kernel(x, jnp.result_type(float))
-        return jnp.asarray(self.network._kernel(x1, x2))
+    def one_draw(drawn: Weights) -> LinearBlock:
+        standard = {name: values / shapes[name].prior.std for name, values in drawn.items()}
+        block = model.linear_block(standard, inputs.T)
+        found = [jnp.shape(factor) for factor in block.factors]
+        if any(shape[1:] != (num_rows,) for shape in found) or block.size != linear.size:
+            raise ValueError(
+                f"{type(model).__name__}.linear_block must give a tuple of factors (size, "
+                f"{num_rows}) whose sizes multiply to {linear.size}, but gave {found}."
+            )
+        return block.scaled(jnp.full(1, 1 / linear.prior.std))
+
+    depth = max((values.ndim - len(shapes[n].shape) for n, values in others.items()), default=0)
+    for _ in range(depth):
+        one_draw = jax.vmap(one_draw)
+    return one_draw(others)
+
+
+@jax.jit
+def _covariance(model: Network, x1: Array, x2: Array | None) -> Array:
+    if x2 is None:
+        return jax.vmap(lambda row: model.covariance(row[None], row[None])[0, 0])(x1)
+    return model.covariance(x1, x2)

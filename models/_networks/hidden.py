@@ -1,5 +1,7 @@
 """The network with an MPS as its hidden layer (Eq. 17 and 18)."""
 
+from typing import final
+
 import equinox as eqx
 
 from .._arrays import Array
@@ -12,6 +14,7 @@ from .layers import READOUT, readout_block
 from .mps import FixedFeatureNetwork
 
 
+@final
 class MPSHiddenNetwork(FixedFeatureNetwork):
     """`f(x) = output_bias_std * b + output_std / sqrt(L) * sum_l w_l a(psi_l(x))`, Eq. 17 and 18.
 
@@ -33,11 +36,10 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
     output_std: float = eqx.field(default=1.0, kw_only=True)
     output_bias_std: float = eqx.field(default=1.0, kw_only=True)
 
-    _widths = ("bond_dim", "num_hidden")
-    _scales = ("amplitude", "output_std", "output_bias_std")
+    widths = ("bond_dim", "num_hidden")
+    scales = ("amplitude", "output_std", "output_bias_std")
     _output_scales = ("output_std", "output_bias_std")
-    _linear = READOUT
-    _linear_ndim = 1
+    linear = READOUT
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,14 +48,14 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
     def _centre(self) -> int:
         return self.num_sites // 2
 
-    def _weights(self, num_columns: int) -> dict[str, Weight]:
-        cores = self._chain(num_columns).weights
+    def weights(self, num_columns: int) -> dict[str, Weight]:
+        cores = self._layout(num_columns).weights
         indexed = Weight((self.num_hidden, *cores[CENTRE].shape), cores[CENTRE].prior)
         return cores | {CENTRE: indexed, READOUT: Weight((self.num_hidden + 1,))}
 
     def _shared_block(self, weights: Weights, inputs: Array) -> LinearBlock:
         """The map from one unit's own core to its `psi_l`."""
-        return self._chain(len(inputs)).centre_block(weights, inputs, self.amplitude)
+        return self._layout(len(inputs)).centre_block(weights, inputs, self.amplitude)
 
     def _hidden(self, weights: Weights, inputs: Array) -> Array:
         """`a(psi_l)`, `(..., num_hidden, rows)`."""
@@ -68,5 +70,5 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
         return self.output_bias_std**2 + self.output_std**2 * hidden
 
     def _floats_per_row(self, num_columns: int) -> int:
-        design = self._chain(num_columns).weights[CENTRE].size
+        design = self._layout(num_columns).weights[CENTRE].size
         return super()._floats_per_row(num_columns) + design + 3 * self.num_hidden

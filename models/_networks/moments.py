@@ -1,13 +1,17 @@
 """Exact fourth moments: how far a finite network's prior is from normal."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import jax
 import numpy as np
 
-from .._checks import as_inputs, as_scale, require_in_range
-from .base import Network, require_network
+from .._checks import NoFormula, as_inputs, as_scale, require_in_range
+from .base import Network, require_network, with_width
+
+_BOUNDLESS = 2**60
+"""A width whose inverse is lost in rounding."""
 
 
 def four_point(model: Network, x: Any) -> float:
@@ -46,12 +50,17 @@ def kurtosis(model: Network, x: Any) -> np.ndarray:
     return values
 
 
-def minimum_width(model: Network, x: Any, tolerance: float = 0.1) -> int:
+def minimum_width(
+    model: Network, x: Any, tolerance: float = 0.1, *, fixed: Collection[str] = ()
+) -> int:
     """The smallest `width` at which `model.with_width(width)` has an excess kurtosis of at most
     `tolerance` at every row of `x`.
 
+    Args:
+        fixed: The names of widths to leave as they are, such as `"phys_dim"`.
+
     Raises:
-        ValueError: Where `kurtosis` does.
+        ValueError: Where `kurtosis` does, and if the fixed widths alone exceed the tolerance.
 
     Example:
         >>> from tngp.models import PureMPS
@@ -64,8 +73,10 @@ def minimum_width(model: Network, x: Any, tolerance: float = 0.1) -> int:
 
     @functools.cache
     def enough(width: int) -> bool:
-        return bool(_kurtosis(model.with_width(width), x).max() - 3 <= tolerance)
+        return bool(_kurtosis(with_width(model, width, fixed), x).max() - 3 <= tolerance)
 
+    if fixed and not enough(_BOUNDLESS):
+        raise NoFormula("The fixed widths alone keep the excess kurtosis above the tolerance.")
     narrow, wide = 0, 1
     while not enough(wide):
         narrow, wide = wide, 2 * wide
@@ -78,7 +89,7 @@ def minimum_width(model: Network, x: Any, tolerance: float = 0.1) -> int:
 def _checked(model: Network, x: Any) -> np.ndarray:
     require_network(model)
     x = as_inputs(x)
-    model._weights(x.shape[1])
+    model.weights(x.shape[1])
     return x
 
 

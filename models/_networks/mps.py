@@ -7,33 +7,54 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._arrays import Array, inner, namespace
+from .._arrays import Array, inner, is_traced, namespace
 from .._checks import as_choice, as_count
 from .._features.maps import PaperFeatures, as_feature_map
 from .._priors import Prior, site_priors
-from .._tensor.layout import Chain, layout
-from .base import Network, Weights
+from .._tensor.layout import MPSLayout, cached_layout
+from .numpy_network import NumPyNetwork
 
 BOUNDARIES = ("periodic", "open")
+_ROWS_AT_ONCE = 4096
+"""Checking the variance of millions of rows must not hold all their features."""
 
 
-class ChainNetwork(Network):
+class ChainNetwork(NumPyNetwork):
     """A network built on a matrix product state."""
 
     num_sites: int = eqx.field(static=True)
-    bond_dim: int = eqx.field(static=True)
+    bond_dim: Any = eqx.field(static=True)
     amplitude: float = eqx.field(default=1.0, kw_only=True)
     boundary: str = eqx.field(static=True, default="periodic", kw_only=True)
     core_prior: Any = eqx.field(default=None, kw_only=True)
     _priors: tuple[Prior, ...] = eqx.field(static=True, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.num_sites = as_count(self.num_sites, "num_sites")
         self.boundary = as_choice(self.boundary, "boundary", BOUNDARIES)
+        super().__post_init__()
         if isinstance(self.core_prior, list):
             self.core_prior = tuple(self.core_prior)
         self._priors = site_priors(self.core_prior, self.num_sites)
+
+    def _as_width(self, value: Any, name: str) -> Any:
+        if name != "bond_dim" or np.ndim(value) != 1:
+            return as_count(value, name)
+        if len(value) != self._num_bonds:
+            raise ValueError(
+                f"bond_dim must be one number, or one for each of the {self._num_bonds} bonds of "
+                f"{self.num_sites} sites with {self.boundary} boundary, but got {len(value)}."
+            )
+        return tuple(as_count(size, "Each bond_dim") for size in value)
+
+    @property
+    def _num_bonds(self) -> int:
+        return self.num_sites - (self.boundary == "open")
+
+    @property
+    def _bonds(self) -> tuple[int, ...]:
+        each = isinstance(self.bond_dim, tuple)
+        return self.bond_dim if each else (self.bond_dim,) * self._num_bonds
 
     @abc.abstractmethod
     def _site_sizes(self, num_columns: int) -> tuple[int, ...]:
@@ -45,19 +66,13 @@ class ChainNetwork(Network):
         normal = [k for k, prior in enumerate(self._priors) if prior.is_normal]
         return min(normal, key=lambda k: abs(k - middle), default=middle)
 
-    def _chain(self, num_columns: int) -> Chain:
+    def _layout(self, num_columns: int) -> MPSLayout:
         sizes = self._site_sizes(num_columns)
-        return layout(sizes, self.bond_dim, self.boundary, self._priors, self._centre())
-
-    def _cores(self, weights: Weights, num_columns: int) -> list[Array]:
-        chain = self._chain(num_columns)
-        return [chain.core(weights, site) for site in range(self.num_sites)]
-
-    def _log_shrinkage(self, num_columns: int) -> float:
-        return self._chain(num_columns).log_shrinkage()
+        return cached_layout(sizes, self._bonds, self.boundary, self._priors, self._centre())
 
     def _floats_per_row(self, num_columns: int) -> int:
-        size, bond = max(self._site_sizes(num_columns)), self.bond_dim
+        """The features, their products with an environment, and a few vectors or matrices."""
+        size, bond = max(self._site_sizes(num_columns)), max(self._bonds, default=1)
         return size + bond * (size + 3 + (4 * bond if self.boundary == "periodic" else 0))
 
 
@@ -83,32 +98,40 @@ class FixedFeatureNetwork(ChainNetwork):
         return self.feature_map._encode(x)
 
     def _unit_features(self, x: Array) -> tuple[Array, Array]:
-        """Features of unit norm, and the chain's log standard deviation, which restores them."""
+        """Features of unit norm, and the log of the factor that restores the chain's size.
+
+        The norms count as constants, so gradients pass through the features alone. They are then
+        right even where a site's features vanish, which stay 0.
+        """
         features = self._encode(x)
         xp = namespace(features, self.amplitude)
-        largest = xp.abs(features).max(1, keepdims=True)
+        sizes = jax.lax.stop_gradient(features) if is_traced(features) else features
+        largest = xp.abs(sizes).max(1, keepdims=True)
         live = largest > 0
-        features = features / xp.where(live, largest, 1)
-        norms = xp.sqrt(xp.where(live, (features**2).sum(1, keepdims=True), 1))
-        logs = (xp.log(xp.where(live, largest, 1)) + xp.log(norms))[:, 0]
+        largest = xp.where(live, largest, 1)
+        norms = xp.sqrt(xp.where(live, ((sizes / largest) ** 2).sum(1, keepdims=True), 1))
         repeats = np.bincount(np.arange(self.num_sites) % x.shape[1])
-        log_std = xp.log(self.amplitude) + repeats @ logs
-        return features / norms, xp.where(live.all((0, 1)), log_std, -np.inf)
+        log_scale = xp.log(self.amplitude) + repeats @ (xp.log(largest) + xp.log(norms))[:, 0]
+        # A vanishing site makes the row 0 however large the others are, and not infinity times 0.
+        ceiling = xp.where(live.all((0, 1)), np.inf, np.log(np.finfo(log_scale.dtype).max) / 3)
+        return features / largest / norms, xp.minimum(log_scale, ceiling)
 
     def _log_variance(self, x: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            logs = [self._unit_features(x[i : i + 4096])[1] for i in range(0, len(x), 4096)]
-        return 2 * np.concatenate(logs)
+        logs = []
+        for start in range(0, len(x), _ROWS_AT_ONCE):
+            with np.errstate(over="ignore", invalid="ignore"):
+                features, log_scale = self._unit_features(x[start : start + _ROWS_AT_ONCE])
+            logs.append(np.where(features.any(1).all(0), 2 * log_scale, -np.inf))
+        return np.concatenate(logs)
 
     def _chain_kernel(self, x1: Array, x2: Array | None) -> Array:
         """`K_mps`, as a product of correlations times the standard deviations."""
         first, log_first = self._unit_features(x1)
-        xp = namespace(log_first)
+        xp, columns = namespace(log_first), np.arange(self.num_sites) % len(first)
         if x2 is None:
-            return xp.exp(2 * log_first)
+            return xp.exp(2 * log_first) * inner(first, None)[columns].prod(0)
         second, log_second = self._unit_features(x2)
         total = xp.exp(log_first[:, None] + log_second)
-        columns = np.arange(self.num_sites) % len(first)
         if xp is np:
             for column in columns:
                 total *= inner(first[column], second[column])

@@ -1,5 +1,7 @@
 """The neural-kernel MPS (Eq. 15 and 16)."""
 
+from typing import final
+
 import equinox as eqx
 import numpy as np
 
@@ -13,6 +15,7 @@ from .layers import UNITS, affine_inputs, affine_kernel
 from .mps import ChainNetwork
 
 
+@final
 class NeuralKernelMPS(ChainNetwork):
     """An MPS whose site features are a random layer of neurons, the paper's Eq. 15 and 16.
 
@@ -35,11 +38,10 @@ class NeuralKernelMPS(ChainNetwork):
     weight_std: float = eqx.field(default=1.0, kw_only=True)
     bias_std: float = eqx.field(default=1.0, kw_only=True)
 
-    _widths = ("bond_dim", "phys_dim")
-    _scales = ("amplitude", "weight_std", "bias_std")
+    widths = ("bond_dim", "phys_dim")
+    scales = ("amplitude", "weight_std", "bias_std")
     _output_scales = ("amplitude",)
-    _linear = CENTRE
-    _linear_ndim = 3
+    linear = CENTRE
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,19 +50,23 @@ class NeuralKernelMPS(ChainNetwork):
     def _site_sizes(self, num_columns: int) -> tuple[int, ...]:
         return (self.phys_dim,) * self.num_sites
 
-    def _weights(self, num_columns: int) -> dict[str, Weight]:
+    def weights(self, num_columns: int) -> dict[str, Weight]:
         units = Weight((self.num_sites, self.phys_dim, num_columns + 1))
-        return self._chain(num_columns).weights | {UNITS: units}
+        return self._layout(num_columns).weights | {UNITS: units}
 
     def _encode(self, x: Array) -> Array:
         return affine_inputs(x, self.weight_std, self.bias_std)
+
+    def _num_columns(self, inputs: Array) -> int:
+        return len(inputs) - 1
 
     def _featurise(self, units: Array, inputs: Array) -> Array:
         return activate(self.activation, units @ inputs) / self.phys_dim**0.5
 
     def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
         features = self._featurise(weights[UNITS], inputs)
-        return self._chain(len(inputs) - 1).centre_block(weights, features, self.amplitude)
+        layout = self._layout(self._num_columns(inputs))
+        return layout.centre_block(weights, features, self.amplitude)
 
     def _input_kernel(self, x1: Array, x2: Array | None) -> Array:
         return affine_kernel(x1, x2, self.weight_std, self.bias_std)
@@ -78,15 +84,15 @@ class NeuralKernelMPS(ChainNetwork):
         return super()._floats_per_row(num_columns) + 2 * self.num_sites * self.phys_dim
 
     def _multilinear(self, num_columns: int) -> Multilinear:
-        return Multilinear(self._chain(num_columns), self.amplitude, None, UNITS, self._featurise)
+        return Multilinear(self._layout(num_columns), self.amplitude, None, UNITS, self._featurise)
 
     def _four_point(self, x: np.ndarray) -> float:
         pairs = pairings(lift(self.activation, self._input_kernel, x, x))
         together = expected_four(self.activation, self._input_kernel(x, x))
         site = (pairs + (together - pairs) / self.phys_dim) * self.amplitude ** (4 / self.num_sites)
-        return self._chain(x.shape[1]).four_point(np.tile(site, (self.num_sites, 1)))
+        return self._layout(x.shape[1]).four_point(np.tile(site, (self.num_sites, 1)))
 
     def _kurtosis(self, x: np.ndarray) -> np.ndarray:
         second, fourth = even_moments(self.activation, self._input_kernel(x, None))
         site = 1 + (fourth / second**2 - 1) / self.phys_dim
-        return self._chain(x.shape[1]).kurtosis() * site**self.num_sites
+        return self._layout(x.shape[1]).kurtosis() * site**self.num_sites

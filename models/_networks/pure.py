@@ -1,5 +1,7 @@
 """The pure MPS (Eq. 8)."""
 
+from typing import final
+
 import numpy as np
 
 from .._arrays import Array, pairings
@@ -10,6 +12,7 @@ from .base import Multilinear, Weights
 from .mps import FixedFeatureNetwork
 
 
+@final
 class PureMPS(FixedFeatureNetwork):
     """`f(x) = amplitude * Tr prod_k (sum_j phi_j(x_k) A_k[j] / sqrt(D_k))`, the paper's Eq. 8.
 
@@ -18,7 +21,8 @@ class PureMPS(FixedFeatureNetwork):
 
     Args:
         num_sites: The number of cores. Site `k` reads column `k mod d`, of `d` columns.
-        bond_dim: The size `D` of the bonds between cores.
+        bond_dim: The size `D` of the bonds between cores: one for all, or one for each. Entry `k`
+            joins sites `k` and `k + 1`, and a ring has one more, which joins its ends.
         amplitude: The overall scale of `f`.
         boundary: `"periodic"` for a ring, or `"open"` for a chain whose end bonds have size 1.
         feature_map: `phi`: one of the feature maps, or a JAX function from a number to a vector.
@@ -32,33 +36,32 @@ class PureMPS(FixedFeatureNetwork):
         0.25
     """
 
-    _widths = ("bond_dim",)
-    _scales = ("amplitude",)
+    widths = ("bond_dim",)
+    scales = ("amplitude",)
     _output_scales = ("amplitude",)
-    _linear = CENTRE
-    _linear_ndim = 3
+    linear = CENTRE
 
-    def _weights(self, num_columns: int) -> dict[str, Weight]:
-        return self._chain(num_columns).weights
+    def weights(self, num_columns: int) -> dict[str, Weight]:
+        return self._layout(num_columns).weights
 
     def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
-        return self._chain(len(inputs)).centre_block(weights, inputs, self.amplitude)
+        return self._layout(len(inputs)).centre_block(weights, inputs, self.amplitude)
 
     def _kernel(self, x1: Array, x2: Array | None) -> Array:
         return self._chain_kernel(x1, x2)
 
     def _multilinear(self, num_columns: int) -> Multilinear:
-        return Multilinear(self._chain(num_columns), self.amplitude, self.feature_map)
+        return Multilinear(self._layout(num_columns), self.amplitude, self.feature_map)
 
     def _four_point(self, x: np.ndarray) -> float:
         features, log_std = self._unit_features(x)
         by_column = pairings(features.mT @ features)
         by_site = by_column[np.arange(self.num_sites) % x.shape[1]]
-        return self._chain(x.shape[1]).four_point(by_site) * np.exp(log_std.sum())
+        return self._layout(x.shape[1]).four_point(by_site) * np.exp(log_std.sum())
 
     def _kurtosis(self, x: np.ndarray) -> np.ndarray:
         return np.where(
-            np.isneginf(self._log_variance(x)), np.nan, self._chain(x.shape[1]).kurtosis()
+            np.isneginf(self._log_variance(x)), np.nan, self._layout(x.shape[1]).kurtosis()
         )
 
     def _convergence_order(self) -> int:

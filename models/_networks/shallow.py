@@ -1,5 +1,7 @@
 """The ordinary network with one hidden layer (Eq. 7)."""
 
+from typing import final
+
 import equinox as eqx
 import numpy as np
 
@@ -7,11 +9,13 @@ from .._arrays import Array, pairings
 from .._priors import Weight
 from .._tensor.blocks import LinearBlock
 from .activations import Activation, activate, as_activation, even_moments, expected_four, lift
-from .base import Network, Weights
+from .base import Weights
 from .layers import READOUT, UNITS, affine_inputs, affine_kernel, readout_block
+from .numpy_network import NumPyNetwork
 
 
-class ShallowNetwork(Network):
+@final
+class ShallowNetwork(NumPyNetwork):
     """`f(x) = output_bias_std * b + output_std / sqrt(L) * sum_l w_l a(u_l)`, of Theorem 1.
 
     Here `u_l = weight_std * w_l . x / sqrt(d) + bias_std * b_l`. The covariance is
@@ -26,17 +30,16 @@ class ShallowNetwork(Network):
     output_std: float = eqx.field(default=1.0, kw_only=True)
     output_bias_std: float = eqx.field(default=1.0, kw_only=True)
 
-    _widths = ("num_hidden",)
-    _scales = ("weight_std", "bias_std", "output_std", "output_bias_std")
+    widths = ("num_hidden",)
+    scales = ("weight_std", "bias_std", "output_std", "output_bias_std")
     _output_scales = ("output_std", "output_bias_std")
-    _linear = READOUT
-    _linear_ndim = 1
+    linear = READOUT
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.activation = as_activation(self.activation)
 
-    def _weights(self, num_columns: int) -> dict[str, Weight]:
+    def weights(self, num_columns: int) -> dict[str, Weight]:
         return {
             UNITS: Weight((self.num_hidden, num_columns + 1)),
             READOUT: Weight((self.num_hidden + 1,)),
@@ -44,6 +47,9 @@ class ShallowNetwork(Network):
 
     def _encode(self, x: Array) -> Array:
         return affine_inputs(x, self.weight_std, self.bias_std)
+
+    def _num_columns(self, inputs: Array) -> int:
+        return len(inputs) - 1
 
     def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
         hidden = activate(self.activation, weights[UNITS] @ inputs)

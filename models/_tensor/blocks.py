@@ -9,16 +9,27 @@ from .._arrays import Array, row_products
 
 
 class LinearBlock(NamedTuple):
-    """`f = design.T @ weights`, where each row's design is the Kronecker product of `factors`.
+    """The map from one array of weights to the function: `f = design.T @ weights.ravel()`.
 
-    Each factor has shape `(..., size, rows)`. Only `design` forms the product of them all.
+    Each row's design is the Kronecker product of `factors`, which is formed only where that is the
+    cheapest way.
+
+    Args:
+        factors: A tuple of arrays `(size, rows)`, one for each axis of the weights, or one for them
+            all. They may lead with batch axes.
     """
 
     factors: tuple[Array, ...]
 
     @property
     def size(self) -> int:
+        """The number of weights."""
         return math.prod(factor.shape[-2] for factor in self.factors)
+
+    def scaled(self, multipliers: Array) -> "LinearBlock":
+        """The block of the function times one number for each row, `(..., rows)`."""
+        *others, last = self.factors
+        return LinearBlock((*others, last * multipliers[..., None, :]))
 
     def design(self) -> Array:
         """Shape `(..., size, rows)`."""

@@ -1,6 +1,8 @@
 """A chain's layout: which array holds each core, and the contraction around the central one."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
@@ -21,8 +23,8 @@ _LONGEST_UNROLLED = 4
 """Longer products are scanned, which keeps compile time flat, and carry a log scale."""
 
 
-class Chain:
-    """The static layout of a chain. Use `layout`, which caches it.
+class MPSLayout:
+    """The static layout of a chain. Use `cached_layout`.
 
     Cores of like shape and prior share one array, so there is no padding among the weights. The
     central core has an array of its own, since it is collapsed or carries the hidden index.
@@ -31,7 +33,7 @@ class Chain:
     def __init__(
         self,
         sizes: tuple[int, ...],
-        bond_dim: int,
+        inner_bonds: tuple[int, ...],
         boundary: str,
         priors: tuple[Prior, ...],
         centre: int,
@@ -40,7 +42,9 @@ class Chain:
         self.num_sites, self.centre, self.priors = count, centre, priors
         self.is_ring = boundary == "periodic"
         self.geometry = Ring if self.is_ring else Open
-        self.bonds = (bond_dim if self.is_ring else 1,) + (bond_dim,) * (count - 1)
+        closing = inner_bonds[-1] if self.is_ring else 1
+        self.bonds = (closing, *inner_bonds[: count - 1])
+        """`D_k`, the bond to the left of each site."""
         self.shapes = [(sizes[k], self.bonds[k], self.bonds[(k + 1) % count]) for k in range(count)]
         groups: dict[tuple[tuple[int, ...], Prior], list[int]] = {}
         for k in range(count):
@@ -52,12 +56,25 @@ class Chain:
             self.weights[f"_cores{number}"] = Weight((len(sites), *shape), prior)
             self._places |= {k: (f"_cores{number}", i) for i, k in enumerate(sites)}
 
+    @property
+    def largest_core(self) -> int:
+        """The most entries in one core."""
+        return max(map(math.prod, self.shapes))
+
+    @property
+    def is_normal(self) -> bool:
+        return all(prior.is_normal for prior in self.priors)
+
     def core(self, weights: Mapping[str, Array], site: int) -> Array:
         """One site's core; for NumPy arrays, a view."""
         if site == self.centre:
             return weights[CENTRE]
         name, index = self._places[site]
         return weights[name][..., index, :, :, :]
+
+    def cores(self, weights: Mapping[str, Array]) -> list[Array]:
+        """Every site's core."""
+        return [self.core(weights, site) for site in range(self.num_sites)]
 
     def scales(self, amplitude: Array) -> Array:
         """The factor on each site's features: its share of the amplitude over `sqrt(D_k)`."""
@@ -88,7 +105,7 @@ class Chain:
         return float(np.prod(1 + 2 * inverse) + 2 * np.prod(1 - inverse))
 
     def _require_normal(self) -> None:
-        if not all(prior.is_normal for prior in self.priors):
+        if not self.is_normal:
             raise NoFormula("The formulas for fourth moments hold only for normal cores.")
 
     def block(self, left: Array | None, features: Array, right: Array | None) -> LinearBlock:
@@ -137,22 +154,25 @@ class Chain:
             environment, exponent = self.geometry.normalise(extend(state[0], *item))
             return (environment, state[1] + exponent), None
 
-        state, rest = step((None, 0.0), site(sites[0]))[0], np.array(sites[1:])
-        if namespace(state[0]) is np:
-            for k in rest:
-                state = step(state, site(k))[0]
-            return state
-        stacked = jnp.asarray(features)[rest % len(features)] * scales[rest, None, None]
-        return jax.lax.scan(step, state, (self._stack(weights, rest, features.shape[-2]), stacked))[
-            0
-        ]
+        state = step((None, 0.0), site(sites[0]))[0]
+        for (left, right), group in itertools.groupby(sites[1:], lambda k: self.shapes[k][1:]):
+            run = np.array(list(group))
+            if left == right and namespace(state[0]) is not np:
+                cores = self._stack(weights, run, features.shape[-2])
+                scaled = jnp.asarray(features)[run % len(features)] * scales[run, None, None]
+                state = jax.lax.scan(step, state, (cores, scaled))[0]
+            else:
+                for k in run:
+                    state = step(state, site(k))[0]
+        return state
 
     def _stack(self, weights: Mapping[str, Array], sites: np.ndarray, size: int) -> Array:
-        """The cores of inner sites in one array, padded to `size` features."""
-        names = list(dict.fromkeys(self._places[k][0] for k in sites))
-        starts = dict(zip(names, np.cumsum([0, *(len(weights[n]) for n in names)]), strict=False))
-        joined = jnp.concatenate([pad_axis(weights[name], 1, size) for name in names])
-        return joined[np.array([starts[self._places[k][0]] + self._places[k][1] for k in sites])]
+        """The cores of sites with like bonds in one array, padded to `size` features."""
+        places = [self._places[k] for k in sites]
+        arrays = {name: pad_axis(weights[name], 1, size) for name, _ in places}
+        starts = dict(zip(arrays, np.cumsum([0, *map(len, arrays.values())]), strict=False))
+        joined = jnp.concatenate(list(arrays.values()))
+        return joined[np.array([starts[name] + index for name, index in places])]
 
 
-layout = functools.lru_cache(maxsize=64)(Chain)
+cached_layout = functools.lru_cache(maxsize=64)(MPSLayout)

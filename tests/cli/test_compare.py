@@ -1,5 +1,6 @@
 import json
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,12 @@ from typer.testing import CliRunner
 
 from tngp import data
 from tngp.cli import app
+from tngp.data._table.reader import read_training
+from tngp.inference._limit.study import Architecture
+from tngp.inference._samplers.runner import Execution
+from tngp.inference._tabular.pipeline import Settings, fit_table
+from tngp.inference._tabular.study import table_study
+from tngp.inference._tabular.validation import choose_held_out
 
 QUICK = ["--warmup", "50", "--samples", "100"]
 
@@ -39,6 +46,27 @@ def test_a_table_is_reported_in_the_targets_units_and_its_text_stays_text(table,
     assert "<script>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
     with xr.open_datatree(tmp_path / "gibbs-8.nc", engine="h5netcdf") as tree:
         assert abs(tree["posterior"]["f"].mean() - 5000) < 100
+
+
+def test_a_table_is_studied_with_the_model_that_fit_would_build(table):
+    rows = read_training(table, "$\\x$<script>")
+    study = table_study(rows, "t.csv", Architecture("pure", "open"), seed=0)
+    studied = study.tune(Execution(seed=0))
+    kept = ~choose_held_out(rows.x, 0.2, seed=0)
+    fitted = fit_table(rows.x[kept], rows.y[kept], Settings(num_warmup=1, num_samples=1))
+    assert eqx.tree_equal(studied.with_width(fitted.model.bond_dim), fitted.model)
+
+
+@pytest.mark.parametrize(
+    ("model", "flag"), [("neural-kernel", "phys_dim"), ("hidden", "num_hidden")]
+)
+def test_other_architectures_on_a_table_with_one_width_held(model, flag, table, tmp_path):
+    options = ["--model", model, f"--{flag.replace('_', '-')}", 3, "--widths", "2,4", *QUICK]
+    result = run(table, "--target", "$\\x$<script>", "--out", tmp_path, *options)
+    assert f"bond_dim 4, {flag} 3" in result.stderr
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert [fit["width"] for fit in summary["fits"]] == [2, 4]
+    assert abs(np.log(summary["gp"]["rmse"] / 20)) < 4 / np.sqrt(24)
 
 
 @pytest.mark.parametrize("model", ["neural-kernel", "hidden"])
@@ -82,6 +110,7 @@ def test_the_demo_converges_and_approaches_the_gp(tmp_path):
         (["--widths", "2,x"], "--widths must be"),
         (["--widths", "2,999999"], "GiB of memory"),
         (["--model", "deep"], "deep"),
+        (["--phys-dim", "4"], "--phys-dim does not apply to --model pure"),
         (["--out", "TABLE"], "Cannot write to the folder"),
     ],
 )

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from tngp.cli import app
 from tngp.inference import load
-from tngp.inference._tabular import pipeline as _pipeline
+from tngp.inference._tabular import pipeline
 
 QUICK = ["--warmup", "20", "--samples", "30", "--chains", "2"]
 TOWNS = {"north": 0.0, "=1+1": 30.0, "<script>$\\x$": -20.0}
@@ -78,13 +78,13 @@ def test_predict_keeps_every_row_and_agrees_with_the_library(folder, tmp_path):
 
 
 def test_held_out_rows_reach_no_part_of_the_trial_fit(folder, tmp_path, monkeypatch):
-    sizes, original = [], _pipeline._tuning.fit_kernel
+    sizes, original = [], pipeline.tuning.fit_kernel
 
     def spy(kernel, x, y, noise_std):
         sizes.append(len(y))
         return original(kernel, x, y, noise_std)
 
-    monkeypatch.setattr(_pipeline._tuning, "fit_kernel", spy)
+    monkeypatch.setattr(pipeline.tuning, "fit_kernel", spy)
     options = ["--features", "Floor_Area=4", "--bond-dim", 3, "--holdout", 0.5, *QUICK]
     result = run(
         "fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m", *options
@@ -116,7 +116,7 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_pipeline._pilot, "start_sweeps", interrupt)
+    monkeypatch.setattr(pipeline.pilot, "start_sweeps", interrupt)
     (tmp_path / "m.nc").write_bytes(b"old")
     result = run("fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m.nc")
     assert result.exit_code == 130

@@ -189,7 +189,7 @@ def test_an_executor_changes_no_draw_and_survives_cloning_and_pickling():
 
 
 def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
-    monkeypatch.setattr(_prediction, "_MOST_CACHED", 0)
+    monkeypatch.setattr(_prediction, "_MAX_CACHED", 0)
     monkeypatch.setattr(_prediction, "BLOCK_FLOATS", 2**16)
     x = houses(4000, 3)[0]
     tracemalloc.start()

@@ -15,6 +15,7 @@ import xarray as xr
 
 from tngp import models
 from tngp.inference import fit, load
+from tngp.inference._posterior import schema
 
 pytestmark = [
     pytest.mark.arviz,
@@ -29,6 +30,7 @@ CASES = {
     "gp": (models.MPSHiddenNetwork(2, 2, 3, feature_map=models.PolynomialFeatures(3)), "gp"),
     "nuts": (models.PureMPS(2, 2, core_prior=[dist.StudentT(5.0), dist.Uniform(-2, 2)]), "nuts"),
     "svi": (models.ShallowNetwork(3, activation="relu", likelihood=models.Gaussian(0.3)), "svi"),
+    "bonds": (models.PureMPS(3, (2, 3), boundary="open"), "gibbs"),
     "truncated": (
         models.NeuralKernelMPS(2, 2, likelihood=models.Gaussian(dist.TruncatedNormal(low=0.1))),
         "gibbs",
@@ -72,6 +74,19 @@ def test_files_of_format_1_predict_what_they_did_when_saved(name, then):
     prediction = load(FORMAT_1 / name).predict(np.array(then["x"], object))
     np.testing.assert_allclose(prediction.mean, then["mean"], rtol=1e-7)
     np.testing.assert_allclose(prediction.observation_std, then["std"], rtol=1e-7)
+
+
+@pytest.mark.parametrize("path", sorted(FORMAT_1.glob("*.nc")), ids=lambda path: path.name)
+def test_the_schema_writes_what_the_first_release_wrote(path, tmp_path):
+    load(path).save(tmp_path / "again.nc")
+    with h5netcdf.File(path) as old, h5netcdf.File(tmp_path / "again.nc") as new:
+        assert json.loads(new.attrs["description"]) == json.loads(old.attrs["description"])
+        assert new.attrs["sha256"] == old.attrs["sha256"]
+
+
+def test_the_schema_lists_every_argument_of_the_classes_that_it_stores():
+    for kind, fields in schema.VALUES.values():
+        assert set(fields) == {field.name for field in dataclasses.fields(kind) if field.init}
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,13 @@ any number `s` of features, against `(s D**2)**2 / 2`.
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ....models._features.tabulated import TabulatedFeatures, locate
+from ....models._likelihoods.base import NormalForm
 from ....models._networks.base import Multilinear, Network
 from ....models._tensor.blocks import LinearBlock
 from .rows import Rows
@@ -47,12 +49,13 @@ class Moments(NamedTuple):
         coefficients = np.empty((len(a), len(self.products)))
         coefficients[:, ::2] = a * b
         coefficients[:, 1::2] = a[:, :-1] * b[:, 1:] + a[:, 1:] * b[:, :-1]
+        # Rows are unordered pairs of features, and columns are a left pair with a right pair.
         packed = coefficients @ self.products.reshape(len(self.products), -1)
-        spread = _pairs(left)[2][:, None, :, None] * self.products.shape[2]
-        spread = (spread + _pairs(right)[2][:, None, :]).reshape(left * right, -1)
+        left_pair, right_pair = _pairs(left)[2][:, None, :, None], _pairs(right)[2][:, None, :]
+        columns = (left_pair * self.products.shape[2] + right_pair).reshape(left * right, -1)
         matrix = np.empty((count, left * right, count, left * right))
-        for row, place in zip(matrix, places, strict=True):
-            row[...] = packed[place].take(spread, 1).swapaxes(0, 1)
+        for feature, with_each in enumerate(places):
+            matrix[feature] = packed[with_each].take(columns, 1).swapaxes(0, 1)
         projection = values @ self.projection.reshape(len(self.projection), -1)
         return matrix.reshape(projection.size, -1), projection.reshape(-1)
 
@@ -71,8 +74,21 @@ class BinnedRows(Rows):
         self.knots = structure.feature_map.knots
         self._sorted: dict[int, list[_Sorted]] = {}
 
+    @classmethod
+    def working_floats(cls, structure: Multilinear, num_rows: int) -> int:
+        """Beside the rest: each site's order of the rows, and one site's moments."""
+        shapes, knots = structure.layout.shapes, structure.feature_map.knots
+        moments = (
+            2 * len(knots[site]) * math.comb(left + 1, 2) * math.comb(right + 1, 2)
+            for site, (size, left, right) in enumerate(shapes)
+            if size * left * right <= num_rows
+        )
+        extra = 2 * num_rows * len(shapes) + max(moments, default=0)
+        return super().working_floats(structure, num_rows) + extra
+
     def _floats_per_row(self) -> int:
-        return max(32, *(shape[0] * max(shape[1:]) // 2 for shape in self.chain.shapes))
+        """No design matrix is formed, only the features' products with one environment."""
+        return max(32, *(shape[0] * max(shape[1:]) // 2 for shape in self.layout.shapes))
 
     def prefers_weight_space(self, size: int) -> bool:
         return size <= len(self.x)
@@ -86,29 +102,35 @@ class BinnedRows(Rows):
         self._cache.pop(site, None)
 
     def sums(
-        self, site: int, blocks: list[LinearBlock], y: np.ndarray
+        self, site: int, blocks: list[LinearBlock], form: NormalForm
     ) -> tuple[np.ndarray, np.ndarray]:
-        if blocks[0].size ** 2 * len(y) < _LEAST_WORK:
-            return super().sums(site, blocks, y)
+        if blocks[0].size ** 2 * len(self.x) < _LEAST_WORK:
+            return super().sums(site, blocks, form)
         values = self.structure.feature_map.values[site] * self.scales[site]
-        sums = [moments.sums(values) for moments in self.moments(site, blocks, y)]
-        if len(sums) == 1:
+        sums = [moments.sums(values) for moments in self.moments(site, blocks, form)]
+        if len(sums) == 1:  # Stacking would copy a large matrix.
             return sums[0][0][None], sums[0][1][None]
         return np.stack([s[0] for s in sums]), np.stack([s[1] for s in sums])
 
-    def moments(self, site: int, blocks: list[LinearBlock], y: np.ndarray) -> list[Moments]:
+    def moments(self, site: int, blocks: list[LinearBlock], form: NormalForm) -> list[Moments]:
         """The site's moments, for each chain."""
-        (_, left, right), count = self.chain.shapes[site], len(self.knots[site])
-        shapes = (2 * count - 1, len(_pairs(left)[0]), len(_pairs(right)[0])), (count, left, right)
-        num_chains = len(blocks[0].factors[-1]) if self.chain.num_sites > 1 else 1
-        totals = [Moments(*map(np.zeros, shapes)) for _ in range(num_chains)]
+        (_, left, right), count = self.layout.shapes[site], len(self.knots[site])
+        pairs = (len(_pairs(left)[0]), len(_pairs(right)[0]))
+        shape = (len(form.variance), len(self.x))
+        targets = np.broadcast_to(form.target, shape)
+        weights = np.broadcast_to(1.0 if form.weights is None else form.weights, shape)
+        totals = [
+            Moments(np.zeros((2 * count - 1, *pairs)), np.zeros((count, left, right)))
+            for _ in targets
+        ]
         for block, part, rows in zip(blocks, self.slices, self._sort(site), strict=True):
             sides = [factor.take(rows.order, -1) for factor in block.factors[1:]]
-            absent = np.ones((num_chains, 1, len(rows.order)))
+            absent = np.ones((len(totals), 1, len(rows.order)))
             lefts = sides[0] if site > 0 else absent
-            rights = sides[-1] if site < self.chain.num_sites - 1 else absent
-            for total, before, after in zip(totals, lefts, rights, strict=True):
-                _accumulate(total, rows, before, after, y[part][rows.order])
+            rights = sides[-1] if site < self.layout.num_sites - 1 else absent
+            for chain, total in enumerate(totals):
+                y, weight = (values[chain, part][rows.order] for values in (targets, weights))
+                _accumulate(total, rows, lefts[chain], rights[chain], y, weight)
         return totals
 
     def _sort(self, site: int) -> list[_Sorted]:
@@ -130,11 +152,17 @@ def _sort(knots: np.ndarray, values: np.ndarray) -> _Sorted:
 
 
 def _accumulate(
-    total: Moments, rows: _Sorted, left: np.ndarray, right: np.ndarray, y: np.ndarray
+    total: Moments,
+    rows: _Sorted,
+    left: np.ndarray,
+    right: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
 ) -> None:
     (a, b, _), (c, d, _) = _pairs(len(left)), _pairs(len(right))
     hats = np.stack([1 - rows.position, rows.position])[:, None]
-    squares, targets = hats[[0, 0, 1]] * hats[[0, 1, 1]], hats * y
+    weighted_hats = hats * weights
+    squares, targets = weighted_hats[[0, 0, 1]] * hats[[0, 1, 1]], weighted_hats * y
     for interval, chunk in rows.chunks:
         before, after = left[:, chunk], right[:, chunk]
         weighted = squares[..., chunk] * (before[a] * before[b])

@@ -5,10 +5,51 @@ changes, and only through `A'A` and `BB'`, so the moves work on those.
 """
 
 import functools
+import math
 
 import numpy as np
 
 from ..._runtime.streams import Streams
+from .cursor import Cursor
+from .moves import SweepState
+
+_ENTRIES_PER_ROW = 0.5
+"""A bond moves at every visit until its cores have this many entries for each row. Wider cores are
+mostly redrawn from their prior, which moves the gauge anyway."""
+_ROWS_PER_ROUND = 100
+"""A round of shears costs about as much as drawing a core costs for this many rows."""
+_NUM_PAIRINGS = 1024
+"""Enough to meet every pair of indices, and few enough to keep."""
+
+
+class Gauge:
+    """The sweep's gauge moves, with a count of the visits to the bond right of each site."""
+
+    def __init__(self, num_sites: int) -> None:
+        self.visits = [0] * num_sites
+
+    def next_bond(self, state: SweepState) -> None:
+        """Move the bond that the cursor is about to cross."""
+        cursor = state.cursor
+        self._visit(cursor, min(cursor.site, cursor.site + cursor.direction), state.streams)
+
+    def closing_bond(self, state: SweepState) -> None:
+        """At the first site, move the bond that closes a ring, which the cursor never crosses."""
+        cursor = state.cursor
+        if cursor.site == 0 and self._visit(cursor, len(self.visits) - 1, state.streams):
+            cursor.contract()
+
+    def _visit(self, cursor: Cursor, site: int, streams: Streams) -> bool:
+        """Move the bond right of `site` if that is due, and say whether it was."""
+        left, right = cursor.cores[site], cursor.cores[(site + 1) % len(self.visits)]
+        num_rows, entries = len(cursor.rows.x), math.sqrt(left[0].size * right[0].size)
+        self.visits[site] += 1
+        turn, waiting = divmod(self.visits[site], math.ceil(entries / _ENTRIES_PER_ROW / num_rows))
+        if waiting:
+            return False
+        rounds = min(left.shape[-1] - 1, 1 + num_rows // _ROWS_PER_ROUND)
+        move_gauge(left, right, streams, range(turn * rounds, (turn + 1) * rounds))
+        return True
 
 
 def move_gauge(left: np.ndarray, right: np.ndarray, streams: Streams, rounds: range) -> None:
@@ -25,7 +66,7 @@ def move_gauge(left: np.ndarray, right: np.ndarray, streams: Streams, rounds: ra
     moves = np.stack([scale, 1 / scale])[..., None, :] * np.eye(bond)
     for number in rounds if bond > 1 else ():
         first, second = moves.mT @ grams @ moves
-        i, j = _pairs(bond, number % 1024)
+        i, j = _pairs(bond, number % _NUM_PAIRINGS)
         precision = first[:, i, i] + second[:, j, j]
         mean = (second[:, i, j] - first[:, i, j]) / precision
         shear = (mean + streams.normal(len(i)) / np.sqrt(precision))[:, None, :]
@@ -49,7 +90,7 @@ def _draw_scales(a: np.ndarray, b: np.ndarray, power: float, streams: Streams) -
     """
     curvature = np.sqrt(power**2 + a * b)
     mode = np.log((curvature + power) / a if power >= 0 else b / (curvature - power))
-    spread = 0.6 / np.sqrt(curvature + 0.25)
+    spread = 0.6 / np.sqrt(curvature + 0.25)  # A logistic of scale 0.55 has unit variance.
     uniform = streams.uniform(2, a.shape[-1])
     proposal = mode + spread * np.log(uniform[:, 0] / (1 - uniform[:, 0] + 1e-17))
 

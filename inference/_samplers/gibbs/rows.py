@@ -4,33 +4,45 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ....models._likelihoods.base import NormalForm
 from ....models._networks.base import Multilinear, Network
 from ....models._tensor.blocks import LinearBlock
-from ..conditional import prefers_weight_space
+from ..conditional import design_sums, prefers_weight_space
 
 BLOCK_FLOATS = 2**21
-"""The most numbers in one block's design matrix."""
-FEWEST_ROWS = 256
-MOST_CACHED_FEATURES = 2**27
-"""Past this many numbers, features are computed again each time that they are needed."""
+"""The most numbers in one block's design matrix: 16 MB."""
+MIN_BLOCK_ROWS = 256
+"""Fewer would leave the matrix products too thin to run at full speed."""
+_MAX_CACHED_FEATURES = 2**27
+"""Past a gigabyte, features are computed again each time that they are needed."""
 
 
 class Rows:
     """Cuts the rows into blocks, so that no design matrix grows with their number."""
 
     def __init__(self, model: Network, structure: Multilinear, x: np.ndarray) -> None:
-        self.structure, self.chain, self.x = structure, structure.chain, x
-        self.scales = self.chain.scales(structure.amplitude)
+        self.structure, self.layout, self.x = structure, structure.layout, x
+        self.scales = self.layout.scales(structure.amplitude)
         self._cache: dict[int, list[np.ndarray]] = {}
-        self._caches = len(x) * sum(s[0] for s in self.chain.shapes) <= MOST_CACHED_FEATURES
+        self._caches = _count_features(structure, len(x)) <= _MAX_CACHED_FEATURES
         if structure.feature_map is None:
             self.inputs, length = model._encode(x), len(x)
         else:
-            length = max(FEWEST_ROWS, BLOCK_FLOATS // self._floats_per_row())
+            length = max(MIN_BLOCK_ROWS, BLOCK_FLOATS // self._floats_per_row())
         self.slices = [slice(start, start + length) for start in range(0, len(x), length)]
 
+    @classmethod
+    def working_floats(cls, structure: Multilinear, num_rows: int) -> int:
+        """About how many numbers one chain of sweeps works with."""
+        bonds, largest = structure.layout.bonds, structure.layout.largest_core
+        environments = (sum(bonds) + 2 * max(bonds)) * bonds[0] * num_rows
+        features = min(_MAX_CACHED_FEATURES, _count_features(structure, num_rows))
+        design = largest * num_rows if structure.feature_map is None else BLOCK_FLOATS
+        solve = 3 * min(largest, 2 * num_rows) ** 2
+        return environments + features + 2 * design + solve + 4 * num_rows + 4 * largest
+
     def _floats_per_row(self) -> int:
-        return max(int(np.prod(shape)) for shape in self.chain.shapes)
+        return self.layout.largest_core
 
     def prefers_weight_space(self, size: int) -> bool:
         """Whether a core of this size is drawn faster from `sums` than in data space."""
@@ -54,11 +66,15 @@ class Rows:
         return blocks
 
     def sums(
-        self, site: int, blocks: list[LinearBlock], y: np.ndarray
+        self, site: int, blocks: list[LinearBlock], form: NormalForm
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`design @ design.T` and `design @ y`, over all the rows."""
+        """`design @ design.T` and `design @ target`, weighted, over all the rows."""
         products = projection = np.zeros(())
         for block, rows in zip(blocks, self.slices, strict=True):
-            design = block.design()
-            products, projection = products + design @ design.mT, projection + design @ y[rows]
+            more_products, more_projection = design_sums(*form.whiten(block, rows))
+            products, projection = products + more_products, projection + more_projection
         return products, projection
+
+
+def _count_features(structure: Multilinear, num_rows: int) -> int:
+    return num_rows * sum(shape[0] for shape in structure.layout.shapes)

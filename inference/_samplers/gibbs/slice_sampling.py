@@ -1,4 +1,4 @@
-"""Slice sampling for a batch of chains: elliptical for normal weights, and for the noise."""
+"""Slice sampling for a batch of chains: of normal weights, and of positive parameters."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +8,17 @@ import numpy as np
 
 from ..._runtime.streams import Streams
 
-_MOST_SHRINKS = 100
+_MAX_SHRINKS = 100
+"""Each roughly halves the bracket, so this many exhaust float64."""
+_LOG_BRACKET = 3.0
+"""A factor of twenty: wide enough to leave a poor start, at the cost of a few shrinks."""
 
 
 def _shrink(
     log_density: Callable[[np.ndarray], np.ndarray], width: float, streams: Streams
 ) -> np.ndarray:
     """Move each chain from 0 to a point of its slice, by Neal's shrinking of a random bracket."""
-    uniform = streams.uniform(2 + _MOST_SHRINKS).T
+    uniform = streams.uniform(2 + _MAX_SHRINKS).T
     found = np.zeros(len(streams))
     level = log_density(found) + np.log(uniform[0])
     lower, searching = -width * uniform[1], np.ones(len(streams), bool)
@@ -44,22 +47,22 @@ def elliptical_slice(
 
 
 @jax.jit
-def _log_prior(prior: Any, std: jax.Array) -> jax.Array:
-    return jax.numpy.where(prior.support(std), prior.log_prob(std), -np.inf)
+def _log_prior(prior: Any, value: jax.Array) -> jax.Array:
+    return jax.numpy.where(prior.support(value), prior.log_prob(value), -np.inf)
 
 
-def update_noise(
-    std: np.ndarray,
+def slice_positive(
+    values: np.ndarray,
     prior: Any,
     log_likelihood: Callable[[np.ndarray], np.ndarray],
     streams: Streams,
 ) -> np.ndarray:
-    """Update the noise under any prior, given the log-likelihood of its *variance*."""
+    """Update a positive parameter, `(chains,)`, on the log scale and under any prior."""
 
     def log_density(shift: np.ndarray) -> np.ndarray:
-        moved = std * np.exp(shift)
+        moved = values * np.exp(shift)
         # One chain a call: vectorised transcendentals round differently with the batch's size.
         log_prior = np.array([float(_log_prior(prior, value)) for value in moved])
-        return log_likelihood(moved**2) + log_prior + shift
+        return log_likelihood(moved) + log_prior + shift
 
-    return std * np.exp(_shrink(log_density, 3.0, streams))
+    return values * np.exp(_shrink(log_density, _LOG_BRACKET, streams))

@@ -1,36 +1,53 @@
 """Replica exchange, for narrow networks whose posterior has separate modes.
 
-Each chain runs copies of itself at larger noise, and neighbouring copies swap their noise by
-Metropolis' rule. Only the copy at the true noise is reported, so nothing is approximated. On small
-problems the copies are nearly free, since they share one batch.
+Each chain runs copies of itself with the likelihood raised to a power below 1, and neighbouring
+copies swap their powers by Metropolis' rule. Only the copy at power 1 is reported, so nothing is
+approximated. On small problems the copies are nearly free, since they share one batch.
 """
 
+import dataclasses
 import math
 
 import numpy as np
 
-from ..._runtime.streams import Streams
+from ..runner import Problem
+from .moves import SweepState
 
-_MOST_ROWS = 128
-_MOST_RUNGS = 12
-
-
-def noise_ladder(noise_std: float, y: np.ndarray, largest_core: int) -> np.ndarray:
-    """Each copy's noise, the true one first. It stands alone if one core can fit all the rows."""
-    hottest = np.sqrt(np.mean(y**2)) / 2
-    if not largest_core < len(y) <= _MOST_ROWS or hottest <= noise_std:
-        return np.array([noise_std])
-    spacing = 1.1 / math.sqrt(len(y))  # About half of the swaps succeed.
-    rungs = min(_MOST_RUNGS, 1 + round(math.log(hottest / noise_std) / spacing))
-    return noise_std * np.exp(spacing * np.arange(rungs))
+_MAX_ROWS = 128
+"""With more, rungs must lie so close that a ladder of affordable length reaches nowhere."""
+_MAX_RUNGS = 12
 
 
-def exchange(noise_std: np.ndarray, misfit: np.ndarray, parity: int, streams: Streams) -> None:
-    """Swap the even or the odd pairs of rungs, in place, given each copy's squared error."""
-    rungs = streams.copies
-    order = noise_std.reshape(-1, rungs).argsort(1) + np.arange(0, len(noise_std), rungs)[:, None]
-    cold, hot = order[:, parity:-1:2], order[:, parity + 1 :: 2]
-    log_ratio = (misfit[cold] - misfit[hot]) * (noise_std[cold] ** -2 - noise_std[hot] ** -2) / 2
-    swap = np.log(streams.uniform()[cold]) < log_ratio
-    cold, hot = cold[swap], hot[swap]
-    noise_std[cold], noise_std[hot] = noise_std[hot], noise_std[cold]
+def ladder(problem: Problem) -> list[float]:
+    """Each copy's power, 1 first. That stands alone if one core can fit all the rows."""
+    model, x, y = problem
+    layout, likelihood = model._layout(x.shape[1]), model.likelihood
+    if layout is None or likelihood._priors or not layout.largest_core < len(y) <= _MAX_ROWS:
+        return [1.0]
+    variance = likelihood._normal_form(y, likelihood._fixed).variance
+    hottest = np.mean(y**2) / 4
+    if hottest <= variance:
+        return [1.0]
+    spacing = 2.2 / math.sqrt(len(y))  # About half of the swaps succeed.
+    rungs = min(_MAX_RUNGS, 1 + round(math.log(hottest / variance) / spacing))
+    return np.exp(-spacing * np.arange(rungs)).tolist()
+
+
+@dataclasses.dataclass
+class Exchange:
+    """Offers swaps to the even pairs of rungs, and next time to the odd ones."""
+
+    num_rungs: int
+    parity: int = 0
+
+    def __call__(self, state: SweepState) -> None:
+        powers = state.powers
+        fit = state.likelihood._given(state.y, state.cursor.values())(state.parameters)
+        firsts = np.arange(0, len(powers), self.num_rungs)[:, None]
+        order = firsts + (-powers).reshape(-1, self.num_rungs).argsort(1)
+        cold, hot = order[:, self.parity : -1 : 2], order[:, self.parity + 1 :: 2]
+        log_ratio = (powers[cold] - powers[hot]) * (fit[hot] - fit[cold])
+        swap = np.log(state.streams.uniform()[cold]) < log_ratio
+        cold, hot = cold[swap], hot[swap]
+        powers[cold], powers[hot] = powers[hot], powers[cold]
+        self.parity = 1 - self.parity

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from tngp.cli import app
 from tngp.inference import check_limit, sample_prior
 from tngp.inference._limit import check as _check
-from tngp.inference._limit import prior as _prior
+from tngp.inference._limit import prior
 from tngp.models import CosineSineFeatures, MPSHiddenNetwork, PureMPS
 from tngp.plots import plot_distance, plot_kernels, plot_qq
 
@@ -36,13 +36,13 @@ def test_20_sites_with_bond_2_are_always_rejected(boundary, num_seeds):
 def planted(distort, rng):
     """Whether the test passes standard normal draws in 6 dimensions, after `distort`."""
     tester = _check._Tester(np.eye(6), 4000, 0.05)
-    drawer = _prior.batched(lambda count, rng: distort(rng.normal(size=(count, 6)), rng), 6)
+    drawer = prior.batched(lambda count, rng: distort(rng.normal(size=(count, 6)), rng), 6)
     return tester.run(drawer, rng, None, None).passed
 
 
 @pytest.mark.parametrize("kind", ["mean", "variance", "kurtosis"])
 def test_the_stated_sensitivity_is_the_real_power(kind):
-    size = getattr(_check._normality.sensitivity(4000, 6, 0.05), kind)
+    size = getattr(_check.normality.sensitivity(4000, 6, 0.05), kind)
     first = np.eye(6)[0]
     distort = {
         "mean": lambda z, rng: z + size * first,
@@ -76,7 +76,7 @@ def test_reported_errors_match_the_spread_over_seeds():
 def test_wishart_chain_draws_like_the_weights(bond_dim):
     """At 4 rows these bonds take the direct, the Bartlett and the Cholesky branches."""
     model, x = PureMPS(5, bond_dim, boundary="open", amplitude=2.0), X[:4]
-    weights = _prior.draw_weights(model._weights(5), 20_000, np.random.default_rng(1))
+    weights = prior.draw_weights(model.weights(5), 20_000, np.random.default_rng(1))
     direct, chained = model._forward(weights, model._encode(x)), sample_prior(model, x, 20_000)
     for statistic in (lambda f: f[:, 0], lambda f: f[:, 1] * f[:, 2], lambda f: (f * f).sum(1)):
         assert scipy.stats.ks_2samp(statistic(direct), statistic(chained)).pvalue > 1e-3

@@ -52,7 +52,7 @@ def test_the_correction_matches_the_finite_posterior_as_width_grows(cases):
 def test_the_correction_matches_its_definition_as_a_full_sum():
     rng = np.random.default_rng(0)
     x, y = rng.uniform(size=(7, 4)), rng.normal(size=5)
-    model = PureMPS(4, 50, boundary="open", amplitude=1.3, likelihood=Gaussian(0.2))
+    model = PureMPS(4, (50, 9, 20), boundary="open", amplitude=1.3, likelihood=Gaussian(0.2))
     g = np.einsum("aks,bks->kab", model.feature_map(x), model.feature_map(x))
     kernel, p = 1.3**2 * g.prod(0), np.zeros((7, 7))
     p[:5, :5] = np.linalg.inv(kernel[:5, :5] + 0.04 * np.eye(5))
@@ -61,7 +61,10 @@ def test_the_correction_matches_its_definition_as_a_full_sum():
     for bond in range(1, 4):
         left, right = g[:bond].prod(0), 1.3**2 * g[bond:].prod(0)
         c = np.einsum("ab,cd,ac,bd->abcd", right, right, left, left)
-        expected += np.einsum("abcd,at,bcd->t", c + c.transpose(0, 1, 3, 2), v, inside) / 50
+        expected += (
+            np.einsum("abcd,at,bcd->t", c + c.transpose(0, 1, 3, 2), v, inside)
+            / model.bond_dim[bond - 1]
+        )
     np.testing.assert_allclose(mean_correction(model, x[:5], y, x[5:]), expected)
 
 

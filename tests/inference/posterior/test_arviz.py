@@ -8,7 +8,7 @@ import scipy.stats
 
 from tngp import data
 from tngp.inference import fit
-from tngp.inference._posterior.arviz_export import export, groups
+from tngp.inference._posterior.arviz_export import export
 from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.models import PureMPS
 
@@ -48,13 +48,15 @@ def test_summary_loo_and_plots(method):
     assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(exact, abs=2)
     az.plot_trace(exported, var_names=["noise_std"])
     az.plot_rank(exported, var_names=["noise_std"])
-    az.plot_energy(exported)
+    assert ("energy" in exported["sample_stats"]) == (method == "nuts")  # Only a Hamiltonian.
+    if method == "nuts":
+        az.plot_energy(exported)
     plt.close("all")
 
 
 def test_netcdf_export_opens_in_arviz(tmp_path):
     posterior = fitted("gibbs")
-    export(groups(posterior, weights=True, shift=10.0), tmp_path / "fit.nc")
+    export(posterior._groups(weights=True, shift=10.0), tmp_path / "fit.nc")
     opened = az.from_netcdf(tmp_path / "fit.nc")
     np.testing.assert_allclose(opened["posterior"]["f"], posterior.sample(ROWS.x) + 10)
     assert opened["sample_stats"]["core_norm"].dims == ("chain", "draw", "site")

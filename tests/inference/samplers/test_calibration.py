@@ -16,11 +16,11 @@ from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import target as _target
 from tngp.inference._samplers.conditional import prefers_weight_space
-from tngp.inference._samplers.gibbs import gauge as _gauge
+from tngp.inference._samplers.gibbs import gauge
 from tngp.inference._samplers.gibbs import rows as _rows
 from tngp.inference._samplers.gibbs import slice_sampling as _slice
 from tngp.inference._samplers.gibbs import sweeps as _gibbs
-from tngp.inference._samplers.gibbs.tempering import noise_ladder
+from tngp.inference._samplers.gibbs.tempering import ladder
 from tngp.inference._samplers.runner import Problem, State
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, ShallowNetwork
 
@@ -34,17 +34,20 @@ def geweke(model, num_rows, num_steps=12_000):
     """Alternate a sweep with fresh data. Return each statistic's z-score against the prior."""
     rng = np.random.default_rng(0)
     x, values = rng.uniform(size=(num_rows, 3)), []
-    start = State(draw_weights(model._weights(3), 1, rng), np.array([0.75]), None, {})
+    start = State(draw_weights(model.weights(3), 1, rng), {"noise_std": np.array([0.75])}, None, {})
     f = model._forward(start.weights, model._encode(x))
     with jax.enable_x64(True):
-        problem = Problem(model, x, f[0], 0, 0)
-        sweeps = _gibbs.Sweeps(problem, Streams([np.random.SeedSequence(1)]), start)
+        sweeps = _gibbs.Sweeps(Problem(model, x, f[0]), Streams([np.random.SeedSequence(1)]), start)
+        state, cursor = sweeps.current, sweeps.cursor
         for _ in range(num_steps):
-            sweeps.y = rng.normal(f[0], sweeps.noise_std)
+            state.y = rng.normal(f[0], state.parameters["noise_std"])
             sweeps.step()
-            f, noise = model._forward(sweeps.weights, model._encode(x)), sweeps.noise_std[0]
-            misfit = np.mean((sweeps.y - f) ** 2) / noise**2
-            squares = [np.mean(w**2) for w in (*sweeps.cores, *sweeps.weights.values())]
+            f, noise = (
+                model._forward(cursor.weights, model._encode(x)),
+                state.parameters["noise_std"][0],
+            )
+            misfit = np.mean((state.y - f) ** 2) / noise**2
+            squares = [np.mean(w**2) for w in (*cursor.cores, *cursor.weights.values())]
             values.append([np.cos(3 * f[0, 0]), noise, noise**2, misfit, *squares])
     values = np.array(values)[None]
     expected = [np.cos(3 * sample_prior(model, x[:1], 400_000)).mean(), 0.75, 42 / 64]
@@ -71,17 +74,23 @@ def test_sweeps_pass_geweke(network, boundary, space):
 
 
 @slow
+@pytest.mark.parametrize(("bonds", "boundary"), [((3, 2), "open"), ((2, 3, 1), "periodic")])
+def test_unequal_bonds_pass_geweke(bonds, boundary):
+    assert abs(geweke(PureMPS(3, bonds, boundary=boundary, **NOISE), 20, 8000)).max() < 4
+
+
+@slow
 def test_streamed_rows_and_noise_from_residuals_pass_geweke(monkeypatch):
-    monkeypatch.setattr(_gibbs, "_MOST_ROWS_FOR_COLLAPSED_NOISE", 0)
-    monkeypatch.setattr(_rows, "FEWEST_ROWS", 8)
+    monkeypatch.setattr(_gibbs, "_MAX_ROWS_FOR_COLLAPSED_NOISE", 0)
+    monkeypatch.setattr(_rows, "MIN_BLOCK_ROWS", 8)
     monkeypatch.setattr(_rows, "BLOCK_FLOATS", 0)
     assert abs(geweke(PureMPS(3, 2, boundary="open", **NOISE), 20)).max() < 4
 
 
 @slow
 def test_geweke_catches_a_wrong_power_in_the_gauge_move(monkeypatch):
-    draw = _gauge._draw_scales
-    monkeypatch.setattr(_gauge, "_draw_scales", lambda a, b, power, s: draw(a, b, power + 1, s))
+    draw = gauge._draw_scales
+    monkeypatch.setattr(gauge, "_draw_scales", lambda a, b, power, s: draw(a, b, power + 1, s))
     assert abs(geweke(PureMPS(3, 2, boundary="open", **NOISE), 20, 4000)).max() > 4
 
 
@@ -97,7 +106,7 @@ def calibration(model, num_rows, method, num_fits=120, **options):
     rng = np.random.default_rng(0)
     x, ranks = rng.uniform(size=(num_rows + 1, 2)), []
     for seed, f in enumerate(sample_prior(model, x, num_fits)):
-        noise = model.likelihood.std if model.likelihood._prior is None else rng.gamma(6, 1 / 8)
+        noise = rng.gamma(6, 1 / 8) if model.likelihood._priors else model.likelihood.std
         y = rng.normal(f[1:], noise)
         lengths = {"num_chains": 1, "num_warmup": 50, "num_samples": 75, "progress": False}
         posterior = fit(model, x[1:], y, method, seed=seed, **lengths, **options)
@@ -131,7 +140,7 @@ def test_other_samplers_are_calibrated(model, method):
 @slow
 def test_replica_exchange_is_calibrated():
     model = PureMPS(3, 2, boundary="open", likelihood=Gaussian(0.05))
-    assert len(noise_ladder(0.05, np.full(12, 0.5), 8)) > 3
+    assert len(ladder(Problem(model, np.zeros((12, 2)), np.full(12, 0.5)))) > 3
     assert calibration(model, 12, "gibbs") > 2e-4
 
 
@@ -139,6 +148,8 @@ def test_replica_exchange_is_calibrated():
 def test_calibration_catches_a_wrong_noise_in_the_redraw(monkeypatch):
     draw = _target.draw_block
     monkeypatch.setattr(
-        _target, "draw_block", lambda b, y, variance, s: draw(b, y, 4 * variance, s)
+        _target,
+        "draw_block",
+        lambda b, form, s: draw(b, form._replace(variance=4 * form.variance), s),
     )
     assert calibration(ShallowNetwork(3, **NOISE), 6, "gibbs") < 2e-4

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from tngp.inference._runtime.streams import Streams
-from tngp.inference._samplers import conditional as _conditional
+from tngp.inference._samplers import conditional
 from tngp.inference._samplers.gibbs import binned as _binned
 from tngp.inference._samplers.runner import Problem
-from tngp.inference._tabular import pilot as _pilot
-from tngp.inference._tabular import tuning as _tuning
-from tngp.inference._tabular.column_kernel import Grid
+from tngp.inference._tabular import pilot, tuning
+from tngp.inference._tabular.column_kernel import InducingPoints
+from tngp.models._likelihoods.base import NormalForm
 from tngp.models._tensor.blocks import LinearBlock
 
 VARIANCE, NUM_DRAWS = 0.5, 200
@@ -17,9 +17,7 @@ SHAPES = {30: (2, 3, 5), 80: (5, 4, 4), 300: (12, 5, 5)}
 
 
 def copies(count=NUM_DRAWS):
-    streams = Streams([np.random.SeedSequence(0)])
-    streams.copies = count
-    return streams
+    return Streams([np.random.SeedSequence(0)]).repeated(count)
 
 
 def z_scores(draws, design, y):
@@ -38,7 +36,7 @@ def direct(size, num_rows):
     rng = np.random.default_rng(size)
     block = LinearBlock(tuple(rng.normal(size=(side, num_rows)) for side in SHAPES[size]))
     y = rng.normal(0, 5, num_rows)
-    draws = _conditional.draw_block(block, y, np.full(NUM_DRAWS, VARIANCE), copies())
+    draws = conditional.draw_block(block, NormalForm(y, np.full(NUM_DRAWS, VARIANCE)), copies())
     return z_scores(draws, block.design(), y)
 
 
@@ -49,12 +47,14 @@ def binned(size, monkeypatch):
         {30: (10, 3), 80: (20, 4), 300: (20, 15)}[size],
     )
     x, y = rng.uniform(size=(2000, 2)), rng.normal(0, 5, 2000)
-    kernel = _tuning.Kernel.initial([Grid(column, False) for column in x.T], [0.2, 0.2], True)
-    model = _pilot.build_network(kernel, [features, features], bond, 1.0)
-    sweeps = _pilot.start_sweeps(Problem(model, x, y, 0, 0), copies(1))
-    blocks = sweeps.blocks(sweeps.rows.features(0, {}))
-    sums = sweeps.rows.sums(0, blocks, y)
-    draws = _conditional.draw_from_sums(*sums, np.full(NUM_DRAWS, VARIANCE), copies())
+    kernel = tuning.ProductKernel.initial(
+        [InducingPoints(column, False) for column in x.T], [0.2, 0.2], True
+    )
+    model = pilot.build_network(kernel, [features, features], bond, 1.0)
+    sweeps = pilot.start_sweeps(Problem(model, x, y), copies(1))
+    blocks = sweeps.cursor.blocks()
+    sums = sweeps.cursor.rows.sums(0, blocks, sweeps.current.normal_form())
+    draws = conditional.draw_from_sums(*sums, np.full(NUM_DRAWS, VARIANCE), copies())
     assert draws.shape == (NUM_DRAWS, size)
     return z_scores(draws, np.concatenate([block.design()[0] for block in blocks], -1), y)
 
@@ -70,7 +70,7 @@ def halved(monkeypatch):
 @pytest.mark.parametrize(("rows_per_weight", "weight_space"), [(0.5, False), (1, False), (4, True)])
 def test_a_draw_matches_its_closed_form(size, rows_per_weight, weight_space):
     num_rows = int(size * rows_per_weight)
-    assert _conditional.prefers_weight_space(size, num_rows) == weight_space
+    assert conditional.prefers_weight_space(size, num_rows) == weight_space
     assert abs(direct(size, num_rows)).max() < 4
 
 

@@ -15,9 +15,9 @@ from numpyro.infer import MCMC, NUTS
 
 from tngp import data
 from tngp.inference import ConvergenceWarning, fit
-from tngp.inference._posterior import prediction as _prediction
-from tngp.inference._runtime import memory as _memory
+from tngp.inference._runtime import memory
 from tngp.models import Gaussian, MPSHiddenNetwork, PureMPS, RBFFeatures
+from tngp.models._likelihoods.normal_mixture import NormalMixture
 
 MODEL = PureMPS(2, 4, likelihood=Gaussian(0.3))
 X = np.array([[0, 1], [1, 1], [1, 0], [2, 1], [0, 2]], float)
@@ -163,7 +163,7 @@ def test_prediction_is_the_mixture_over_draws(posterior):
 def test_quantile_of_a_mixture_with_gaps(means, probability):
     means = np.array(means)[:, None]
     stds = np.linspace(0.01, 1, len(means))[:, None]
-    mixture = _prediction.Mixture(means, np.zeros((1, 1)), stds**2, 0 * stds + 1 / len(means))
+    mixture = NormalMixture(means, np.zeros((1, 1)), stds**2, 0 * stds + 1 / len(means))
     reached = scipy.stats.norm(means, stds).cdf(mixture.quantile(probability)).mean()
     assert reached == pytest.approx(probability, abs=1e-5)
 
@@ -210,7 +210,7 @@ def test_one_compilation_for_all_chains_and_none_for_a_second_fit(method, compil
 @unconverged
 def test_draws_are_thinned_to_the_memory_budget(monkeypatch):
     every = fit(MODEL, X, Y, num_samples=200, progress=False)
-    monkeypatch.setattr(_memory, "MOST_STORED_BYTES", 8 * (64 + 256) * 4 * 50)
+    monkeypatch.setattr(memory, "MAX_STORED_BYTES", 8 * (64 + 256) * 4 * 50)
     thinned = fit(MODEL, X, Y, num_samples=200, progress=False)
     assert thinned.diagnostics.thinning == 4
     np.testing.assert_allclose(thinned.sample(X), every.sample(X)[:, 3::4])

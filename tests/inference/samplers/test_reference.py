@@ -92,6 +92,8 @@ def test_the_tolerance_tells_the_finite_network_from_its_gp(cases):
         (PureMPS(2, 2, core_prior=[dist.Uniform(-1, 1), dist.StudentT(8, 0, 3)]), "auto"),
         (PureMPS(3, 2, boundary="open"), "gibbs"),
         (NeuralKernelMPS(2, 2), "gibbs"),
+        (PureMPS(3, (3, 1, 2)), "gibbs"),
+        (PureMPS(3, (1, 3), boundary="open"), "nuts"),
         pytest.param(
             PureMPS(2, 2, core_prior=[None, dist.Laplace()]), "auto", marks=pytest.mark.slow
         ),

@@ -7,7 +7,7 @@ import pytest
 
 from tngp import data
 from tngp.inference import fit
-from tngp.inference._samplers import svi as _svi
+from tngp.inference._samplers import svi
 from tngp.models import Gaussian, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -33,6 +33,6 @@ def test_the_default_guide_is_accurate(exact):
 
 
 def test_an_untrained_guide_is_not(exact, monkeypatch):
-    optimise = _svi._optimise
-    monkeypatch.setattr(_svi, "_optimise", lambda *arguments: optimise(*arguments[:-1], 0.0))
+    optimise = svi._optimise
+    monkeypatch.setattr(svi, "_optimise", lambda *arguments: optimise(*arguments[:-1], 0.0))
     assert not is_accurate(exact)

@@ -28,11 +28,11 @@ from tngp.models import (
 
 def random_weights(model, num_columns, seed=0):
     rng = np.random.default_rng(seed)
-    return {name: rng.normal(size=w.shape) for name, w in model._weights(num_columns).items()}
+    return {name: rng.normal(size=w.shape) for name, w in model.weights(num_columns).items()}
 
 
 def sum_over_the_full_tensor(model, weights, x):
-    chain, features = model._chain(x.shape[1]), model.feature_map(x)
+    chain, features = model._layout(x.shape[1]), model.feature_map(x)
     cores = [chain.core(weights, k) for k in range(model.num_sites)]
     total = np.zeros(len(x))
     for index in itertools.product(*(range(len(core)) for core in cores)):

@@ -1,0 +1,165 @@
+"""What `tngp compare` and `tngp check` study: a network by name, and rows to fit it to."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import data
+from ...data._scaling import Scaling
+from ...models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, RBFFeatures
+from ...models._networks.base import with_width
+from .._runtime.memory import require_pointwise
+from .._samplers.gibbs.method import Gibbs
+from .._samplers.runner import Execution, Problem
+from .compare import Comparison, Job, Sweep, plan_jobs, run_jobs
+from .hyperparameters import fit_hyperparameters
+
+_NETWORKS = {"pure": PureMPS, "neural-kernel": NeuralKernelMPS, "hidden": MPSHiddenNetwork}
+_TOY_SCALES: dict[str, dict[str, Any]] = {
+    "pure": {"amplitude": 1.5},
+    "neural-kernel": {"weight_std": 3.0, "bias_std": 1.5},
+    "hidden": {"amplitude": 3.0, "output_bias_std": 0.5},
+}
+"""With these, each prior can bend about as much as the toy curves do."""
+_TOY_SITES = 3
+_TUNING_ROWS = 1000
+"""Each step of `fit_hyperparameters` costs their cube."""
+
+
+class Architecture(NamedTuple):
+    """A network as the command line names it."""
+
+    name: str
+    boundary: str
+    fixed: Mapping[str, int] = {}
+    """The widths that a sweep leaves at these sizes."""
+
+    def build(self, num_sites: int, **arguments: Any) -> Any:
+        """The network, with every other width 2."""
+        kind = _NETWORKS[self.name]
+        for width in self.fixed.keys() - set(kind.widths):
+            raise ValueError(f"--{width.replace('_', '-')} does not apply to --model {self.name}.")
+        model = kind(num_sites, 2, boundary=self.boundary, **self.fixed, **arguments)
+        return with_width(model, 2, self.fixed)
+
+
+class Units(NamedTuple):
+    """How to show fitted values in the user's terms: the first column's and the target's."""
+
+    column: str = "x"
+    column_shift: float = 0.0
+    column_scale: float = 1.0
+    target: str = "y"
+    target_shift: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """Training rows, held-out rows, and a model that may still need tuning.
+
+    Attributes:
+        tune: Gives the final model. `problem` has a draft, which is enough to check a request.
+        origin: Where the model's scales come from, in words.
+        gibbs: The sweeps, if a width is fitted by them.
+    """
+
+    name: str
+    problem: Problem
+    x_test: np.ndarray
+    y_test: np.ndarray
+    units: Units = Units()  # noqa: RUF009
+    tune: Callable[[Execution], Any] | None = None
+    origin: str = "Fixed"
+    gibbs: Gibbs = Gibbs()  # noqa: RUF009
+
+    def check(self, sweep: Sweep) -> None:
+        """Refuse what could not be fitted or exported, before any work."""
+        self._jobs(self.problem.model, sweep)
+        schedule = sweep.schedule
+        require_pointwise(schedule.num_chains * schedule.num_samples, len(self.problem.x))
+
+    def run(self, sweep: Sweep, execution: Execution) -> Comparison:
+        model = self.tune(execution) if self.tune else self.problem.model
+        problem, jobs = self.problem._replace(model=model), self._jobs(model, sweep)
+        return run_jobs(problem, self.x_test, self.y_test, jobs, execution)
+
+    def describe(self, comparison: Comparison) -> str:
+        """The rows and the final model, in words."""
+        model: Any = comparison.gp.model
+        scales = [f"{name} {getattr(model, name):.3g}" for name in model.scales]
+        if lengthscales := getattr(getattr(model, "feature_map", None), "lengthscale", None):
+            listed = ", ".join(f"{value:.3g}" for value in lengthscales)
+            scales.append(f"RBF lengthscales {listed} (in each column's standard deviations)")
+        noise = "inferred" if model.likelihood._priors else "fixed"
+        return (
+            f"{self.name}: {len(self.problem.x):,} training and {len(self.x_test):,} held-out "
+            f"rows. {type(model).__name__} with {model.num_sites} sites, {model.boundary} "
+            f"boundary. {self.origin}: {', '.join(scales)}. The noise is {noise}, "
+            f"{comparison.gp.noise_std.mean():.3g}."
+        )
+
+    def exports(self, comparison: Comparison) -> Any:
+        """Yield each posterior's name and its ArviZ groups, in the target's units."""
+        named = {f"{fit.method}-{fit.width}": fit.posterior for fit in comparison.fits}
+        for name, posterior in ({"gp": comparison.gp} | named).items():
+            yield name, posterior._groups(shift=self.units.target_shift)
+
+    def _jobs(self, model: Any, sweep: Sweep) -> list[Job]:
+        return [
+            job._replace(plan=job.plan._replace(method=self.gibbs))
+            if job.plan.method.name == self.gibbs.name
+            else job
+            for job in plan_jobs(model, self.problem.x, sweep)
+        ]
+
+
+def toy_study(toy: str, architecture: Architecture) -> Study:
+    """One of the toy sets. A single column feeds three sites of the paper's features."""
+
+    def build(noise_std: float) -> Any:
+        scales = _TOY_SCALES[architecture.name]
+        return architecture.build(_TOY_SITES, likelihood=Gaussian(noise_std), **scales)
+
+    makers = {
+        "curve": data.curve,
+        "gap": data.curve_with_gap,
+        "surface": data.surface,
+        "friedman": data.friedman,
+        "gp": lambda: data.gp_draw(build(0.1).limit_kernel(), 16),
+    }
+    rows, name = makers[toy](), f"The toy set '{toy}'"
+    if rows.x.shape[1] > 1:
+        arrays = (rows.x, rows.y, rows.x_test, rows.y_test)
+        return standardised_study(name, architecture, Units(), *arrays)
+    return Study(name, Problem(build(rows.noise_std), rows.x, rows.y), rows.x_test, rows.y_test)
+
+
+def standardised_study(
+    name: str, architecture: Architecture, units: Units, *arrays: np.ndarray
+) -> Study:
+    """Standardise the columns. The target is only centred, so that results are in its units."""
+    x, y, x_test, y_test = arrays
+    scaling, shift, noise = Scaling.standardising(x), float(y.mean()), Gaussian(1.0)
+    x, x_test = scaling.apply(x), scaling.apply(x_test)
+    if architecture.name == "neural-kernel":
+        model = architecture.build(_TOY_SITES, likelihood=noise)
+    else:
+        both = np.concatenate([x, x_test])
+        bounds = both.min(0) - 0.01, both.max(0) + 0.01
+        features = RBFFeatures((bounds[1] - bounds[0]) / 2, bounds)
+        model = architecture.build(x.shape[1], feature_map=features, likelihood=noise)
+    units = units._replace(
+        column_shift=scaling.shift[0], column_scale=scaling.scale[0], target_shift=shift
+    )
+    problem, origin = Problem(model, x, y - shift), "Fitted by marginal likelihood"
+    return Study(
+        name, problem, x_test, y_test - shift, units, lambda _: fit_scales(problem), origin
+    )
+
+
+def fit_scales(problem: Problem) -> Any:
+    """`fit_hyperparameters`, on as many rows as it handles quickly."""
+    rows = np.random.default_rng(0).permutation(len(problem.x))[:_TUNING_ROWS]
+    return fit_hyperparameters(problem.model, problem.x[rows], problem.y[rows])

@@ -1,0 +1,78 @@
+"""What a fit keeps of each draw, and the network's function for many draws at once."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ...models._networks.base import Network
+
+MAX_PROBES = 256
+"""More rows would seldom show a worse R-hat, and each is stored with every draw."""
+_CACHE_FLOATS = 2**17
+"""A megabyte, which stays in a processor's second-level cache."""
+_MIN_BATCH = 64
+"""Fewer rows times draws would leave NumPy's inner loops too short."""
+
+
+class Draws(NamedTuple):
+    """Every array leads with `(chains, draws)`; `f` is at the probe rows."""
+
+    weights: dict[str, np.ndarray]
+    parameters: dict[str, np.ndarray]
+    """The likelihood's, the fixed ones too."""
+    f: np.ndarray
+    log_likelihood: np.ndarray
+    stats: dict[str, np.ndarray]
+
+    def judged(self) -> np.ndarray:
+        """The quantities that convergence is judged on, `(chains, draws, quantities)`."""
+        return np.dstack([self.f, *self.parameters.values(), self.log_likelihood])
+
+
+def probe_rows(num_rows: int) -> np.ndarray:
+    """The evenly spread training rows whose function values judge convergence."""
+    return np.linspace(0, num_rows - 1, min(num_rows, MAX_PROBES)).round().astype(int)
+
+
+def pooled(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Join the axes `(chains, draws)` into one."""
+    return {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}
+
+
+def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
+    """The function, `(draws, rows)`, in batches small enough to stay in the processor's cache."""
+    num_draws = len(next(iter(weights.values())))
+    batch = max(_MIN_BATCH, _CACHE_FLOATS // model._floats_per_row(x.shape[1]))
+    rows_at_once = min(len(x), batch)
+    draws_at_once = batch // rows_at_once
+    f = np.empty((num_draws, len(x)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for row in range(0, len(x), rows_at_once):
+            rows = slice(row, row + rows_at_once)
+            inputs = model._encode(x[rows])
+            for draw in range(0, num_draws, draws_at_once):
+                chosen = slice(draw, draw + draws_at_once)
+                part = {name: values[chosen] for name, values in weights.items()}
+                f[chosen, rows] = model._forward(part, inputs)
+    require_finite(f, x)
+    return f
+
+
+def require_finite(values: np.ndarray, x: np.ndarray) -> None:
+    """Refuse results `(..., rows)` that overflowed."""
+    if not np.isfinite(values).all():
+        row = x[np.argwhere(~np.isfinite(values))[0, -1]]
+        raise ValueError(
+            f"The network's output at x = {np.array2string(row, threshold=8)} is outside the range "
+            "of float64. Rescale the inputs, or use features of unit norm."
+        )
+
+
+def core_norms(model: Network, draws: Draws, num_columns: int) -> np.ndarray | None:
+    """Each core's root mean square, `(chains, draws, sites)`; None for a network without cores."""
+    layout = model._layout(num_columns)
+    if layout is None:
+        return None
+    flat = [core.reshape(*core.shape[:2], -1) for core in layout.cores(draws.weights)]
+    return np.stack([np.sqrt(np.vecdot(core, core) / core.shape[-1]) for core in flat], -1)

@@ -1,0 +1,84 @@
+"""One netCDF file for a record. docs/storage.md describes the format."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+import h5py
+import jax
+import numpy as np
+import xarray as xr
+
+from .schema import FORMAT, Record, describe
+
+
+def write(record: Record, path: str | os.PathLike[str]) -> None:
+    """Write beside `path` and then rename, so that an existing file is never left half written."""
+    arrays: dict[str, np.ndarray] = {}
+    with jax.enable_x64(True):
+        description = json.dumps(describe(record, arrays))
+    dataset = xr.Dataset(
+        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()},
+        attrs={
+            "tngp_format": FORMAT,
+            "description": description,
+            "sha256": _checksum(description, arrays),
+        },
+    )
+    path = Path(path).resolve()
+    partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
+    try:
+        partial.touch()  # Python's errors are plainer than HDF5's.
+        if path.exists():
+            shutil.copymode(path, partial)  # It holds training rows, so a private file stays so.
+        dataset.to_netcdf(partial, engine="h5netcdf")
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot save to {str(path)!r}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
+    """A file's description and its arrays, checked against its checksum."""
+    name = repr(os.fspath(path))
+    with open(path, "rb") as file:
+        try:
+            with h5py.File(file) as raw:
+                version, arrays = int(np.ravel(raw.attrs.get("tngp_format", 0))[0]), {}
+            attributes = {}
+            if version == FORMAT:
+                dataset = xr.load_dataset(file, engine="h5netcdf")
+                attributes = dataset.attrs
+                arrays = {str(key): values.to_numpy() for key, values in dataset.items()}
+        except MemoryError:
+            raise
+        except Exception as error:  # HDF5 reports damage with many types of exception.
+            raise ValueError(f"{name} is damaged, or is not a netCDF file: {error}") from None
+    if version > FORMAT:
+        raise ValueError(
+            f"{name} has format {version}, and this release reads up to {FORMAT}. Upgrade tngp."
+        )
+    if version != FORMAT:
+        raise ValueError(
+            f"{name} is not a saved tngp model. If `tngp compare` wrote it, it is an ArviZ export: "
+            "open it with arviz.from_netcdf."
+        )
+    description = str(attributes.get("description"))
+    if _checksum(description, arrays) != attributes.get("sha256"):
+        raise ValueError(f"{name} is damaged: its contents do not match their checksum.")
+    return json.loads(description), arrays
+
+
+def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(description.encode(errors="replace"))
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array, "<f8").data)
+    return digest.hexdigest()

@@ -1,0 +1,75 @@
+"""The posterior of the methods that sample a network's weights."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...models._likelihoods.base import Latent
+from ...models._networks.base import Network
+from .base import Posterior
+from .draws import Draws, core_norms, evaluate, pooled
+from .schema import Record
+
+_BATCH_FLOATS = 2**20
+"""`mean_function` works on as many draws at once as take 8 MB."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SampledPosterior(Posterior):
+    """A posterior held as draws of the network's weights."""
+
+    _draws: Draws = dataclasses.field(repr=False)
+
+    @property
+    def _parameters(self) -> dict[str, np.ndarray]:
+        return self._draws.parameters
+
+    @property
+    def _draws_shape(self) -> tuple[int, int]:
+        num_chains, num_draws = self._draws.log_likelihood.shape
+        return num_chains, num_draws
+
+    @property
+    def _floats_per_row(self) -> int:
+        return self._draws.log_likelihood.size
+
+    def _latent(self, x: np.ndarray) -> Latent:
+        means = self._function(x).reshape(-1, len(x))
+        weights = np.full((len(means), 1), 1 / len(means))
+        return Latent(means, np.zeros((1, 1)), weights, pooled(self._parameters))
+
+    def _sample(self, x: np.ndarray) -> np.ndarray:
+        return self._function(x)
+
+    def _function(self, x: np.ndarray) -> np.ndarray:
+        """The network's output for each draw, `(chains, draws, rows)`."""
+        f = evaluate(self.model, pooled(self._draws.weights), x)
+        return f.reshape(*self._draws_shape, len(x))
+
+    def _mean(self, x: Any) -> jax.Array:
+        weights = {name: jnp.array(w, float) for name, w in pooled(self._draws.weights).items()}
+        inputs = jnp.asarray(self.model._encode(x))
+        floats = len(x) * self.model._floats_per_row(x.shape[1])
+        return _average(self.model, weights, inputs, max(1, _BATCH_FLOATS // floats))
+
+    def _stats(self) -> dict[str, np.ndarray]:
+        norms = core_norms(self.model, self._draws, self._x.shape[1])
+        return self._draws.stats | ({} if norms is None else {"core_norm": norms})
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return self._draws.weights
+
+    def _weights_to_export(self) -> dict[str, np.ndarray]:
+        return self._draws.weights
+
+    def _record(self) -> Record:
+        return Record("SampledPosterior", self._common_fields() | {"_draws": self._draws})
+
+
+def _average(model: Network, weights: dict, inputs: jax.Array, batch_size: int) -> jax.Array:
+    """The mean over draws. A gradient computes each batch again, so that memory stays bounded."""
+    forward = jax.checkpoint(lambda draw: model._forward(draw, inputs))  # pyright: ignore
+    return jax.lax.map(forward, weights, batch_size=batch_size).mean(0)

@@ -1,0 +1,86 @@
+"""A position on a chain, with the environments to either side of it."""
+
+from typing import Any
+
+import numpy as np
+
+from ....models._tensor.blocks import LinearBlock
+from .rows import Rows
+
+
+class Cursor:
+    """Walks back and forth along a batch of chains, and owns their weights.
+
+    Every environment but the one just passed stays valid, so a step costs one contraction. A move
+    may change the current core and, just before `advance`, the next. After any other change it
+    calls `refresh_site` or `contract`.
+
+    Attributes:
+        cores: Views of `weights`, `(chains, features, left, right)`.
+        direction: 1 or -1, the way that `advance` goes.
+    """
+
+    def __init__(self, rows: Rows, weights: dict[str, np.ndarray]) -> None:
+        self.rows, self.layout = rows, rows.layout
+        self.weights = {name: values.copy() for name, values in weights.items()}
+        self.cores = self.layout.cores(self.weights)
+        self.contract()
+
+    @property
+    def core(self) -> np.ndarray:
+        return self.cores[self.site]
+
+    def blocks(self) -> list[LinearBlock]:
+        """The current core's linear block, for each block of rows."""
+        if self._blocks is None:
+            self._blocks = self.blocks_with(self._features)
+        return self._blocks
+
+    def blocks_with(self, features: list[np.ndarray]) -> list[LinearBlock]:
+        """What `blocks` would be if the current site had these features."""
+        parts = zip(self._lefts[-1], features, self._rights[-1], strict=True)
+        return [self.layout.block(*part) for part in parts]
+
+    def block(self) -> LinearBlock:
+        """The same, as one block over all the rows."""
+        blocks = self.blocks()
+        if len(blocks) == 1:
+            return blocks[0]
+        factors = zip(*(block.factors for block in blocks), strict=True)
+        return LinearBlock(tuple(np.concatenate(parts, axis=-1) for parts in factors))
+
+    def values(self) -> np.ndarray:
+        """The function at every row, `(chains, rows)`."""
+        flat = self.core.reshape(len(self.core), -1)
+        return np.concatenate([block.apply(flat) for block in self.blocks()], axis=-1)
+
+    def advance(self) -> None:
+        """Cross the next bond, and turn at the chain's ends."""
+        last, geometry = self.layout.num_sites - 1, self.layout.geometry
+        if last == 0:
+            return
+        behind, ahead, extend = self._lefts, self._rights, geometry.extend_left
+        if self.direction < 0:
+            behind, ahead, extend = self._rights, self._lefts, geometry.extend_right
+        ahead.pop()
+        pairs = zip(behind[-1], self._features, strict=True)
+        behind.append([extend(environment, self.core, phi) for environment, phi in pairs])
+        self.site += self.direction
+        if self.site in (0, last):
+            self.direction = -self.direction
+        self.refresh_site()
+
+    def refresh_site(self) -> None:
+        """Read the current site's features again."""
+        self._features, self._blocks = self.rows.features(self.site, self.weights), None
+
+    def contract(self) -> None:
+        """Go to the first site, and contract all the others afresh."""
+        empty: list[Any] = [None] * len(self.rows.slices)
+        self._lefts, self._rights = [empty], [empty]  # Stacks, whose tops are the current site's.
+        extend = self.layout.geometry.extend_right
+        for site in range(self.layout.num_sites - 1, 0, -1):
+            pairs = zip(self._rights[-1], self.rows.features(site, self.weights), strict=True)
+            self._rights.append([extend(right, self.cores[site], phi) for right, phi in pairs])
+        self.site, self.direction = 0, 1
+        self.refresh_site()
