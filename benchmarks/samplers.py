@@ -28,7 +28,7 @@ OPEN = {"boundary": "open", "likelihood": Gaussian(NOISE)}
 
 # Each problem: tngp's model, the hand-written one, and each method's target ratio.
 PROBLEMS = {
-    "bond 8, open": (PureMPS(5, 8, **OPEN), plain_nuts.pure_open, {"gibbs": 30}),
+    "bond 8, open": (PureMPS(5, 8, **OPEN), plain_nuts.pure_open, {"gibbs": 60}),
     "bond 8, periodic": (
         PureMPS(5, 8, likelihood=Gaussian(NOISE)),
         plain_nuts.pure_periodic,
@@ -36,8 +36,8 @@ PROBLEMS = {
     ),
     "bond 32, open": (PureMPS(5, 32, **OPEN), plain_nuts.pure_open, {"gibbs": 150, "nuts": 10}),
     "bond 2, open": (PureMPS(5, 2, **OPEN), plain_nuts.pure_open, {"auto": 1}),
-    "neural kernel": (NeuralKernelMPS(5, 16, 16, **OPEN), plain_nuts.neural_kernel, {"auto": 10}),
-    "hidden": (MPSHiddenNetwork(5, 16, 16, **OPEN), plain_nuts.hidden, {"auto": 10}),
+    "neural kernel": (NeuralKernelMPS(5, 16, 16, **OPEN), plain_nuts.neural_kernel, {"gibbs": 10}),
+    "hidden": (MPSHiddenNetwork(5, 16, 16, **OPEN), plain_nuts.hidden, {"gibbs": 10}),
 }
 
 
@@ -149,10 +149,10 @@ def time_tngp(model, method, data, seed):
         length += BLOCK
 
 
-def run_problem(name, patience):
+def run_problem(name, patience, num_seeds):
     model, network, targets = PROBLEMS[name]
     ratios, exact = {method: [] for method in targets}, []
-    for seed in range(3):
+    for seed in range(num_seeds):
         data = make_data(model, seed)
         ours = {method: time_tngp(model, method, data, seed) for method in targets}
         needed = [targets[method] * ours[method][0] for method in targets]
@@ -208,8 +208,9 @@ if __name__ == "__main__":
         help="Stop the baseline at this multiple of the target ratio, and report a lower bound. "
         "With inf, it always runs to the end, which takes hours.",
     )
+    parser.add_argument("--seeds", type=int, default=3, help="The number of data sets.")
     arguments = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore", ConvergenceWarning)  # `usable` is the stricter test.
     for chosen in arguments.only or [*PROBLEMS, "svi"]:
-        run_svi() if chosen == "svi" else run_problem(chosen, arguments.patience)
+        run_svi() if chosen == "svi" else run_problem(chosen, arguments.patience, arguments.seeds)

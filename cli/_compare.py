@@ -16,6 +16,7 @@ class Method(enum.StrEnum):
     NUTS = "nuts"
     SVI = "svi"
     GIBBS = "gibbs"
+    KERNEL = "kernel"
 
 
 class Toy(enum.StrEnum):
@@ -31,7 +32,7 @@ def compare(
     target: Annotated[str | None, typer.Option(help="The table's column to predict.")] = None,
     model: Annotated[Architecture, typer.Option(help="The architecture.")] = Architecture.PURE,
     boundary: Annotated[
-        Boundary | None, typer.Option(help="By default periodic for a toy set, open for a table.")
+        Boundary | None, typer.Option(help="By default open for a table or kernel, else periodic.")
     ] = None,
     widths: Annotated[
         str | None, typer.Option(help="Such as 2,8,32. The default suits the data and the model.")
@@ -71,7 +72,8 @@ def compare(
         from ..plots import _pages, _tables
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
-        ends = str(boundary or (Boundary.OPEN if data else Boundary.PERIODIC))
+        needs_open = data or Method.KERNEL in methods
+        ends = str(boundary or (Boundary.OPEN if needs_open else Boundary.PERIODIC))
         architecture = studies.Architecture(str(model), ends, fixed)
         if data is None:
             study = studies.toy_study(toy or Toy.CURVE, architecture)
@@ -86,7 +88,7 @@ def compare(
                 common.note("Fitting the kernel's hyperparameters.")
             result = study.run(sweep, Execution(seed, progress=True, executor=executor))
         common.print_table(_tables.comparison_table(result))
-        print(f"\n{result.verdict()}", flush=True)
+        print(*_tables.comparison_footnotes(result), "", result.verdict(), sep="\n", flush=True)
         (out / "summary.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
         page = _pages.comparison_page(result, study.describe(result), study.units)
         (out / "report.html").write_text(page, encoding="utf-8")

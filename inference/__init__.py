@@ -1,7 +1,8 @@
 """Fitting the networks and their limit GPs, and measuring one against the other."""
 
 from ._limit.check import Estimate, LimitCheck, WidthCheck, check_limit
-from ._limit.compare import ComparedFit, Comparison, compare
+from ._limit.compare import compare
+from ._limit.comparison import ComparedFit, Comparison
 from ._limit.correction import mean_correction
 from ._limit.hidden_covariance import monte_carlo_covariance, taylor_covariance
 from ._limit.hyperparameters import fit_hyperparameters

@@ -10,6 +10,7 @@ import numpy as np
 from ._posterior.base import Posterior
 from ._posterior.draws import Draws
 from ._posterior.gp import GPPosterior
+from ._posterior.kernel import KernelPosterior
 from ._posterior.sampled import SampledPosterior
 from ._posterior.schema import RECORDS, VALUES, distribution
 from ._tabular.encoding import ColumnChoice
@@ -18,6 +19,7 @@ from ._tabular.posterior import TablePosterior
 _IN_SCHEMA_ORDER: dict[str, Callable[..., Any]] = {
     "GPPosterior": GPPosterior,
     "SampledPosterior": SampledPosterior,
+    "KernelPosterior": KernelPosterior,
     "TablePosterior": TablePosterior,
     "ColumnChoice": ColumnChoice,
 }

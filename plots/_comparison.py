@@ -1,12 +1,15 @@
 """Figures of a comparison between finite posteriors and the GP's."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..inference import Comparison, Posterior
+from ..inference import ComparedFit, Comparison, Posterior
+from ..inference._limit.comparison import INDISTINGUISHABLE
 from ..inference._limit.study import Units
+from ..inference._posterior.diagnostics import judge_elbo
 from ._style import COLOURS, LIMIT, grid, width_axis
 
 
@@ -22,7 +25,7 @@ def plot_elbo(*posteriors: Posterior) -> Figure:
         raise ValueError('plot_elbo takes one or more posteriors of method="svi".')
     figure, axes = grid(1, len(traces))
     for panel, trace, posterior in zip(axes[0], traces, posteriors, strict=True):
-        verdict = "settled" if posterior.diagnostics.converged else "not settled"
+        verdict = "not settled" if judge_elbo(trace).problems else "settled"
         panel.plot(trace, color=COLOURS[1], lw=0.5)
         panel.set(xlabel="step", ylabel="ELBO", title=f"{posterior.model._width_label}, {verdict}")
         lowest, highest = np.nanquantile(trace, [0.02, 1])
@@ -32,27 +35,27 @@ def plot_elbo(*posteriors: Posterior) -> Figure:
 
 
 def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
-    methods = list(dict.fromkeys(fit.method for fit in comparison.fits))
+    series = comparison._series()
     widths = sorted({fit.width for fit in comparison.fits})
-    figure, axes = grid(len(methods), len(widths), sharex=True, sharey=True)
+    figure, axes = grid(len(series), len(widths), sharex=True, sharey=True)
     is_curve = comparison.x_test.shape[1] == 1
     draw = _band if is_curve else _against_observed
-    for fit in comparison.fits:
-        row = methods.index(fit.method)
+    for row, fit in [(row, fit) for row, fits in enumerate(series) for fit in fits]:
         panel = axes[row, widths.index(fit.width)]
-        draw(panel, comparison, comparison.gp, units, LIMIT, "exact GP")
-        draw(panel, comparison, fit.posterior, units, COLOURS[row], "network")
+        draw(panel, comparison, comparison.gp, units, LIMIT, "exact GP ± 2 std")
+        draw(panel, comparison, fit.posterior, units, COLOURS[row], "network ± 2 std")
         flag = "" if fit.converged else " (not converged)"
-        panel.set_title(f"{fit.method}, width {fit.width}{flag}", fontsize=11)
+        flag += "" if fit.distinguishable else f"\n{INDISTINGUISHABLE}"
+        panel.set_title(f"{fit.method}, width {fit.width:,}{flag}", fontsize=11)
         if is_curve:
             x = units.column_shift + units.column_scale * comparison.gp._x[:, 0]
-            panel.plot(x, comparison.gp._y + units.target_shift, "k.", ms=5)
+            panel.plot(x, comparison.gp._y + units.target_shift, "k.", ms=5, label="training rows")
     across = "GP mean of" if comparison.y_test is None else "observed"
     for panel in axes[-1]:
         panel.set_xlabel(units.column if is_curve else f"{across} {units.target}", parse_math=False)
     for panel in axes[:, 0]:
         panel.set_ylabel(units.target if is_curve else "predicted", parse_math=False)
-        panel.legend(frameon=False, fontsize=9)
+        panel.legend(frameon=False, fontsize=8)
     return figure
 
 
@@ -80,26 +83,57 @@ def _against_observed(
     panel.plot([y.min(), y.max()], [y.min(), y.max()], color="0.7", lw=0.8, zorder=0)
 
 
-def plot_gap(comparison: Comparison) -> Figure:
-    """The gap to the GP, and the ratio of the bands, against width."""
-    figure, ((gap, ratio),) = grid(1, 2, size=(5.0, 3.3))
-    for colour, method in zip(
-        COLOURS, dict.fromkeys(f.method for f in comparison.fits), strict=False
-    ):
-        fits = sorted((f for f in comparison.fits if f.method == method), key=lambda f: f.width)
-        widths, errors = [f.width for f in fits], [2 * f.mean_gap_error for f in fits]
-        style = {"color": colour, "marker": "o", "label": method}
-        gap.errorbar(widths, [f.mean_gap for f in fits], errors, capsize=3, **style)
-        floors = [f.mean_gap_floor for f in fits]
-        gap.plot(widths, floors, ":", color=colour, label=f"{method}: noise floor")
-        ratio.plot(widths, [f.std_ratio for f in fits], **style)
-    theory = sorted({(f.width, f.first_order_gap) for f in comparison.fits if f.first_order_gap})
-    if theory:
-        gap.plot(*np.transpose(theory), "x--", color=LIMIT, lw=1, label="first-order theory")
+def plot_gap(comparison: Comparison, *others: Comparison) -> Figure:
+    """The gap to the GP, and the ratio of the bands, against width; for one or more networks.
+
+    Bars are two Monte Carlo errors. A gap within Monte Carlo noise is a hollow triangle.
+    """
+    figure, ((gap, ratio),) = grid(1, 2, size=(5.2, 3.9))
+    comparisons, colours = (comparison, *others), itertools.cycle(COLOURS)
+    for each in comparisons:
+        for fits in each._series():
+            methods = " and ".join(dict.fromkeys(fit.method for fit in fits))
+            label, colour = type(each.gp.model).__name__ if others else methods, next(colours)
+            if (slope := each.slope) and fits == each._main_series():
+                label += f": slope {slope.value:.2f} ± {slope.error:.2f}"
+            _draw_gaps(gap, fits, colour, label)
+            ratios = [fit.std_ratio for fit in fits]
+            ratio.plot(
+                [f.width for f in fits], ratios, "o-", color=colour, label=label.split(":")[0]
+            )
+    for each in comparisons:
+        _draw_theory(gap, each)
+    gap.plot([], [], ":", color=LIMIT, lw=1, label="Monte Carlo floor")
+    if not all(fit.distinguishable for each in comparisons for fit in each.fits):
+        gap.plot([], [], "v", color=LIMIT, mfc="white", label=INDISTINGUISHABLE)
     gap.set(yscale="log", ylabel="|mean - GP mean| / GP std")
     ratio.axhline(1, color=LIMIT, ls="--", lw=1, label="exact GP")
     ratio.set(ylabel="std / GP std")
     for panel in (gap, ratio):
-        width_axis(panel, [fit.width for fit in comparison.fits])
-        panel.legend(frameon=False, fontsize=8)
+        width_axis(panel, [fit.width for each in comparisons for fit in each.fits])
+        handles, labels = panel.get_legend_handles_labels()
+        once = dict(zip(labels, handles, strict=True))
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
+        panel.legend(once.values(), once, frameon=False, fontsize=8, **place)
     return figure
+
+
+def _draw_gaps(panel: Any, fits: list[ComparedFit], colour: str, label: str) -> None:
+    figures = [(f.width, f.mean_gap, 2 * f.mean_gap_error, f.mean_gap_floor) for f in fits]
+    widths, gaps, errors, floors = np.transpose(figures)
+    clear = np.array([fit.distinguishable for fit in fits])
+    style = {"color": colour, "marker": "o", "ms": 4, "capsize": 3, "label": label}
+    panel.errorbar(widths, gaps, errors, **style)
+    panel.plot(widths[~clear], gaps[~clear], "v", color=colour, mfc="white", ms=9, zorder=3)
+    panel.plot(widths, floors, ":", color=colour, lw=1)
+
+
+def _draw_theory(panel: Any, comparison: Comparison) -> None:
+    """The predicted slope through the widest clear gap, and the first-order gaps."""
+    if (fits := comparison._on_slope()) and (power := comparison.predicted_slope):
+        widths = np.array([fits[0].width, fits[-1].width])
+        line = fits[-1].mean_gap * (widths / widths[-1]) ** float(power)
+        panel.plot(widths, line, "--", color=LIMIT, lw=1, label=f"predicted slope {power:g}")
+    if theory := {(f.width, f.first_order_gap) for f in comparison.fits if f.first_order_gap}:
+        points = np.transpose(sorted(theory))
+        panel.plot(*points, "x", color=LIMIT, zorder=3, label="first-order theory")

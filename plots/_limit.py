@@ -41,8 +41,8 @@ def plot_kernels(check: LimitCheck) -> Figure:
         ("difference", empirical - limit, {"vmin": -largest, "vmax": largest, "cmap": "RdBu_r"}),
     )
     for panel, (title, matrix, style) in zip(panels, images, strict=True):
-        figure.colorbar(panel.imshow(matrix, **style), ax=panel)
-        panel.set(title=title, xlabel="row")
+        figure.colorbar(panel.imshow(matrix, **style), ax=panel, label="covariance")
+        panel.set(title=title, xlabel="row", ylabel="row")
     return figure
 
 

@@ -11,7 +11,7 @@ from ._comparison import plot_elbo, plot_gap, posteriors_figure
 from ._limit import plot_distance, plot_kernels, plot_qq
 from ._regression import plot_calibration, plot_effects, plot_residuals
 from ._report import Section, render
-from ._tables import choices_table, comparison_table, fit_summary, limit_table
+from ._tables import choices_table, comparison_footnotes, comparison_table, fit_summary, limit_table
 
 
 def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
@@ -27,10 +27,11 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
         Section(
             "The gap against width",
             "Averages over the held-out rows. Bars are two Monte Carlo errors, and the noise floor "
-            "is the gap that sampling noise alone would show. SVI's gap also holds the error of "
+            "is the gap that sampling noise alone would show. A hollow triangle marks a gap "
+            "within that noise. SVI's gap also holds the error of "
             "its approximation, which widening does not remove. First-order theory applies "
-            "only to an open pure MPS with normal cores and fixed noise, at least as wide as it "
-            "has rows.",
+            "only to an open pure MPS with normal cores and fixed noise, and is accurate only "
+            "from a width of some twenty times its rows.",
             plot_gap(comparison),
         ),
         Section(
@@ -38,8 +39,10 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
             "RMSE and the negative log density (NLL) are on held-out rows, in the target's units. "
             "R-hat and the effective sample size (ESS) are the worst over function values, the "
             f"noise and the log-likelihood. A sampler has converged if R-hat is at most "
-            f"{HIGHEST_RHAT}, ESS is at least {LOWEST_ESS} and at most {MOST_DIVERGENT:.0%} of its "
-            "transitions diverge; SVI, if its ELBO has settled.",
+            f"{HIGHEST_RHAT}, both ESS are at least {LOWEST_ESS} and at most {MOST_DIVERGENT:.0%} "
+            "of its transitions diverge; SVI, if its ELBO has settled and its draws pass a check "
+            "against the exact posterior. elpd_loo is the leave-one-out log density. "
+            + " ".join(comparison_footnotes(comparison)),
             table=comparison_table(comparison),
         ),
     ]

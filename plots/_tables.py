@@ -1,6 +1,10 @@
 """Results as rows of text, for the terminal and the reports alike."""
 
+from typing import Any
+
 from ..inference import Comparison, LimitCheck
+from ..inference._limit.comparison import INDISTINGUISHABLE
+from ..inference._posterior.diagnostics import HIGHEST_PARETO_K
 from ..inference._tabular.posterior import TablePosterior
 from ..inference._tabular.validation import HeldOut
 
@@ -12,30 +16,48 @@ def number(value: float | None, form: str = ".3g") -> str:
 
 
 def comparison_table(comparison: Comparison) -> Table:
-    gp = comparison.summary()["gp"]
-    header = [
-        "method",
-        "width",
-        "mean gap",
-        "first order",
-        "std ratio",
-        "RMSE",
-        "NLL",
-        "R-hat",
-        "ESS",
-    ]
+    summary = comparison.summary()
+    gaps = ["method", "width", "mean gap", "first order", "std ratio"]
+    mixing = ["R-hat", "ESS", "tail ESS", "divergences", "converged", "seconds"]
     rows = [
-        [*header, "divergences", "converged", "seconds"],
-        ["gp", "limit", *"---", number(gp["rmse"], "#.4g"), number(gp["nll"], ".3f"), *"-----"],
+        [*gaps, "RMSE", "NLL", "elpd_loo", *mixing],
+        ["gp", "limit", *"---", *_accuracy(summary["gp"] | summary["gp_loo"]), *"------"],
     ]
     for fit in comparison.fits:
-        gap = f"{fit.mean_gap:.3f} ± {fit.mean_gap_error:.3f}"
-        accuracy = [f"{fit.std_ratio:.2f}", number(fit.rmse, "#.4g"), number(fit.nll, ".3f")]
-        mixing = [number(fit.rhat, ".3f"), number(fit.ess, ".0f"), number(fit.divergences, "d")]
-        ending = ["yes" if fit.converged else "NO", f"{fit.seconds:.1f}"]
-        theory = number(fit.first_order_gap, ".3f")
-        rows.append([fit.method, str(fit.width), gap, theory, *accuracy, *mixing, *ending])
+        gap = f"{fit.mean_gap:.3f} ± {fit.mean_gap_error:.3f}{' †' * (not fit.distinguishable)}"
+        rows.append(
+            [
+                *(fit.method, str(fit.width), gap),
+                *(number(fit.first_order_gap, ".3f"), f"{fit.std_ratio:.2f}"),
+                *_accuracy(vars(fit)),
+                *(number(fit.rhat, ".3f"), number(fit.ess, ".0f"), number(fit.tail_ess, ".0f")),
+                number(fit.divergences, "d"),
+                *("yes" if fit.converged else "NO", f"{fit.seconds:.1f}"),
+            ]
+        )
     return rows
+
+
+def comparison_footnotes(comparison: Comparison) -> list[str]:
+    """What the marks in `comparison_table` mean, for those that it has."""
+    notes = []
+    if not all(fit.distinguishable for fit in comparison.fits):
+        notes.append(f"† Within Monte Carlo noise: {INDISTINGUISHABLE}.")
+    if any(_unreliable(fit.elpd_loo_pareto_k) for fit in comparison.fits):
+        notes.append(f"* A row's Pareto k exceeds {HIGHEST_PARETO_K}, so this may be too high.")
+    return notes
+
+
+def _accuracy(figures: dict[str, Any]) -> list[str]:
+    loo = "-"
+    if figures["elpd_loo"] is not None:
+        mark = " *" * _unreliable(figures["elpd_loo_pareto_k"])
+        loo = f"{figures['elpd_loo']:.1f} ± {figures['elpd_loo_error']:.1f}{mark}"
+    return [number(figures["rmse"], "#.4g"), number(figures["nll"], ".3f"), loo]
+
+
+def _unreliable(pareto_k: float | None) -> bool:
+    return pareto_k is not None and pareto_k > HIGHEST_PARETO_K
 
 
 def limit_table(check: LimitCheck) -> Table:

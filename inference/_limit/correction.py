@@ -14,7 +14,8 @@ from .._samplers.fit import check_data
 def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
     """`finite posterior mean - GP posterior mean` at `x_new`, to first order in `1 / bond_dim`.
 
-    The cost is `O(sites * rows**3)`, whatever the width.
+    The cost is `O(sites * rows**3)`, whatever the width. The neglected terms are of relative size
+    `rows / bond_dim` or more, so trust it to a tenth only from some twenty times the rows.
 
     Raises:
         ValueError: Unless the model is an open `PureMPS` with normal cores and fixed noise, and

@@ -32,8 +32,9 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
     """Return a copy of `model` whose limit GP gives `y` the highest marginal likelihood.
 
     It fits the model's non-zero scales (`amplitude`, `weight_std` and so on), each column's
-    `lengthscale` if it has `RBFFeatures`, and `noise_std`. A prior on the noise is kept: the noise
-    is then only fitted along the way. L-BFGS runs from the given values, rescaled to the size of
+    `lengthscale` if it has `RBFFeatures`, and `noise_std`: a fixed noise is refitted too, unless
+    `fixed` names it. A prior on the noise is kept, with a warning if it is far off the data's
+    scale. L-BFGS runs from the given values, rescaled to the size of
     `y`, and again from shorter lengthscales if there are any.
 
     Args:
@@ -92,9 +93,23 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
     if best.status == 1 or best.fun >= _FAILED:
         message = f"The hyperparameters did not converge: {best.message}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    if model.likelihood._priors:
-        values.pop("noise_std", None)
+    for name, prior in model.likelihood._priors.items():
+        _warn_if_off_scale(prior, values.pop(name, [None])[0], _size(y))
     return _replace(model, values)
+
+
+def _warn_if_off_scale(prior: Any, fitted: float | None, size: float) -> None:
+    """A prior that rules out the noise in the data, or any noise below the targets' own size."""
+    with jax.enable_x64(True):
+        draws = np.array(prior.sample(jax.random.key(0), (4000,)))
+    lowest, median, highest = np.quantile(draws, [0.005, 0.5, 0.995])
+    if lowest > size or (fitted is not None and fitted > 2 * highest):
+        found = "" if fitted is None else f" and suggest a noise of {fitted:.3g}"
+        warnings.warn(
+            f"The noise's prior, with median {median:.3g}, is far off the data's scale: the "
+            f"targets have size {size:.3g}{found}. It is kept, so rescale y or the prior.",
+            stacklevel=3,
+        )
 
 
 def _size(y: np.ndarray) -> float:

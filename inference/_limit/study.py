@@ -13,7 +13,8 @@ from ...models._networks.base import with_width
 from .._runtime.memory import require_pointwise
 from .._samplers.gibbs.method import Gibbs
 from .._samplers.runner import Execution, Problem
-from .compare import Comparison, Job, Sweep, plan_jobs, run_jobs
+from .compare import Job, Sweep, plan_jobs, run_jobs
+from .comparison import Comparison
 from .hyperparameters import fit_hyperparameters
 
 _NETWORKS = {"pure": PureMPS, "neural-kernel": NeuralKernelMPS, "hidden": MPSHiddenNetwork}
@@ -83,7 +84,7 @@ class Study:
     def run(self, sweep: Sweep, execution: Execution) -> Comparison:
         model = self.tune(execution) if self.tune else self.problem.model
         problem, jobs = self.problem._replace(model=model), self._jobs(model, sweep)
-        return run_jobs(problem, self.x_test, self.y_test, jobs, execution)
+        return run_jobs(problem, (self.x_test, self.y_test), sweep, jobs, execution)
 
     def describe(self, comparison: Comparison) -> str:
         """The rows and the final model, in words."""

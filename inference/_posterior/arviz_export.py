@@ -1,14 +1,20 @@
-"""Export to ArviZ. The difference between ArviZ 0.x and 1.x is confined to `wrap`."""
+"""Export to ArviZ. The difference between ArviZ 0.x and 1.x is confined to this file."""
 
+import importlib
 import os
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 import xarray as xr
 
 _SAMPLES = ("chain", "draw")
 _POINTWISE = (*_SAMPLES, "row")
+_FLAT = 0.1
+"""Log ratios within this range give weights within a tenth of each other."""
+_MIN_DRAWS = 25
+"""The tail is a fifth of the draws, and fitting it takes five."""
 
 
 class Export(NamedTuple):
@@ -52,12 +58,38 @@ def groups(record: Export) -> dict[str, xr.Dataset]:
 
 def wrap(datasets: dict[str, xr.Dataset]) -> Any:
     """The container that the installed ArviZ expects."""
+    arviz = _arviz()
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**datasets)
+    return xr.DataTree.from_dict(datasets)  # pyright: ignore
+
+
+def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pareto-smoothed importance sampling (Vehtari and others, 2024), along the last axis.
+
+    Returns the normalised log weights, and the tail's shape k, which is infinite where there are
+    too few draws to tell. Ratios that hardly vary are their own weights, with a k of 0.
+    """
+    log_weights = scipy.special.log_softmax(log_ratios, -1)
+    varying = np.ptp(log_ratios, -1) > _FLAT
+    pareto_k = np.where(varying, np.inf, 0.0)
+    if varying.any() and log_ratios.shape[-1] >= _MIN_DRAWS:
+        arviz = _arviz()
+        with warnings.catch_warnings(action="ignore"):
+            if arviz.__version__.startswith("0."):
+                smoothed = arviz.psislw(log_ratios[varying])
+            else:
+                stats = importlib.import_module("arviz_stats.base").array_stats
+                smoothed = stats.psislw(-log_ratios[varying])
+        log_weights[varying], pareto_k[varying] = smoothed
+    return log_weights, pareto_k
+
+
+def _arviz() -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import.
         import arviz
-    if arviz.__version__.startswith("0."):
-        return arviz.InferenceData(**datasets)  # pyright: ignore
-    return xr.DataTree.from_dict(datasets)  # pyright: ignore
+    return arviz
 
 
 def export(datasets: dict[str, xr.Dataset], path: str | os.PathLike[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 
 from ...models._checks import as_inputs
 from ...models._likelihoods.base import Latent, Predictive
@@ -25,7 +26,7 @@ class Posterior(abc.ABC):
 
     Attributes:
         model: The network.
-        method: `"gp"`, `"nuts"`, `"svi"` or `"gibbs"`; never `"auto"`.
+        method: `"gp"`, `"nuts"`, `"svi"`, `"gibbs"` or `"kernel"`; never `"auto"`.
         diagnostics: The convergence verdict and its figures.
     """
 
@@ -150,6 +151,23 @@ class Posterior(abc.ABC):
     def _stats(self) -> dict[str, np.ndarray]:
         """ArviZ's sample statistics."""
         return {}
+
+    def _pointwise_log_likelihood(self) -> np.ndarray:
+        """Each training row's, `(draws, rows)`. Its harmonic mean is the row's left-out density."""
+        f = self._checked_sample(self._x)
+        values = self.model.likelihood._log_density(self._y, f, self._parameters)
+        return values.reshape(-1, len(self._y))
+
+    def _leave_one_out(self) -> tuple[np.ndarray, float | None]:
+        """Each training row's log density given the others, and the worst Pareto k behind them."""
+        from .arviz_export import smoothed_weights
+
+        with jax.enable_x64(True):
+            pointwise = self._pointwise_log_likelihood().T
+        log_weights, pareto_k = smoothed_weights(-pointwise)
+        return np.asarray(scipy.special.logsumexp(log_weights + pointwise, -1)), float(
+            pareto_k.max()
+        )
 
     # What they share.
 

@@ -1,6 +1,7 @@
 """Convergence, judged on function values, the noise and the log-likelihood, never on cores."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -9,6 +10,11 @@ import scipy.special
 HIGHEST_RHAT = 1.05
 LOWEST_ESS = 100
 MOST_DIVERGENT = 0.01
+"""These three are looser than Stan's, as docs/inference.md shows, so that short runs can pass."""
+HIGHEST_PARETO_K = 0.7
+"""Above this, importance ratios are too heavy-tailed to trust (Yao and others, 2018)."""
+HIGHEST_DRIFT = 0.25
+"""In posterior standard deviations: the error of the mean that SVI is meant to stay within."""
 _MIN_DRAWS = 8
 """Each half of a split chain needs a few draws to have a variance and an autocorrelation."""
 
@@ -32,6 +38,8 @@ class Diagnostics:
         core_norm_ess: The bulk effective sample size of each core's norm.
         elbo: SVI's estimate of the evidence lower bound at each step.
         thinning: One draw in this many was kept.
+        tail_ess: The smallest effective sample size of the 5% and 95% quantiles.
+        pareto_k: For SVI, the tail shape of the ratios of the posterior to the guide.
     """
 
     problems: tuple[str, ...] = ()
@@ -42,6 +50,8 @@ class Diagnostics:
     core_norm_ess: np.ndarray | None = dataclasses.field(default=None, repr=False)
     elbo: np.ndarray | None = dataclasses.field(default=None, repr=False)
     thinning: int = 1
+    tail_ess: float | None = None
+    pareto_k: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -55,15 +65,38 @@ def judge_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
         problem = f"{values.shape[1]} draws a chain are too few to judge convergence"
         return Diagnostics((problem,), divergences=divergences)
     varying = np.ptp(values, axis=(0, 1)) != 0  # A row whose features vanish is always 0.
-    rhat, ess = rhat_and_ess(values[..., varying] if varying.any() else values)
-    worst_rhat, worst_ess, problems = float(rhat.max()), float(ess.min()), []
-    if not worst_rhat <= HIGHEST_RHAT:
-        problems.append(f"R-hat is {worst_rhat:.3f}, above {HIGHEST_RHAT}")
-    if not worst_ess >= LOWEST_ESS:
-        problems.append(f"the effective sample size is {worst_ess:.0f}, below {LOWEST_ESS}")
-    if divergences and divergences > MOST_DIVERGENT * values[..., 0].size:
-        problems.append(f"{divergences} of {values[..., 0].size} transitions diverged")
-    return Diagnostics(tuple(problems), worst_rhat, worst_ess, divergences)
+    values = values[..., varying] if varying.any() else values
+    rhat, ess = rhat_and_ess(values)
+    worst = float(rhat.max()), float(ess.min()), float(tail_ess(values).min())
+    return _verdict(*worst, divergences, values[..., 0].size)
+
+
+def judge_also(diagnostics: Diagnostics, values: np.ndarray) -> Diagnostics:
+    """A verdict on chains, with more quantities taken into it."""
+    more: Any = judge_chains(values, None)
+    if more.rhat is None or np.isnan(more.rhat):  # Too few draws, or constants.
+        return diagnostics
+    old: Any = diagnostics
+    worst = max(old.rhat, more.rhat), min(old.ess, more.ess), min(old.tail_ess, more.tail_ess)
+    both = _verdict(*worst, old.divergences, values[..., 0].size)
+    return dataclasses.replace(
+        old, problems=both.problems, rhat=both.rhat, ess=both.ess, tail_ess=both.tail_ess
+    )
+
+
+def _verdict(
+    rhat: float, ess: float, tail: float, divergences: int | None, num_draws: int
+) -> Diagnostics:
+    problems = []
+    if not rhat <= HIGHEST_RHAT:
+        problems.append(f"R-hat is {rhat:.3f}, above {HIGHEST_RHAT}")
+    if not ess >= LOWEST_ESS:
+        problems.append(f"the effective sample size is {ess:.0f}, below {LOWEST_ESS}")
+    if not tail >= LOWEST_ESS:
+        problems.append(f"the tails' effective sample size is {tail:.0f}, below {LOWEST_ESS}")
+    if divergences and divergences > MOST_DIVERGENT * num_draws:
+        problems.append(f"{divergences} of {num_draws} transitions diverged")
+    return Diagnostics(tuple(problems), rhat, ess, divergences, tail_ess=tail)
 
 
 def judge_elbo(elbo: np.ndarray) -> Diagnostics:
@@ -79,6 +112,35 @@ def judge_elbo(elbo: np.ndarray) -> Diagnostics:
         f"the ELBO has not settled: it changed by {gain:.3g} ± {error:.2g} in its last quarter"
     )
     return Diagnostics((problem,), elbo=elbo)
+
+
+def judge_guide(elbo: np.ndarray, pareto_k: float, drift: float | None) -> Diagnostics:
+    """SVI's verdict: the optimiser must be done, and the draws must be near the posterior.
+
+    Draws from the guide alone are judged by `pareto_k`. After exact sweeps they no longer follow
+    the guide, and are judged by how far further sweeps move their mean, the `drift`.
+    """
+    problems = judge_elbo(elbo).problems
+    if drift is None and not pareto_k <= HIGHEST_PARETO_K:
+        problems += (
+            f"the guide is far from the posterior: Pareto k is {pareto_k:.2f}, above "
+            f"{HIGHEST_PARETO_K}",
+        )
+    if drift is not None and not drift <= HIGHEST_DRIFT:
+        problems += (
+            f"the draws are far from the posterior: more sweeps move their mean by {drift:.2f} "
+            f"standard deviations, above {HIGHEST_DRIFT}",
+        )
+    return Diagnostics(problems, elbo=elbo, pareto_k=pareto_k)
+
+
+def tail_ess(values: np.ndarray) -> np.ndarray:
+    """The smaller ESS of the 5% and the 95% quantile, for each quantity."""
+    halves, found = _split(values), []
+    for quantile in np.quantile(values, [0.05, 0.95], axis=(0, 1)):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found.append(_ess((halves <= quantile[:, None, None]).astype(float)))
+    return np.fmin(*found)  # With many ties, every value may lie at or below the upper quantile.
 
 
 def rhat_and_ess(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

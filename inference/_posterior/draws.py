@@ -19,11 +19,21 @@ class Draws(NamedTuple):
     """Every array leads with `(chains, draws)`; `f` is at the probe rows."""
 
     weights: dict[str, np.ndarray]
+    """Or the sites of a random kernel."""
     parameters: dict[str, np.ndarray]
     """The likelihood's, the fixed ones too."""
     f: np.ndarray
     log_likelihood: np.ndarray
     stats: dict[str, np.ndarray]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        num_chains, num_draws = self.log_likelihood.shape
+        return num_chains, num_draws
+
+    @property
+    def divergences(self) -> int | None:
+        return int(self.stats["diverging"].sum()) if "diverging" in self.stats else None
 
     def judged(self) -> np.ndarray:
         """The quantities that convergence is judged on, `(chains, draws, quantities)`."""

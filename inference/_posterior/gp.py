@@ -61,6 +61,9 @@ class GPPosterior(Posterior):
         given_noise = normal_log_density(residual, 1 / precision)
         return -np.asarray(scipy.special.logsumexp(-given_noise, 0, b=solution.weights[:, None]))
 
+    def _leave_one_out(self) -> tuple[np.ndarray, None]:
+        return self.leave_one_out(), None
+
     @functools.cached_property
     def _parameters(self) -> dict[str, np.ndarray]:  # pyright: ignore
         nodes, weights = self._solution.nodes, self._solution.weights

@@ -53,7 +53,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
             with h5py.File(file) as raw:
                 version, arrays = int(np.ravel(raw.attrs.get("tngp_format", 0))[0]), {}
             attributes = {}
-            if version == FORMAT:
+            if 1 <= version <= FORMAT:
                 dataset = xr.load_dataset(file, engine="h5netcdf")
                 attributes = dataset.attrs
                 arrays = {str(key): values.to_numpy() for key, values in dataset.items()}
@@ -65,7 +65,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
         raise ValueError(
             f"{name} has format {version}, and this release reads up to {FORMAT}. Upgrade tngp."
         )
-    if version != FORMAT:
+    if version < 1:
         raise ValueError(
             f"{name} is not a saved tngp model. If `tngp compare` wrote it, it is an ArviZ export: "
             "open it with arviz.from_netcdf."

@@ -29,8 +29,7 @@ class SampledPosterior(Posterior):
 
     @property
     def _draws_shape(self) -> tuple[int, int]:
-        num_chains, num_draws = self._draws.log_likelihood.shape
-        return num_chains, num_draws
+        return self._draws.shape
 
     @property
     def _floats_per_row(self) -> int:

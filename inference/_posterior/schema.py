@@ -16,7 +16,8 @@ from ...models._features.tabulated import TabulatedFeatures
 from .diagnostics import Diagnostics
 from .draws import Draws
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds to format 1, and what it adds has defaults."""
 
 _CHAIN = ("likelihood", "num_sites", "bond_dim", "amplitude", "boundary", "core_prior")
 _NEURONS = ("activation", "weight_std", "bias_std")
@@ -42,6 +43,7 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
         (
             *("problems", "rhat", "ess", "divergences"),
             *("core_norm_rhat", "core_norm_ess", "elbo", "thinning"),
+            *("tail_ess", "pareto_k"),
         ),
     ),
 }
@@ -50,6 +52,7 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
 RECORDS: dict[str, tuple[str, ...]] = {
     "GPPosterior": (*_POSTERIOR, "_shape"),
     "SampledPosterior": (*_POSTERIOR, "_draws"),
+    "KernelPosterior": (*_POSTERIOR, "_draws"),
     "TablePosterior": (*_POSTERIOR, "_draws", "columns", "target", "_shift", "_named", "_lost"),
     "ColumnChoice": (
         *("name", "categories", "lower", "upper"),

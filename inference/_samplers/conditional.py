@@ -25,15 +25,21 @@ def prefers_weight_space(size: int, num_rows: int) -> bool:
     return size**2 * (3 * num_rows + size) <= num_rows**2 * (3 * size**0.5 + num_rows)
 
 
-def draw_block(block: LinearBlock, form: NormalForm, streams: Streams) -> np.ndarray:
-    """Draw each chain's weights from their normal conditional, `(chains, size)`."""
+def draw_block(
+    block: LinearBlock, form: NormalForm, streams: Streams, spread: float = 1.0
+) -> np.ndarray:
+    """Draw each chain's weights from their normal conditional, `(chains, size)`.
+
+    Args:
+        spread: Multiplies the draw's distance from the conditional's mean.
+    """
     block, y = form.whiten(block)
     if prefers_weight_space(block.size, y.shape[-1]):
-        return draw_from_sums(*design_sums(block, y), form.variance, streams)
+        return draw_from_sums(*design_sums(block, y), form.variance, streams, spread)
     # Matheron's rule: draw from the prior, then correct by the kernel regression of the misfit.
     matrix, variance = add_noise(_upper_gram(block), form.variance)
-    prior, noise = streams.normal(block.size), streams.normal(y.shape[-1])
-    misfit = y - block.apply(prior) - noise * np.sqrt(variance)[:, None]
+    prior, noise = spread * streams.normal(block.size), streams.normal(y.shape[-1])
+    misfit = y - block.apply(prior) - noise * (spread * np.sqrt(variance))[:, None]
     return prior + block.adjoint(_solve(matrix, misfit))
 
 
@@ -44,11 +50,15 @@ def design_sums(block: LinearBlock, y: Array) -> tuple[Array, Array]:
 
 
 def draw_from_sums(
-    products: np.ndarray, projection: np.ndarray, variance: np.ndarray, streams: Streams
+    products: np.ndarray,
+    projection: np.ndarray,
+    variance: np.ndarray,
+    streams: Streams,
+    spread: float = 1.0,
 ) -> np.ndarray:
     """Draw in weight space from `design @ design.T`, which is overwritten, and `design @ y`."""
     matrix, variance = add_noise(products, variance)
-    noise = streams.normal(matrix.shape[-1]) * np.sqrt(variance)[:, None]
+    noise = streams.normal(matrix.shape[-1]) * (spread * np.sqrt(variance))[:, None]
     if matrix.shape[-1] <= _LARGEST_BATCHED:
         vector = projection[..., None] + np.linalg.cholesky(matrix) @ noise[..., None]
         return np.linalg.solve(matrix, vector)[..., 0]
@@ -73,7 +83,12 @@ def log_fit(block: LinearBlock, form: NormalForm) -> Array:
     block, y = form.whiten(block)
     if block.size < y.shape[-1]:
         return log_fit_from_sums(*design_sums(block, y), (y * y).sum(-1), form.variance)
-    matrix, variance = add_noise(block.gram(), form.variance)
+    return log_fit_from_gram(block.gram(), y, form.variance)
+
+
+def log_fit_from_gram(gram: Array, y: Array, variance: Array) -> Array:
+    """`log_fit` in data space, which serves any GP."""
+    matrix, variance = add_noise(gram, variance)
     log_determinant, quadratic = determinant_and_quadratic(matrix, y)
     return (y.shape[-1] * namespace(variance).log(variance) - log_determinant - quadratic) / 2
 

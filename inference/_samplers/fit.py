@@ -16,12 +16,15 @@ from .._runtime.memory import MAX_FIT_ROWS
 from .._runtime.tasks import serial_blas
 from .exact_gp import ExactGP
 from .gibbs.method import Gibbs
-from .method import Method
+from .kernel import RandomKernel
+from .method import MORE_DRAWS, Method
 from .nuts import NUTS
 from .runner import Execution, Problem, Schedule
 from .svi import SVI
 
-METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (ExactGP, NUTS, SVI, Gibbs)}
+METHODS: dict[str, type[Method]] = {
+    kind.name: kind for kind in (ExactGP, NUTS, SVI, Gibbs, RandomKernel)
+}
 
 
 def fit(
@@ -47,11 +50,13 @@ def fit(
         model: A network from `tngp.models`.
         x: Inputs, `(rows, columns)`, or `(rows,)` for one column.
         y: Targets, `(rows,)` or `(rows, 1)`.
-        method: `"gibbs"`, `"nuts"` or `"svi"` for the finite network, or `"gp"` for its limit.
-            `"auto"` takes Gibbs if all cores are normal, and NUTS otherwise.
+        method: `"gibbs"`, `"nuts"` or `"svi"` for the finite network's weights, `"kernel"` for an
+            open one at any width, or `"gp"` for its limit. `"auto"` takes Gibbs if all cores are
+            normal and NUTS otherwise, but `"kernel"` where it can if the weights are too many
+            to keep every draw.
         seed: The same seed gives the same draws, with any `executor`.
         num_chains: The number of chains. SVI and the GP arrange independent draws in as many.
-        num_warmup: The steps that each chain of NUTS or Gibbs discards.
+        num_warmup: The steps that each chain discards.
         num_samples: The draws of each chain. They are thinned if they would exceed 512 MiB.
         progress: Show a progress bar on stderr.
         executor: Runs each chain as a task. By default chains share this machine's cores.
@@ -80,9 +85,11 @@ def fit(
         "num_sweeps": num_sweeps,
     }
     schedule = Schedule(num_chains, num_warmup, num_samples)
-    plan = make_plan(choose_method(method, model, x, options), model, x, schedule)
-    posterior = plan.run(Problem(model, x, y), Execution(seed, progress, executor))
-    warn_unless_converged(posterior.diagnostics, f"The {posterior.method} fit")
+    plan = make_plan(choose_method(method, model, x, schedule, options), model, x, schedule)
+    problem = Problem(model, x, y)
+    posterior = plan.run(problem, Execution(seed, progress, executor))
+    advice = plan.advice(problem, posterior.diagnostics)
+    warn_unless_converged(posterior.diagnostics, f"The {posterior.method} fit", advice)
     return posterior
 
 
@@ -98,11 +105,12 @@ def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     return x, y
 
 
-def warn_unless_converged(diagnostics: Diagnostics, what: str, stacklevel: int = 3) -> None:
+def warn_unless_converged(
+    diagnostics: Diagnostics, what: str, advice: str = MORE_DRAWS, stacklevel: int = 3
+) -> None:
     """Issue the `ConvergenceWarning`, by default pointing at the caller's caller."""
     if diagnostics.problems:
-        more = "num_samples and num_warmup" if diagnostics.elbo is None else "num_steps"
-        message = f"{what} did not converge: {'; '.join(diagnostics.problems)}. Raise {more}."
+        message = f"{what} did not converge: {'; '.join(diagnostics.problems)}. {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
 
@@ -116,23 +124,56 @@ class Plan(NamedTuple):
         with jax.enable_x64(True), serial_blas:
             return self.method.run(problem, self.schedule, execution)
 
+    def advice(self, problem: Problem, diagnostics: Diagnostics) -> str:
+        """What could make this fit converge."""
+        advice = self.method.advice(problem, self.schedule, diagnostics)
+        return advice + _kernel_hint(self.method, *problem[:2]) * (self.schedule.thinning > 1)
+
 
 def make_plan(method: Method, model: Network, x: np.ndarray, schedule: Schedule) -> Plan:
     """Refuse what cannot be done, before anything compiles or takes memory."""
     method = method.resolve(model, x)
-    return Plan(method, method.budget(model, x, schedule))
+    try:
+        return Plan(method, method.budget(model, x, schedule))
+    except ValueError as error:
+        raise ValueError(f"{error}{_kernel_hint(method, model, x)}") from None
 
 
-def choose_method(name: str, model: Network, x: np.ndarray, options: dict[str, Any]) -> Method:
+def choose_method(
+    name: str, model: Network, x: np.ndarray, schedule: Schedule, options: dict[str, Any]
+) -> Method:
     """The method of this name, with those of the `options` that are not None."""
     if as_choice(name, "method", ["auto", *METHODS]) == "auto":
-        name = "gibbs" if Gibbs.applies(model, x.shape[1]) else "nuts"
+        name = _automatic(model, x, schedule)
     given = {option: value for option, value in options.items() if value is not None}
     for option in given:
         users = [key for key, kind in METHODS.items() if option in _options(kind)]
         if name not in users:
             raise ValueError(f"{option} applies to {' and '.join(users)}, not {name}.")
     return METHODS[name](**given)
+
+
+def _automatic(model: Network, x: np.ndarray, schedule: Schedule) -> str:
+    if not Gibbs.applies(model, x.shape[1]):
+        return NUTS.name
+    try:
+        keeps_every_draw = Gibbs().budget(model, x, schedule).thinning == 1
+    except ValueError:
+        keeps_every_draw = False
+    return (
+        RandomKernel.name if not keeps_every_draw and _kernel_is_smaller(model, x) else Gibbs.name
+    )
+
+
+def _kernel_is_smaller(model: Network, x: np.ndarray) -> bool:
+    if not RandomKernel.applies(model, x):
+        return False
+    return RandomKernel().draw_floats(model, x) < Gibbs().draw_floats(model, x)
+
+
+def _kernel_hint(method: Method, model: Network, x: np.ndarray) -> str:
+    helps = method.name != RandomKernel.name and _kernel_is_smaller(model, x)
+    return ' Or use method="kernel", which needs no cores.' * helps
 
 
 def _options(kind: type[Method]) -> list[str]:

@@ -15,6 +15,8 @@ from .._runtime import memory
 from .._runtime.tasks import num_cores
 from .runner import Execution, Problem, Schedule
 
+MORE_DRAWS = "Raise num_samples and num_warmup."
+
 
 @dataclasses.dataclass(frozen=True)
 class Method(abc.ABC):
@@ -37,26 +39,62 @@ class Method(abc.ABC):
     def label(self, model: Network) -> str:
         return f"{self.name}, {model._width_label}"
 
+    def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
+        """What could make a fit converge that did not."""
+        return MORE_DRAWS
+
 
 @dataclasses.dataclass(frozen=True)
-class WeightMethod(Method):
-    """A method whose draws are the network's weights."""
+class SampledMethod(Method):
+    """A method that stores draws."""
 
-    remedy: ClassVar[str] = "Use a smaller width, fewer chains or an open boundary."
+    @abc.abstractmethod
+    def draw_floats(self, model: Network, x: np.ndarray) -> int:
+        """How many numbers one draw has."""
 
     @abc.abstractmethod
     def working_floats(self, model: Network, x: np.ndarray) -> int:
         """About how many numbers one running chain works with."""
 
+    def narrower(self, model: Network, x: np.ndarray) -> list[str]:
+        """The changes to the model or the options that would take less memory."""
+        layout = model._layout(x.shape[1])
+        return ["a smaller width", *["an open boundary"] * bool(layout and layout.is_ring)]
+
+    def thinning(self, model: Network, x: np.ndarray, schedule: Schedule) -> int:
+        """The least that keeps the stored draws within their limit."""
+        floats = self.draw_floats(model, x) + MAX_PROBES
+        return memory.choose_thinning(floats, schedule.num_chains, schedule.num_samples)
+
     def budget(self, model: Network, x: np.ndarray, schedule: Schedule) -> Schedule:
-        size, num_chains = count_weights(model, x.shape[1]), schedule.num_chains
-        thinning = memory.choose_thinning(size + MAX_PROBES, num_chains, schedule.num_samples)
-        schedule = dataclasses.replace(schedule, thinning=max(schedule.thinning, thinning))
+        size, num_chains = self.draw_floats(model, x), schedule.num_chains
+        thinning = max(schedule.thinning, self.thinning(model, x, schedule))
+        schedule = dataclasses.replace(schedule, thinning=thinning)
         stored = 2 * size * num_chains * schedule.num_kept  # Joining the chains copies them.
         working = min(num_chains, num_cores()) * self.working_floats(model, x)
-        what = f"This fit of {size:,} weights to {len(x):,} rows"
-        memory.require_memory(stored + working, what, self.remedy)
+        what = f"This fit of {size:,} numbers a draw to {len(x):,} rows"
+        remedies = [*self.narrower(model, x), *["fewer chains"] * (num_chains > 1)]
+        memory.require_memory(stored + working, what, f"Use {' or '.join(remedies)}.")
         return schedule
+
+    def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
+        model, x, _ = problem
+        if all("diverged" in found for found in diagnostics.problems):
+            return "More draws do not cure divergences. Raise num_warmup, or try another method."
+        if self.thinning(model, x, schedule) == 1:
+            return MORE_DRAWS
+        return (
+            f"Memory caps each chain at {schedule.num_kept} draws, so use "
+            f"{' or '.join(self.narrower(model, x))}."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightMethod(SampledMethod):
+    """A method whose draws are the network's weights."""
+
+    def draw_floats(self, model: Network, x: np.ndarray) -> int:
+        return count_weights(model, x.shape[1])
 
     def posterior(
         self,
@@ -82,9 +120,7 @@ def has_normal_weights(model: Network, num_columns: int) -> bool:
 
 
 def _judge(model: Network, draws: Draws, num_columns: int) -> Diagnostics:
-    diverging = draws.stats.get("diverging")
-    divergences = None if diverging is None else int(diverging.sum())
-    diagnostics = judge_chains(draws.judged(), divergences)
+    diagnostics = judge_chains(draws.judged(), draws.divergences)
     norms = core_norms(model, draws, num_columns)
     if norms is None or diagnostics.rhat is None:
         return diagnostics

@@ -4,19 +4,23 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo
+from numpyro.infer import hmc_util
 
 from ...models._networks.base import Network
 from .._posterior.base import Posterior
 from .._runtime.streams import Streams
+from .integrators import split_step, without_resonance
 from .method import WeightMethod
 from .runner import Execution, Problem, Schedule, State, run_chains
 from .target import Target, WeightTarget, gradient_floats, resolve_collapse
+
+_FIRST_STEP_SIZE = 0.1
+"""Small enough to leave a prior draw; warm-up soon corrects it."""
 
 compiling = threading.Lock()
 """Held for each chain's first step, so that only one chain compiles."""
@@ -43,45 +47,65 @@ class NUTS(WeightMethod):
         return self.posterior(problem, schedule, execution, draws)
 
 
-@functools.partial(jax.jit, static_argnames=("num_warmup", "length"))
-def _advance(target: Target, state: Any, num_warmup: int, length: int) -> tuple:
-    start = ParamInfo(state.z, state.potential_energy, state.z_grad)
-    transition = _kernel(target, start, state.rng_key, num_warmup)[1]
-
-    def step(state: Any, _: None) -> tuple:
-        state = transition(state)
-        stats = {
-            "energy": state.energy,
-            "lp": -state.potential_energy,
-            "diverging": state.diverging,
-            "acceptance_rate": state.accept_prob,
-            "n_steps": state.num_steps,
-            "step_size": state.adapt_state.step_size,
-        }
-        return state, (state.z, stats)
-
-    return jax.lax.scan(step, state, length=length)
+class _Carry(NamedTuple):
+    count: Any
+    point: hmc_util.IntegratorState
+    adapted: hmc_util.HMCAdaptState
+    key: Any
 
 
-def _kernel(target: Target, start: ParamInfo, key: Any, num_warmup: int) -> tuple[Any, Any]:
-    """NumPyro's first state and its transition."""
-    initialise, transition = hmc(potential_fn=target.potential, algo="NUTS")
-    state = initialise(
-        start,
+def _adapter(target: Target, num_warmup: int) -> tuple[Any, Any]:
+    # Where every coordinate has unit variance, an estimated mass matrix only adds noise.
+    return hmc_util.warmup_adapter(
         num_warmup,
-        step_size=0.1,
-        # Where every coordinate has unit variance, an estimated mass matrix only adds noise.
         adapt_mass_matrix=not target.stays_near_prior,
-        trajectory_length=None,  # pyright: ignore[reportArgumentType]
-        rng_key=key,
+        target_accept_prob=target.acceptance,
     )
-    return state, transition
 
 
 @functools.partial(jax.jit, static_argnames="num_warmup")
-def _start(target: Target, z: Any, key: Any, num_warmup: int) -> Any:
-    start = ParamInfo(z, *jax.value_and_grad(target.potential)(z))
-    return _kernel(target, start, key, num_warmup)[0]
+def _start(target: Target, z: Any, key: Any, num_warmup: int) -> _Carry:
+    point = hmc_util.IntegratorState(z, 0 * z, *jax.value_and_grad(target.potential)(z))
+    adapted = _adapter(target, num_warmup)[0](point, key, _FIRST_STEP_SIZE)
+    return _Carry(jnp.zeros((), int), point, adapted, key)
+
+
+@functools.partial(jax.jit, static_argnames=("num_warmup", "length"))
+def _advance(target: Target, carry: _Carry, num_warmup: int, length: int) -> tuple:
+    """NumPyro's tree and adaptation. Its `NUTS` class would not take another integrator."""
+    kinetic, adapt = hmc_util.euclidean_kinetic_energy, _adapter(target, num_warmup)[1]
+    leapfrog = hmc_util.velocity_verlet(target.potential, kinetic)[1]
+
+    def rotate(angle: Any, _mass: Any, point: Any) -> Any:
+        return split_step(target.potential, angle, point)
+
+    def step(carry: _Carry, _: None) -> tuple:
+        count, point, adapted, key = carry
+        key, for_momentum, for_tree = jax.random.split(key, 3)
+        momentum = adapted.mass_matrix_sqrt * jax.random.normal(for_momentum, point.z.shape)
+        integrator, size = leapfrog, adapted.step_size
+        if target.stays_near_prior:
+            integrator, size = rotate, without_resonance(size)
+        start, mass = point._replace(r=momentum), adapted.inverse_mass_matrix
+        tree = hmc_util.build_tree(integrator, kinetic, start, mass, size, for_tree)
+        point = start._replace(
+            z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad
+        )
+        acceptance = tree.sum_accept_probs / tree.num_proposals
+        adapted = jax.lax.cond(
+            count < num_warmup, lambda: adapt(count, acceptance, point, adapted), lambda: adapted
+        )
+        stats = {
+            "energy": tree.z_proposal_energy,
+            "lp": -point.potential_energy,
+            "diverging": tree.diverging,
+            "acceptance_rate": acceptance,
+            "n_steps": tree.num_proposals,
+            "step_size": size,
+        }
+        return _Carry(count + 1, point, adapted, key), (point.z, stats)
+
+    return jax.lax.scan(step, carry, length=length)
 
 
 class NUTSChain:

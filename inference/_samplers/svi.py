@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -18,7 +19,8 @@ from numpyro.infer.util import log_density
 from ...models._checks import as_choice, as_count
 from ...models._networks.base import Network
 from .._posterior.base import Posterior
-from .._posterior.diagnostics import judge_elbo
+from .._posterior.diagnostics import Diagnostics, judge_elbo, judge_guide
+from .._posterior.draws import Draws, evaluate, pooled, probe_rows
 from .._runtime.streams import Streams
 from .._runtime.tasks import progress_bar
 from .gibbs.method import Gibbs, runs_as_batch
@@ -41,6 +43,10 @@ _CHUNK = 50
 """Steps in one compiled call, between which the progress bar moves."""
 _PARTICLES = 4
 """On small problems they cost little more than one, and halve the gradient's noise."""
+_NUM_RATIOS = 2000
+"""These give the Pareto k to about 0.15."""
+_DRIFTED_DRAWS, _DRIFTING_STEPS = 200, 10
+"""These give the drift to about 0.1, for half the work of the default draws."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +57,6 @@ class SVI(WeightMethod):
     num_sweeps: int | None = None
 
     name = "svi"
-    remedy = "Use a smaller width or the mean-field guide."
 
     def resolve(self, model: Network, x: np.ndarray) -> Self:
         collapse = resolve_collapse(self.collapse, model, x)
@@ -74,6 +79,17 @@ class SVI(WeightMethod):
         # Each comes with a gradient, Adam's two moments and an average, and all are copied.
         return _PARTICLES * gradient_floats(model, x, bool(self.collapse)) + 10 * parameters
 
+    def narrower(self, model: Network, x: np.ndarray) -> list[str]:
+        return [
+            *super().narrower(model, x),
+            *["the mean-field guide"] * (self.guide != "mean-field"),
+        ]
+
+    def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
+        if diagnostics.elbo is not None and judge_elbo(diagnostics.elbo).problems:
+            return "Raise num_steps."
+        return 'A normal guide cannot hold this posterior. Use method="auto", which is exact.'
+
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
         target, label = WeightTarget.build(problem, bool(self.collapse)), self.label(problem.model)
         streams = Streams(execution.seeds(schedule.num_chains + 1)[-1:])
@@ -89,7 +105,50 @@ class SVI(WeightMethod):
             label=label,
             batched=runs_as_batch(problem.model, problem.x),
         )
-        return self.posterior(problem, schedule, execution, draws, judge_elbo(elbo))
+        drift = _drift(problem, draws, streams) if self.num_sweeps else None
+        diagnostics = judge_guide(elbo, _pareto_k(target, guide, streams), drift)
+        return self.posterior(problem, schedule, execution, draws, diagnostics)
+
+
+def _pareto_k(target: Target, guide: dist.Distribution, streams: Streams) -> float:
+    from .._posterior.arviz_export import smoothed_weights  # xarray is slow to import.
+
+    ratios = np.array(_log_ratios(target, guide, streams.jax_keys()[0]))
+    return float(smoothed_weights(np.nan_to_num(ratios, nan=-1e300)[None])[1][0])
+
+
+@jax.jit
+def _log_ratios(target: Target, guide: dist.Distribution, key: Any) -> Any:
+    def one(key: Any) -> Any:
+        z = guide.sample(key)
+        return log_density(_flat_model, (target,), {}, {"z": z})[0] - guide.log_prob(z)
+
+    return jax.lax.map(one, jax.random.split(key, _NUM_RATIOS))
+
+
+def _drift(problem: Problem, draws: Draws, streams: Streams) -> float:
+    """How far more sweeps move the draws' mean, in standard deviations, beyond what chance does.
+
+    The data pin the function at the training rows, so it is compared between pairs of them.
+    """
+    model, x, _ = problem
+    rows = x[probe_rows(len(x))]
+    between = (rows + np.roll(rows, 1, axis=0)) / 2
+    weights, parameters = pooled(draws.weights), pooled(draws.parameters)
+    count = min(_DRIFTED_DRAWS, draws.log_likelihood.size)
+    length = WeightTarget.build(problem, True).batch_length
+    before, after = [], []
+    for start in range(0, count, length):
+        chosen = operator.itemgetter(slice(start, min(start + length, count)))
+        state = State(*jax.tree.map(chosen, (weights, parameters)), np.zeros(()), {})
+        before.append(evaluate(model, state.weights, between))
+        sweeps = Sweeps(problem, streams.repeated(len(before[-1])), state)
+        for _ in range(_DRIFTING_STEPS):
+            sweeps.step()
+        after.append(evaluate(model, sweeps.state().weights, between))
+    before, after = np.concatenate(before), np.concatenate(after)
+    change = (after - before) / np.where(after.std(0) > 0, after.std(0), 1)
+    return float(np.sqrt(max(0, np.mean(change.mean(0) ** 2 - change.var(0) / count))))
 
 
 def fit_guide(

@@ -20,6 +20,8 @@ from .conditional import draw_block, log_evidence
 from .method import count_weights
 from .runner import Problem, State, initial_parameters
 
+TREE_VECTORS = 50
+"""NUTS keeps two vectors for each of ten levels, and copies of them."""
 _ALWAYS_COLLAPSED = 64
 """A factorisation of this size costs no more than the rest of any gradient."""
 _COLLAPSED_PER_WEIGHT = 32
@@ -73,6 +75,11 @@ class Target(Frozen):
     @abc.abstractmethod
     def floats_per_draw(self) -> int:
         """About how many numbers `complete` works with for each point."""
+
+    @property
+    def acceptance(self) -> float:
+        """The rate that warm-up aims for. Stan's default guards against divergences."""
+        return 0.8
 
     @property
     def sites(self) -> dict[str, Site]:
@@ -193,5 +200,4 @@ def gradient_floats(model: Network, x: np.ndarray, collapse: bool) -> int:
     linear = model.weights(num_columns)[model.linear].size
     solve = 6 * min(linear, num_rows) * num_rows if collapse else 0
     tape = num_rows * model._floats_per_row(num_columns) * (layout.num_sites if layout else 1)
-    tree = 50 * count_weights(model, num_columns)  # NUTS keeps two vectors for each of ten levels.
-    return tape + solve + tree
+    return tape + solve + TREE_VECTORS * count_weights(model, num_columns)

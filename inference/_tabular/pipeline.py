@@ -17,7 +17,7 @@ from ...models._checks import as_count, as_scale, as_targets
 from ...models._networks.pure import PureMPS
 from .._runtime.memory import MAX_FIT_ROWS
 from .._runtime.tasks import progress_bar, serial_blas
-from .._samplers.fit import Plan, make_plan
+from .._samplers.fit import Plan
 from .._samplers.gibbs.method import Gibbs
 from .._samplers.runner import Execution, Problem, Schedule
 from . import pilot, tuning
@@ -236,7 +236,8 @@ def _plan(model: Any, x: np.ndarray, settings: Settings, effort: float) -> Plan:
     warmup = warmup if settings.num_warmup is None else settings.num_warmup
     samples = settings.num_samples or round(0.75 * sweeps)
     schedule = Schedule(settings.num_chains, warmup, samples, math.ceil(samples / _MAX_KEPT))
-    return make_plan(Gibbs(pilot.start_sweeps), model, x, schedule)
+    method = Gibbs(pilot.start_sweeps)
+    return Plan(method, method.budget(model, x, schedule))
 
 
 def _sweep_work(model: Any, num_rows: int) -> float:

@@ -65,6 +65,14 @@ def _special(u: Array) -> Any:
     return jax.scipy.special if isinstance(u, jax.Array) else scipy.special
 
 
+def _erf_values(u: Array) -> Array:
+    """In float64, XLA vectorises `erfc` but not `erf`, which takes twice as long."""
+    if namespace(u) is np or u.dtype != np.float64:
+        return _special(u).erf(u)
+    linear = abs(u) < 1e-5  # Here the difference would lose more than the next term adds.
+    return namespace(u).where(linear, 2 / np.sqrt(np.pi) * u, 1 - _special(u).erfc(u))
+
+
 def _erf(p: Array, q: Array, c: Array, scale_u: Array = 1.0, scale_v: Array = 1.0) -> Array:
     """`E[erf(u / scale_u) erf(v / scale_v)]`."""
     xp = namespace(c)
@@ -146,7 +154,7 @@ def _sum_terms(term: Callable[[Array], Array], table: np.ndarray, like: Array) -
 
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
-    "erf": lambda u: _special(u).erf(u),
+    "erf": _erf_values,
     "tanh": lambda u: namespace(u).tanh(u),
     "sigmoid": lambda u: _special(u).expit(u),
     "relu": lambda u: namespace(u).maximum(u, 0),

@@ -31,6 +31,7 @@ from .._priors import Weight
 from .._tensor.blocks import LinearBlock
 from .._tensor.layout import MPSLayout
 from .limit_kernel import LimitKernel
+from .random_kernel import Gram, Randomness
 from .sites import sample_weights, select_weights, site_prefix
 
 Weights = Mapping[str, Array]
@@ -228,6 +229,14 @@ class Network(Frozen):
     def _layout(self, num_columns: int) -> MPSLayout | None:
         """The chain, if the network contains one."""
         return None
+
+    def _randomness(self, num_columns: int) -> dict[str, Any]:
+        """What `_random_kernel` depends on, by name: a `Wishart`, `Normals` or `Weight`."""
+        raise NoFormula(f"{type(self).__name__} has no random kernel without its weights.")
+
+    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        """The covariance of `f`, given everything but the last linear block."""
+        raise NotImplementedError
 
     def _four_point(self, x: np.ndarray) -> float:
         """The prior's fourth moment across four rows."""

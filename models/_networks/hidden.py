@@ -1,6 +1,6 @@
 """The network with an MPS as its hidden layer (Eq. 17 and 18)."""
 
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 
@@ -10,8 +10,12 @@ from .._tensor.blocks import LinearBlock
 from .._tensor.layout import CENTRE
 from .activations import Activation, activate, as_activation, lift
 from .base import Weights
-from .layers import READOUT, readout_block
+from .layers import READOUT, readout_block, readout_kernel
 from .mps import FixedFeatureNetwork
+from .random_kernel import Gram, Normals, Randomness
+
+_PSI = "_psi"
+"""The name of the hidden units' whitened inputs."""
 
 
 @final
@@ -68,6 +72,14 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
     def _kernel(self, x1: Array, x2: Array | None) -> Array:
         hidden = lift(self.activation, self._chain_kernel, x1, x2)
         return self.output_bias_std**2 + self.output_std**2 * hidden
+
+    def _randomness(self, num_columns: int) -> dict[str, Any]:
+        return super()._randomness(num_columns) | {_PSI: Normals(self.num_hidden)}
+
+    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        psi, _ = random[_PSI].colour(self._core_kernel(random, inputs, self._centre(), num_anchors))
+        hidden = activate(self.activation, psi)
+        return readout_kernel(hidden, num_anchors, self.output_std, self.output_bias_std)
 
     def _floats_per_row(self, num_columns: int) -> int:
         design = self._layout(num_columns).weights[CENTRE].size

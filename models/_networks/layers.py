@@ -2,6 +2,7 @@
 
 from .._arrays import Array, inner, namespace
 from .._tensor.blocks import LinearBlock
+from .random_kernel import Gram
 
 UNITS = "_units"
 """The name of the input layer's weights; each unit's last entry is its bias."""
@@ -27,3 +28,11 @@ def readout_block(hidden: Array, output_std: Array, output_bias_std: Array) -> L
     scaled = hidden * (output_std / hidden.shape[-2] ** 0.5)
     constant = xp.ones_like(hidden[..., :1, :]) * output_bias_std
     return LinearBlock((xp.concatenate([scaled, constant], axis=-2),))
+
+
+def readout_kernel(
+    hidden: Array, num_anchors: int, output_std: Array, output_bias_std: Array
+) -> Gram:
+    """The covariance of that block's output."""
+    scale = output_std**2 / hidden.shape[-2]
+    return Gram.of(hidden, num_anchors).affine(scale, output_bias_std**2)

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from .._arrays import Array, inner, is_traced, namespace
-from .._checks import as_choice, as_count
+from .._checks import NoFormula, as_choice, as_count
 from .._features.maps import PaperFeatures, as_feature_map
 from .._priors import Prior, site_priors
 from .._tensor.layout import MPSLayout, cached_layout
 from .numpy_network import NumPyNetwork
+from .random_kernel import Gram, Randomness, Wishart, bond_name, through_bonds
 
 BOUNDARIES = ("periodic", "open")
 _ROWS_AT_ONCE = 4096
@@ -69,6 +70,31 @@ class ChainNetwork(NumPyNetwork):
     def _layout(self, num_columns: int) -> MPSLayout:
         sizes = self._site_sizes(num_columns)
         return cached_layout(sizes, self._bonds, self.boundary, self._priors, self._centre())
+
+    def _randomness(self, num_columns: int) -> dict[str, Any]:
+        if self.boundary == "periodic":
+            raise NoFormula(
+                "A ring has no random kernel: its state is a matrix, whose Gram matrix is not a "
+                'Markov chain. Use boundary="open".'
+            )
+        if not self._layout(num_columns).is_normal:
+            raise NoFormula(
+                "The random kernel needs normal cores: only then is a bond's Gram matrix Wishart."
+            )
+        return {bond_name(bond): Wishart(size) for bond, size in enumerate(self._bonds)}
+
+    def _core_kernel(self, random: Randomness, features: Array, site: int, anchors: int) -> Gram:
+        """The chain's covariance given every core but that of `site`."""
+        grams = Gram.of(features, anchors).affine(self.amplitude ** (2 / self.num_sites))
+
+        def gram(k: int) -> Gram:
+            own = k % features.shape[-3]
+            return Gram(grams.matrix[..., own, :, :], grams.diagonal[..., own, :])
+
+        before, after = range(site), range(self.num_sites - 1, site, -1)
+        left = through_bonds(random, self._bonds, ((gram(k), k) for k in before))
+        right = through_bonds(random, self._bonds, ((gram(k), k - 1) for k in after))
+        return left.times(gram(site)).times(right)
 
     def _floats_per_row(self, num_columns: int) -> int:
         """The features, their products with an environment, and a few vectors or matrices."""

@@ -1,6 +1,6 @@
 """The neural-kernel MPS (Eq. 15 and 16)."""
 
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 import numpy as np
@@ -13,6 +13,7 @@ from .activations import Activation, activate, as_activation, even_moments, expe
 from .base import Multilinear, Weights
 from .layers import UNITS, affine_inputs, affine_kernel
 from .mps import ChainNetwork
+from .random_kernel import Gram, Randomness
 
 
 @final
@@ -85,6 +86,13 @@ class NeuralKernelMPS(ChainNetwork):
 
     def _multilinear(self, num_columns: int) -> Multilinear:
         return Multilinear(self._layout(num_columns), self.amplitude, None, UNITS, self._featurise)
+
+    def _randomness(self, num_columns: int) -> dict[str, Any]:
+        return super()._randomness(num_columns) | {UNITS: self.weights(num_columns)[UNITS]}
+
+    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        features = self._featurise(random[UNITS], inputs)
+        return self._core_kernel(random, features, self.num_sites - 1, num_anchors)
 
     def _four_point(self, x: np.ndarray) -> float:
         pairs = pairings(lift(self.activation, self._input_kernel, x, x))

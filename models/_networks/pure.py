@@ -10,6 +10,7 @@ from .._tensor.blocks import LinearBlock
 from .._tensor.layout import CENTRE
 from .base import Multilinear, Weights
 from .mps import FixedFeatureNetwork
+from .random_kernel import Gram, Randomness
 
 
 @final
@@ -52,6 +53,9 @@ class PureMPS(FixedFeatureNetwork):
 
     def _multilinear(self, num_columns: int) -> Multilinear:
         return Multilinear(self._layout(num_columns), self.amplitude, self.feature_map)
+
+    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        return self._core_kernel(random, inputs, self.num_sites - 1, num_anchors)
 
     def _four_point(self, x: np.ndarray) -> float:
         features, log_std = self._unit_features(x)

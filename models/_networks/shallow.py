@@ -1,6 +1,6 @@
 """The ordinary network with one hidden layer (Eq. 7)."""
 
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 import numpy as np
@@ -10,8 +10,9 @@ from .._priors import Weight
 from .._tensor.blocks import LinearBlock
 from .activations import Activation, activate, as_activation, even_moments, expected_four, lift
 from .base import Weights
-from .layers import READOUT, UNITS, affine_inputs, affine_kernel, readout_block
+from .layers import READOUT, UNITS, affine_inputs, affine_kernel, readout_block, readout_kernel
 from .numpy_network import NumPyNetwork
+from .random_kernel import Gram, Randomness
 
 
 @final
@@ -68,6 +69,13 @@ class ShallowNetwork(NumPyNetwork):
 
     def _floats_per_row(self, num_columns: int) -> int:
         return 4 * self.num_hidden
+
+    def _randomness(self, num_columns: int) -> dict[str, Any]:
+        return {UNITS: self.weights(num_columns)[UNITS]}
+
+    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        hidden = activate(self.activation, random[UNITS] @ inputs)
+        return readout_kernel(hidden, num_anchors, self.output_std, self.output_bias_std)
 
     def _four_point(self, x: np.ndarray) -> float:
         pairs = pairings(lift(self.activation, self._input_kernel, x, x))

@@ -30,6 +30,7 @@ CASES = {
     "gp": (models.MPSHiddenNetwork(2, 2, 3, feature_map=models.PolynomialFeatures(3)), "gp"),
     "nuts": (models.PureMPS(2, 2, core_prior=[dist.StudentT(5.0), dist.Uniform(-2, 2)]), "nuts"),
     "svi": (models.ShallowNetwork(3, activation="relu", likelihood=models.Gaussian(0.3)), "svi"),
+    "kernel": (models.MPSHiddenNetwork(2, 20, 3, boundary="open"), "kernel"),
     "bonds": (models.PureMPS(3, (2, 3), boundary="open"), "gibbs"),
     "truncated": (
         models.NeuralKernelMPS(2, 2, likelihood=models.Gaussian(dist.TruncatedNormal(low=0.1))),
@@ -69,9 +70,16 @@ def test_a_new_process_predicts_the_same(tmp_path):
     assert float(result.stdout) == posterior.predict([[0.2, 0.7]]).mean.item()
 
 
-@pytest.mark.parametrize(("name", "then"), json.loads((FORMAT_1 / "then.json").read_text()).items())
-def test_files_of_format_1_predict_what_they_did_when_saved(name, then):
-    prediction = load(FORMAT_1 / name).predict(np.array(then["x"], object))
+@pytest.mark.parametrize(
+    ("path", "then"),
+    [
+        pytest.param(listing.parent / name, then, id=f"{listing.parent.name}/{name}")
+        for listing in sorted(FORMAT_1.parent.glob("format-*/then.json"))
+        for name, then in json.loads(listing.read_text()).items()
+    ],
+)
+def test_files_of_each_format_predict_what_they_did_when_saved(path, then):
+    prediction = load(path).predict(np.array(then["x"], object))
     np.testing.assert_allclose(prediction.mean, then["mean"], rtol=1e-7)
     np.testing.assert_allclose(prediction.observation_std, then["std"], rtol=1e-7)
 
@@ -80,8 +88,11 @@ def test_files_of_format_1_predict_what_they_did_when_saved(name, then):
 def test_the_schema_writes_what_the_first_release_wrote(path, tmp_path):
     load(path).save(tmp_path / "again.nc")
     with h5netcdf.File(path) as old, h5netcdf.File(tmp_path / "again.nc") as new:
-        assert json.loads(new.attrs["description"]) == json.loads(old.attrs["description"])
-        assert new.attrs["sha256"] == old.attrs["sha256"]
+        added = ', "tail_ess": null, "pareto_k": null'
+        assert new.attrs["description"].replace(added, "") == old.attrs["description"]
+        assert set(new.variables) == set(old.variables)
+        for name in old.variables:
+            np.testing.assert_array_equal(new[name][...], old[name][...])
 
 
 def test_the_schema_lists_every_argument_of_the_classes_that_it_stores():
@@ -117,8 +128,8 @@ def test_an_interrupted_save_leaves_the_old_file_and_no_other(saved, monkeypatch
 
 def test_newer_and_foreign_files_are_told_apart(saved):
     with h5netcdf.File(saved, "r+") as file:
-        file.attrs["tngp_format"] = 2
-    with pytest.raises(ValueError, match=r"has format 2.*Upgrade tngp"):
+        file.attrs["tngp_format"] = 99
+    with pytest.raises(ValueError, match=r"has format 99.*Upgrade tngp"):
         load(saved)
     xr.Dataset({"a": ("i", [1.0])}).to_netcdf(saved, engine="h5netcdf")
     with pytest.raises(ValueError, match="not a saved tngp model"):

@@ -13,9 +13,6 @@ from ..._runtime.streams import Streams
 from .cursor import Cursor
 from .moves import SweepState
 
-_ENTRIES_PER_ROW = 0.5
-"""A bond moves at every visit until its cores have this many entries for each row. Wider cores are
-mostly redrawn from their prior, which moves the gauge anyway."""
 _ROWS_PER_ROUND = 100
 """A round of shears costs about as much as drawing a core costs for this many rows."""
 _NUM_PAIRINGS = 1024
@@ -25,26 +22,30 @@ _NUM_PAIRINGS = 1024
 class Gauge:
     """The sweep's gauge moves, with a count of the visits to the bond right of each site."""
 
-    def __init__(self, num_sites: int) -> None:
-        self.visits = [0] * num_sites
+    def __init__(self, num_sites: int, entries_per_row: float) -> None:
+        self.visits, self.entries_per_row = [0] * num_sites, entries_per_row
 
     def next_bond(self, state: SweepState) -> None:
         """Move the bond that the cursor is about to cross."""
         cursor = state.cursor
         self._visit(cursor, min(cursor.site, cursor.site + cursor.direction), state.streams)
 
-    def closing_bond(self, state: SweepState) -> None:
-        """At the first site, move the bond that closes a ring, which the cursor never crosses."""
-        cursor = state.cursor
-        if cursor.site == 0 and self._visit(cursor, len(self.visits) - 1, state.streams):
-            cursor.contract()
+    def closing_bond(self, state: SweepState) -> bool:
+        """Move the bond that closes a ring. If it did, every environment is out of date."""
+        return self._visit(state.cursor, len(self.visits) - 1, state.streams)
+
+    def at_start(self, state: SweepState) -> None:
+        """Back at the first site, move the closing bond, which a turning cursor never crosses."""
+        if state.cursor.site == 0 and self.closing_bond(state):
+            state.cursor.contract()
 
     def _visit(self, cursor: Cursor, site: int, streams: Streams) -> bool:
         """Move the bond right of `site` if that is due, and say whether it was."""
         left, right = cursor.cores[site], cursor.cores[(site + 1) % len(self.visits)]
         num_rows, entries = len(cursor.rows.x), math.sqrt(left[0].size * right[0].size)
         self.visits[site] += 1
-        turn, waiting = divmod(self.visits[site], math.ceil(entries / _ENTRIES_PER_ROW / num_rows))
+        period = math.ceil(entries / self.entries_per_row / num_rows)
+        turn, waiting = divmod(self.visits[site], period)
         if waiting:
             return False
         rounds = min(left.shape[-1] - 1, 1 + num_rows // _ROWS_PER_ROUND)

@@ -5,27 +5,35 @@ import functools
 from collections.abc import Callable
 from typing import Self
 
+import jax
 import numpy as np
 
 from ....models._networks.base import Network
 from ..._posterior.base import Posterior
 from ..._runtime.streams import Streams
+from ..._runtime.tasks import raise_if_cancelled
 from ..method import WeightMethod, has_normal_weights
 from ..runner import Execution, Problem, Schedule, State, initial_parameters, run_chains
 from ..target import gradient_floats
 from .hmc import HMCWithinGibbs
-from .sweeps import Sweeps, rows_for
+from .sweeps import OVER_RELAXED, PLAIN, Sweeps, is_wide, rows_for
 from .tempering import ladder
 
 _LARGEST_BATCHED_WORK = 400_000
 """Below this many multiplications for a core, Python's overhead dominates a sweep, and chains run
 faster as one batch than in threads."""
+_MAX_SCOUTS = 192
+"""These miss a mode that draws 4% of the starts once in 2,500 chains."""
+_SCOUTED_ENTRIES = 1536
+"""Larger cores get fewer scouts: they cost more, and have fewer modes."""
+_SCOUTING_STEPS = 30
+"""By then a start has reached the bottom of its mode."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Gibbs(WeightMethod):
     start: Callable[[Problem, Streams], Sweeps] | None = None
-    """Makes the sweeps. By default they start from the prior, and are annealed and tempered."""
+    """Makes the sweeps. By default that is `from_prior`."""
 
     name = "gibbs"
 
@@ -60,14 +68,44 @@ class Gibbs(WeightMethod):
 
 
 def from_prior(problem: Problem, streams: Streams, num_warmup: int) -> Sweeps:
-    """Sweeps from prior draws, which are annealed for half of the warm-up."""
-    powers = ladder(problem)
-    streams = streams.repeated(len(powers))
+    """Sweeps from prior draws: scouted and tempered if narrow, and otherwise annealed."""
+    structure, powers = problem.model._multilinear(problem.x.shape[1]), ladder(problem)
+    assert structure is not None
+    fixed_features, has_bonds = structure.feature_weights is None, structure.layout.num_sites > 1
+    relaxes = fixed_features and has_bonds and not is_wide(structure, len(problem.y))
+    style = OVER_RELAXED if relaxes else PLAIN
+    if len(powers) == 1:
+        start = _prior_draws(problem, streams)
+        return Sweeps(problem, streams, start, num_annealed=num_warmup // 2, style=style)
+    start = _scout(problem, streams, min(num_warmup, _SCOUTING_STEPS), len(powers))
+    return Sweeps(problem, streams.repeated(len(powers)), start, ladder=powers, style=style)
+
+
+def _prior_draws(problem: Problem, streams: Streams) -> State:
     parameters = initial_parameters(problem, streams)
     shapes = problem.model.weights(problem.x.shape[1])
     weights = {name: streams.normal(*weight.shape) for name, weight in shapes.items()}
-    start = State(weights, parameters, np.zeros(()), {})
-    return Sweeps(problem, streams, start, ladder=powers, num_annealed=num_warmup // 2)
+    return State(weights, parameters, np.zeros(()), {})
+
+
+def _scout(problem: Problem, streams: Streams, num_steps: int, count: int) -> State:
+    """For each chain, the `count` best fits among many short runs of its own, best first.
+
+    The heaviest mode can be so narrow that it melts at a slightly larger noise. Annealing and
+    tempering then lead away from it, while a few in a hundred cold starts fall into it.
+    """
+    entries = problem.model.weights(problem.x.shape[1])[problem.model.linear].size
+    num_scouts = int(np.clip(_SCOUTED_ENTRIES // entries, count, _MAX_SCOUTS))
+    many = streams.repeated(num_scouts)
+    scouts = Sweeps(problem, many, _prior_draws(problem, many))
+    for _ in range(num_steps):
+        raise_if_cancelled()
+        scouts.step()
+    state = scouts.state()
+    fit = problem.model.likelihood._given(problem.y, state.f)(state.parameters)
+    best = (-fit).reshape(len(streams), num_scouts).argsort(1)[:, :count]
+    rows = (best + num_scouts * np.arange(len(streams))[:, None]).ravel()
+    return jax.tree.map(lambda values: values[rows], state)
 
 
 def runs_as_batch(model: Network, x: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """The moves of a sweep. Each leaves the posterior invariant, whatever the others do."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -37,18 +38,27 @@ class SweepState:
         return NormalForm(form.target, variance, form.weights)
 
 
-Move = Callable[[SweepState], None]
+Move = Callable[[SweepState], object]
 
 
-def draw_core(state: SweepState) -> None:
-    """Redraw the current core from its normal conditional."""
+def draw_core(state: SweepState, relaxation: float = 0.0) -> None:
+    """Redraw the current core from its normal conditional.
+
+    Args:
+        relaxation: The new core's correlation with the old, given the rest (Adler, 1981). Below 0
+            it lands on the far side of the conditional's mean, which suppresses a random walk.
+    """
     cursor, form = state.cursor, state.normal_form()
+    # mean + a (old - mean) + sqrt(1 - a^2) noise is a old + (1 - a) (mean + spread noise).
+    spread = math.sqrt((1 + relaxation) / (1 - relaxation))
     if cursor.rows.prefers_weight_space(cursor.core[0].size):
         sums = cursor.rows.sums(cursor.site, cursor.blocks(), form)
-        drawn = draw_from_sums(*sums, form.variance, state.streams)
+        drawn = draw_from_sums(*sums, form.variance, state.streams, spread)
     else:
-        drawn = draw_block(cursor.block(), form, state.streams)
-    cursor.core[...] = drawn.reshape(cursor.core.shape)
+        drawn = draw_block(cursor.block(), form, state.streams, spread)
+    core = cursor.core
+    core *= relaxation
+    core += (1 - relaxation) * drawn.reshape(core.shape)
 
 
 def move_neurons(state: SweepState) -> None:
@@ -71,13 +81,11 @@ def move_parameters(state: SweepState) -> None:
 
 
 def move_noise_without_core(state: SweepState) -> None:
-    """At the central site, update plain noise with the core integrated out. Draw that next.
+    """Update plain noise with the core integrated out. Draw that next.
 
     One eigendecomposition serves every noise that the slice tries.
     """
     cursor, likelihood = state.cursor, state.likelihood
-    if cursor.site != cursor.layout.centre:
-        return
     target = likelihood._normal_form(state.y, state.parameters).target
     values, vectors = np.linalg.eigh(cursor.block().gram())
     values, squares = np.maximum(values, ROUNDING * values[..., -1:]), (target @ vectors) ** 2
@@ -93,6 +101,10 @@ def move_noise_without_core(state: SweepState) -> None:
 
 def advance(state: SweepState) -> None:
     state.cursor.advance()
+
+
+def rewind(state: SweepState) -> None:
+    state.cursor.contract()
 
 
 @dataclasses.dataclass

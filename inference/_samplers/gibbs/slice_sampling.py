@@ -62,7 +62,9 @@ def slice_positive(
     def log_density(shift: np.ndarray) -> np.ndarray:
         moved = values * np.exp(shift)
         # One chain a call: vectorised transcendentals round differently with the batch's size.
-        log_prior = np.array([float(_log_prior(prior, value)) for value in moved])
+        log_prior = np.concatenate(
+            [_log_prior(prior, v) for v in moved.reshape(-1, streams.copies)]
+        )
         return log_likelihood(moved) + log_prior + shift
 
     return values * np.exp(_shrink(log_density, _LOG_BRACKET, streams))

@@ -1,13 +1,16 @@
 """A sweep: which moves are made at each site, and which around a pass."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from ....models._features.tabulated import TabulatedFeatures
 from ....models._networks.base import Multilinear
+from ....models._tensor.layout import MPSLayout
 from ..._runtime.streams import Streams
 from ..runner import Problem, State
 from . import moves
@@ -18,21 +21,40 @@ from .rows import Rows
 from .tempering import Exchange
 
 _MAX_ROWS_FOR_COLLAPSED_NOISE = 128
-"""With few rows a draw can interpolate them and pin the noise, unless a core is integrated out."""
+"""A core that can interpolate the rows pins the noise, unless it is integrated out. With more rows
+than this, that costs more than it gains."""
 _WIDE = 48
 """With this many entries for each row, the data barely constrain a core."""
 _CHECKED_ROWS = 8
+"""A wrong contraction shows at any row, so a few are enough."""
+
+
+class Style(NamedTuple):
+    """The settings of a sweep that trade one kind of mixing for another."""
+
+    relaxation: float
+    """That of `draw_core`."""
+    one_way: bool
+    """Return to the first site from the last, where the cursor would otherwise turn."""
+    gauge_entries: float
+    """A bond's gauge moves at every visit until its cores have this many entries for each row."""
+
+
+PLAIN = Style(0.0, one_way=False, gauge_entries=0.5)
+"""Wider cores are mostly redrawn from their prior, which moves the gauge anyway."""
+OVER_RELAXED = Style(-0.8, one_way=True, gauge_entries=0.125)
+"""A return pass would undo the over-relaxation, which also moves the gauge further. Nearer -1 the
+function's mean mixes little better, and its variance and the noise mix worse."""
 
 
 class Sweeps:
     """A batch of chains of a network that is linear in every core.
 
-    A step is one pass, or half of one if the cores are so wide that each renews the function.
-
     Args:
         start: Weights and parameters, for each row of `streams`.
         ladder: The likelihood's power in each of a chain's copies, which are consecutive rows.
         num_annealed: The first steps, in which the noise is raised.
+        style: How the chain is walked.
     """
 
     def __init__(
@@ -43,37 +65,47 @@ class Sweeps:
         *,
         ladder: Sequence[float] = (1.0,),
         num_annealed: int = 0,
+        style: Style = PLAIN,
     ) -> None:
         model, x, y = problem
-        structure = model._multilinear(x.shape[1])
+        structure, likelihood = model._multilinear(x.shape[1]), model.likelihood
         assert structure is not None
+        layout, parameters = structure.layout, dict(start.parameters)
         self.cursor = Cursor(rows_for(structure, x)(model, structure, x), start.weights)
         _require_same_function(problem, self.cursor)
         powers = np.tile(ladder, len(streams) // len(ladder))
-        self.current = moves.SweepState(
-            self.cursor, model.likelihood, y, dict(start.parameters), powers, streams
-        )
-        self.num_rungs, self.stride = len(ladder), _stride(structure, len(y))
+        self.current = moves.SweepState(self.cursor, likelihood, y, parameters, powers, streams)
+        self.num_rungs, self.stride = len(ladder), _stride(structure, len(y), style)
 
-        inferred, gauge = bool(model.likelihood._priors), Gauge(structure.layout.num_sites)
-        few_rows = len(y) <= _MAX_ROWS_FOR_COLLAPSED_NOISE
-        collapsed = inferred and few_rows and model.likelihood._is_plain_noise(len(y))
+        inferred, gauge = bool(likelihood._priors), Gauge(layout.num_sites, style.gauge_entries)
+        pinned = len(y) <= min(layout.largest_core, _MAX_ROWS_FOR_COLLAPSED_NOISE)
+        collapsed = inferred and pinned and likelihood._is_plain_noise(len(y))
+
+        def at_site(site: int) -> list[moves.Move]:
+            without_core = _chosen(
+                (moves.move_neurons, structure.feature_weights is not None),
+                (moves.move_noise_without_core, collapsed and site == layout.centre),
+            )
+            # A core that was integrated out has no old value to over-relax from.
+            relaxation = 0.0 if without_core else style.relaxation
+            draw = functools.partial(moves.draw_core, relaxation=relaxation)
+            return [*without_core, draw, *_leaving(site, layout, gauge, style.one_way)]
+
         self.before_pass = _chosen((moves.Anneal(num_annealed), num_annealed > 0))
-        self.at_site = _chosen(
-            (moves.move_neurons, structure.feature_weights is not None),
-            (moves.move_noise_without_core, collapsed),
-            (moves.draw_core, True),
-            (gauge.next_bond, structure.layout.num_sites > 1),
-            (moves.advance, True),
-            (gauge.closing_bond, structure.layout.is_ring and structure.layout.num_sites > 1),
-        )
+        self.at_site = [at_site(site) for site in range(layout.num_sites)]
         self.after_pass = _chosen(
             (Exchange(len(ladder)), len(ladder) > 1),
             (moves.move_parameters, inferred and not collapsed),
         )
 
     def step(self, num_cores: int | None = None) -> None:
-        for move in self.before_pass + self.at_site * (num_cores or self.stride) + self.after_pass:
+        self._make(self.before_pass)
+        for _ in range(num_cores or self.stride):
+            self._make(self.at_site[self.cursor.site])
+        self._make(self.after_pass)
+
+    def _make(self, chosen: list[moves.Move]) -> None:
+        for move in chosen:
             move(self.current)
 
     def state(self) -> State:
@@ -96,11 +128,29 @@ def _chosen(*candidates: tuple[moves.Move, bool]) -> list[moves.Move]:
     return [move for move, applies in candidates if applies]
 
 
-def _stride(structure: Multilinear, num_rows: int) -> int:
-    """The cores that one step redraws."""
-    full = max(1, structure.layout.num_sites - 1)
-    wide = structure.layout.largest_core >= _WIDE * num_rows and structure.feature_weights is None
-    return math.ceil(full / 2) if wide else full
+def _leaving(site: int, layout: MPSLayout, gauge: Gauge, one_way: bool) -> list[moves.Move]:
+    """The moves from a site to the next."""
+    last = layout.num_sites - 1
+    if last == 0:
+        return []
+    if one_way and site == last:
+        return _chosen((gauge.closing_bond, layout.is_ring), (moves.rewind, True))
+    turns_on_ring = layout.is_ring and not one_way
+    return _chosen((gauge.next_bond, True), (moves.advance, True), (gauge.at_start, turns_on_ring))
+
+
+def _stride(structure: Multilinear, num_rows: int, style: Style) -> int:
+    """The cores that one step redraws: a pass, or as much of one as renews the function."""
+    num_sites = structure.layout.num_sites
+    if style.relaxation:  # Each draw reflects the function, so an even number would bring it back.
+        return (2 * num_sites // 3) | 1
+    full = max(1, num_sites - 1)
+    return math.ceil(full / 2) if is_wide(structure, num_rows) else full
+
+
+def is_wide(structure: Multilinear, num_rows: int) -> bool:
+    """Whether the data barely constrain a core, so that drawing one renews the function."""
+    return structure.layout.largest_core >= _WIDE * num_rows and structure.feature_weights is None
 
 
 def _require_same_function(problem: Problem, cursor: Cursor) -> None:

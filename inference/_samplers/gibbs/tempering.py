@@ -16,20 +16,23 @@ from .moves import SweepState
 _MAX_ROWS = 128
 """With more, rungs must lie so close that a ladder of affordable length reaches nowhere."""
 _MAX_RUNGS = 12
+"""A mode takes about the square of this in steps to travel the ladder."""
+_HOTTEST_ROWS = 4
+"""An inferred noise is tempered until the data count as only this many rows."""
 
 
 def ladder(problem: Problem) -> list[float]:
     """Each copy's power, 1 first. That stands alone if one core can fit all the rows."""
     model, x, y = problem
     layout, likelihood = model._layout(x.shape[1]), model.likelihood
-    if layout is None or likelihood._priors or not layout.largest_core < len(y) <= _MAX_ROWS:
+    if layout is None or layout.num_sites == 1 or not layout.largest_core < len(y) <= _MAX_ROWS:
         return [1.0]
-    variance = likelihood._normal_form(y, likelihood._fixed).variance
-    hottest = np.mean(y**2) / 4
-    if hottest <= variance:
-        return [1.0]
+    if likelihood._priors:
+        lowest = _HOTTEST_ROWS / len(y)
+    else:  # Until the noise is half the targets' size.
+        lowest = likelihood._normal_form(y, likelihood._fixed).variance / (np.mean(y**2) / 4 or 1)
     spacing = 2.2 / math.sqrt(len(y))  # About half of the swaps succeed.
-    rungs = min(_MAX_RUNGS, 1 + round(math.log(hottest / variance) / spacing))
+    rungs = np.clip(1 + round(-math.log(lowest) / spacing), 1, _MAX_RUNGS)
     return np.exp(-spacing * np.arange(rungs)).tolist()
 
 

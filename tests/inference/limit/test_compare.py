@@ -1,12 +1,16 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from tngp import data
-from tngp.inference import compare, fit
+from tngp.inference import compare, fit, sample_prior
+from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.models import Gaussian, PureMPS
 from tngp.plots import plot_elbo, plot_gap, plot_posteriors
+from tngp.plots._tables import comparison_footnotes, comparison_table
 
 MODEL, ROWS = PureMPS(3, 2, amplitude=1.5, likelihood=Gaussian(0.2)), data.curve()
 unconverged = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -71,3 +75,47 @@ def test_the_elbos_plot_shows_its_trace_and_verdict():
     assert panel.get_title() == "width 2, not settled"
     with pytest.raises(ValueError, match='method="svi"'):
         plot_elbo(fit(*problem, "gp"))
+
+
+@unconverged
+def test_noise_is_seldom_called_a_gap():
+    """With one site, the network is its GP."""
+    model, options = PureMPS(1, 2, likelihood=Gaussian(0.2)), {"num_warmup": 0, "num_samples": 30}
+    options |= {"x_test": ROWS.x_test, "progress": False}
+    results = [compare(model, ROWS.x, ROWS.y, [2], seed=seed, **options) for seed in range(100)]
+    false_gaps = sum(result.fits[0].distinguishable for result in results)
+    assert false_gaps <= scipy.stats.binom(100, 0.01).ppf(0.999)
+    result = next(result for result in results if not result.fits[0].distinguishable)
+    phrase = "not distinguishable from the GP"
+    assert phrase in result.verdict()
+    assert "†" in comparison_table(result)[-1][2]
+    assert phrase in comparison_footnotes(result)[0]
+    assert phrase in plot_posteriors(result).axes[0].get_title()
+    assert phrase in [text.get_text() for text in plot_gap(result).axes[0].get_legend().texts]
+    assert result.slope is None
+
+
+def test_auto_crosses_to_the_kernel_and_the_slope_is_the_predicted_one():
+    model = PureMPS(3, 2, boundary="open", amplitude=1.5, likelihood=Gaussian(0.1))
+    result = compare(model, ROWS.x, ROWS.y, [4, 256, 512, 1024], x_test=ROWS.x_test, progress=False)
+    assert [fit.method for fit in result.fits] == ["gibbs", "kernel", "kernel", "kernel"]
+    assert result.predicted_slope == -1
+    assert abs(result.slope.value + 1) < 4 * result.slope.error < 0.4
+    assert result.verdict().startswith("At width 1,024 (kernel)")
+    assert f"{result.slope.value:.2f} ± {result.slope.error:.2f}" in result.verdict()
+
+
+@pytest.mark.arviz
+def test_elpd_loo_matches_refits_without_each_row(cases):
+    case = cases["PureMPS-open"]
+    model = dataclasses.replace(case.model, likelihood=Gaussian(1.0))
+    f = sample_prior(model, case.x_train, 400_000)
+    densities = scipy.stats.norm(f, 1.0).pdf(case.y_train)
+    everything = densities.prod(1, keepdims=True)
+    terms = np.log(everything.mean() / (everything / densities).mean(0))
+    rows = case.x_train, case.y_train
+    (ours,) = compare(model, *rows, [2], x_test=case.x_test, progress=False).fits
+    ratios = np.exp(-ours.posterior._pointwise_log_likelihood()).reshape(4, 1000, 4)
+    errors = ratios.std((0, 1)) / ratios.mean((0, 1)) / np.sqrt(rhat_and_ess(ratios)[1])
+    assert abs(ours.elpd_loo - terms.sum()) < 4 * errors.sum() < 0.5
+    assert ours.elpd_loo_error == pytest.approx(2 * terms.std(), rel=0.2)

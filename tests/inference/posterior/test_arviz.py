@@ -8,8 +8,8 @@ import scipy.stats
 
 from tngp import data
 from tngp.inference import fit
-from tngp.inference._posterior.arviz_export import export
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.arviz_export import export, smoothed_weights
+from tngp.inference._posterior.diagnostics import rhat_and_ess, tail_ess
 from tngp.models import PureMPS
 
 with warnings.catch_warnings():
@@ -77,3 +77,14 @@ def test_rhat_and_ess_match_arviz(correlation):
     rhat, ess = rhat_and_ess(values[..., None])
     assert rhat[0] == pytest.approx(float(az.rhat(values)), abs=1e-6)
     assert ess[0] == pytest.approx(float(az.ess(values)), rel=0.01)
+    tails = az.ess(values, method="tail", prob=(0.05, 0.95))
+    assert tail_ess(values[..., None])[0] == pytest.approx(float(tails), rel=0.02)
+
+
+@pytest.mark.parametrize("shape", [0.2, 1.0])
+def test_the_pareto_shape_of_ratios_with_a_known_tail(shape):
+    log_ratios = shape * np.random.default_rng(0).exponential(size=(20, 4000))
+    log_weights, found = smoothed_weights(log_ratios)
+    assert abs(found.mean() - shape) < 4 * scipy.stats.sem(found) + 0.02  # Its prior pulls to 0.5.
+    np.testing.assert_allclose(np.exp(log_weights).sum(1), 1)
+    np.testing.assert_array_equal(log_weights.argmin(1), log_ratios.argmin(1))

@@ -114,3 +114,10 @@ def test_hyperparameters_keep_what_is_fixed_and_raise_the_evidence():
     assert after > before + 0.5
     with pytest.raises(ValueError, match="but got 'depth'"):
         fit_hyperparameters(model, rows.x, rows.y, fixed=["depth"])
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e3])
+def test_hyperparameters_warn_of_a_noise_prior_far_off_the_datas_scale(scale):
+    rows = data.curve(20)
+    with pytest.warns(UserWarning, match=r"prior, with median 0.6.*far off the data's scale"):
+        fit_hyperparameters(PureMPS(3, 2), rows.x, scale * rows.y)

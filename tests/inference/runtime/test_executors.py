@@ -35,6 +35,8 @@ def tasks_run(client):
         (PureMPS(3, 2, likelihood=Gaussian(0.1)), "gibbs"),
         (PureMPS(3, 8, boundary="open"), "gibbs"),
         pytest.param(PureMPS(3, 2), "nuts", marks=pytest.mark.slow),
+        (PureMPS(3, 2, boundary="open"), "gibbs"),
+        pytest.param(PureMPS(3, 99, boundary="open"), "kernel", marks=pytest.mark.slow),
         pytest.param(PureMPS(3, 2), "svi", marks=pytest.mark.slow),
         pytest.param(MPSHiddenNetwork(3, 2, 3), "gibbs", marks=pytest.mark.slow),
     ],

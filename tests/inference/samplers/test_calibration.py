@@ -12,6 +12,7 @@ import scipy.stats
 
 from tngp.inference import fit, sample_prior
 from tngp.inference._limit.prior import draw_weights
+from tngp.inference._posterior import bartlett
 from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import target as _target
@@ -30,14 +31,15 @@ ROWS = {"data space": 3, "weight space": 20}
 slow = pytest.mark.slow
 
 
-def geweke(model, num_rows, num_steps=12_000):
+def geweke(model, num_rows, num_steps=12_000, style=_gibbs.PLAIN):
     """Alternate a sweep with fresh data. Return each statistic's z-score against the prior."""
     rng = np.random.default_rng(0)
     x, values = rng.uniform(size=(num_rows, 3)), []
     start = State(draw_weights(model.weights(3), 1, rng), {"noise_std": np.array([0.75])}, None, {})
     f = model._forward(start.weights, model._encode(x))
     with jax.enable_x64(True):
-        sweeps = _gibbs.Sweeps(Problem(model, x, f[0]), Streams([np.random.SeedSequence(1)]), start)
+        streams = Streams([np.random.SeedSequence(1)])
+        sweeps = _gibbs.Sweeps(Problem(model, x, f[0]), streams, start, style=style)
         state, cursor = sweeps.current, sweeps.cursor
         for _ in range(num_steps):
             state.y = rng.normal(f[0], state.parameters["noise_std"])
@@ -77,6 +79,14 @@ def test_sweeps_pass_geweke(network, boundary, space):
 @pytest.mark.parametrize(("bonds", "boundary"), [((3, 2), "open"), ((2, 3, 1), "periodic")])
 def test_unequal_bonds_pass_geweke(bonds, boundary):
     assert abs(geweke(PureMPS(3, bonds, boundary=boundary, **NOISE), 20, 8000)).max() < 4
+
+
+@slow
+@pytest.mark.parametrize("space", ROWS)
+@pytest.mark.parametrize("boundary", ["open", "periodic"])
+def test_over_relaxed_sweeps_pass_geweke(boundary, space):
+    model = PureMPS(3, 2, boundary=boundary, **NOISE)
+    assert abs(geweke(model, ROWS[space], 8000, _gibbs.OVER_RELAXED)).max() < 4
 
 
 @slow
@@ -130,6 +140,8 @@ def test_gradient_samplers_are_calibrated(network, method, boundary, space):
     ("model", "method"),
     [
         (ShallowNetwork(3, **NOISE), "gibbs"),
+        (PureMPS(3, (2, 8), boundary="open", **NOISE), "kernel"),
+        (MPSHiddenNetwork(2, 2, 3, boundary="open", **NOISE), "kernel"),
         (PureMPS(2, 2, core_prior=dist.Laplace(), **NOISE), "nuts"),
     ],
 )
@@ -153,3 +165,14 @@ def test_calibration_catches_a_wrong_noise_in_the_redraw(monkeypatch):
         lambda b, form, s: draw(b, form._replace(variance=4 * form.variance), s),
     )
     assert calibration(ShallowNetwork(3, **NOISE), 6, "gibbs") < 2e-4
+
+
+@slow
+def test_calibration_catches_a_lost_degree_of_freedom_in_the_kernel(monkeypatch):
+    degrees = bartlett._diagonal_degrees
+    monkeypatch.setattr(bartlett, "_diagonal_degrees", lambda *a: np.maximum(degrees(*a) - 1, 0.1))
+    jax.clear_caches()
+    try:
+        assert calibration(PureMPS(4, 1, boundary="open", **NOISE), 6, "kernel") < 2e-4
+    finally:
+        jax.clear_caches()

@@ -1,6 +1,5 @@
 """Every density that a sampler uses, tied to NumPyro's `log_density` of the model itself."""
 
-import dataclasses
 import types
 
 import jax
@@ -12,7 +11,8 @@ from numpyro.infer.util import log_density
 
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers.gibbs import moves
-from tngp.inference._samplers.gibbs.method import from_prior
+from tngp.inference._samplers.gibbs.method import _prior_draws
+from tngp.inference._samplers.gibbs.sweeps import Sweeps
 from tngp.inference._samplers.runner import Problem
 from tngp.inference._samplers.target import WeightTarget
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, ShallowNetwork
@@ -83,7 +83,7 @@ def test_the_potential_of_nuts_hmc_and_svi(model, collapse, num_rows):
 def start(model, num_rows):
     """One untempered chain at its central site, and the model's density in that site's core."""
     problem = make_problem(model, num_rows)
-    sweeps = from_prior(problem, streams(), 0)
+    sweeps = Sweeps(problem, streams(), _prior_draws(problem, streams()))
     while sweeps.cursor.site != sweeps.cursor.layout.centre:
         sweeps.cursor.advance()
     state = sweeps.current
@@ -99,21 +99,26 @@ def start(model, num_rows):
 
 
 @pytest.mark.parametrize("model", MODELS[:3])
-@pytest.mark.parametrize("num_rows", [3, 130])
-def test_a_cores_conditional(model, num_rows):
+@pytest.mark.parametrize(("num_rows", "relaxation"), [(3, 0), (130, 0), (3, -0.8), (130, -0.8)])
+def test_a_cores_conditional(model, num_rows, relaxation):
     _, state, _, collapsed = start(model, num_rows)
     _, mean, precision = collapsed()
+    old = state.cursor.core.copy()
+    mean = mean + relaxation * (old.ravel() - mean)
 
     def draw(place):
         """The draw when one of the normal numbers is 1 and the others are 0."""
         numbers = iter(np.arange(200) == place)
         normal = lambda size: np.fromiter(numbers, float, size)[None]  # noqa: E731
-        moves.draw_core(dataclasses.replace(state, streams=types.SimpleNamespace(normal=normal)))
+        state.cursor.core[...], state.streams = old, types.SimpleNamespace(normal=normal)
+        moves.draw_core(state, relaxation)
         return state.cursor.core.ravel().copy()
 
     np.testing.assert_allclose(draw(-1), mean, atol=1e-8)
     root = np.array([draw(place) - mean for place in range(len(mean) + 3)])
-    np.testing.assert_allclose(root.T @ root, np.linalg.inv(precision), atol=1e-8)
+    np.testing.assert_allclose(
+        root.T @ root, (1 - relaxation**2) * np.linalg.inv(precision), atol=1e-8
+    )
 
 
 def captured(move, sampler, state, monkeypatch):

@@ -8,6 +8,8 @@ import pytest
 
 from tngp.inference import fit, sample_prior
 from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._samplers.gibbs.tempering import ladder
+from tngp.inference._samplers.runner import Problem
 from tngp.models import Gaussian, NeuralKernelMPS, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -54,17 +56,28 @@ def check_case(case, method, num_samples, **options):
         ("MPSHiddenNetwork-erf-periodic", "gibbs"),
         ("ShallowNetwork-erf", "gibbs"),
         ("PureMPS-open", "nuts"),
+        ("PureMPS-open", "kernel"),
         ("NeuralKernelMPS-erf-periodic", "nuts"),
     ],
 )
 def test_some_cases(cases, name, method):
-    check_case(cases[name], method, 1000)
+    """The squares have heavy tails, so a shorter run understates their standard error."""
+    check_case(cases[name], method, 2000)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", "nuts"])
 def test_every_case(case, method):
     check_case(case, method, 2000)
+
+
+@pytest.mark.slow
+def test_every_open_case_through_its_kernel(case):
+    if getattr(case.model, "boundary", "open") == "open":
+        check_case(case, "kernel", 2000)
+    else:
+        with pytest.raises(ValueError, match="A ring has no random kernel"):
+            check_case(case, "kernel", 2000)
 
 
 @pytest.mark.slow
@@ -93,6 +106,7 @@ def test_the_tolerance_tells_the_finite_network_from_its_gp(cases):
         (PureMPS(3, 2, boundary="open"), "gibbs"),
         (NeuralKernelMPS(2, 2), "gibbs"),
         (PureMPS(3, (3, 1, 2)), "gibbs"),
+        (PureMPS(2, 1, boundary="open"), "gibbs"),
         (PureMPS(3, (1, 3), boundary="open"), "nuts"),
         pytest.param(
             PureMPS(2, 2, core_prior=[None, dist.Laplace()]), "auto", marks=pytest.mark.slow
@@ -111,6 +125,20 @@ def test_inferred_noise_and_other_priors_against_importance_sampling(cases, mode
     posterior = fit(model, case.x_train, case.y_train, method, progress=False)
     draws = np.dstack([posterior.sample(case.x_test), posterior.noise_std])
     assert_matches(draws, mean, np.sqrt(weights @ squares), np.sqrt(weights**2 @ squares))
+
+
+def test_tempering_an_inferred_noise_against_importance_sampling():
+    x, rng = np.linspace(0, 1, 15), np.random.default_rng(0)
+    y = np.sin(5 * x[:12]) + rng.normal(0, 0.3, 12)
+    model = PureMPS(3, 2, boundary="open", likelihood=Gaussian(dist.Gamma(4.0, 8.0)))
+    assert len(ladder(Problem(model, x[:12, None], y))) > 2
+    f, noise = sample_prior(model, x, 1_000_000, seed=1), rng.gamma(4, 1 / 8, (1_000_000, 1))
+    weights = np.prod(np.exp(-(((f[:, :12] - y) / noise) ** 2) / 2) / noise, axis=1)
+    values, weights = np.hstack([f[:, ::4], noise]), weights / weights.sum()
+    squares = (values - weights @ values) ** 2
+    posterior = fit(model, x[:12], y, progress=False)
+    draws = np.dstack([posterior.sample(x[::4]), posterior.noise_std])
+    assert_matches(draws, weights @ values, *np.sqrt([weights @ squares, weights**2 @ squares]))
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tngp import data
-from tngp.inference import fit
+from tngp.inference import ConvergenceWarning, fit
 from tngp.inference._samplers import svi
-from tngp.models import Gaussian, PureMPS
+from tngp.models import Gaussian, MPSHiddenNetwork, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
 MODEL = PureMPS(5, 8, boundary="open", likelihood=Gaussian(0.03))
@@ -23,9 +23,12 @@ def exact():
 
 def is_accurate(exact):
     """The targets of docs/benchmarks.md. Monte Carlo error is about 0.03 of either figure."""
-    ours = fit(MODEL, ROWS.x, ROWS.y, "svi", num_samples=500, progress=False).predict(ROWS.x_test)
+    posterior = fit(MODEL, ROWS.x, ROWS.y, "svi", num_samples=500, progress=False)
+    ours = posterior.predict(ROWS.x_test)
     gap, ratio = np.mean(abs(ours.mean - exact.mean) / exact.std), np.mean(ours.std / exact.std)
-    return gap < 0.25 and 0.8 < ratio < 1.25
+    accurate = gap < 0.25 and 0.8 < ratio < 1.25
+    assert posterior.diagnostics.converged == accurate  # The verdict knows it without the oracle.
+    return accurate
 
 
 def test_the_default_guide_is_accurate(exact):
@@ -36,3 +39,16 @@ def test_an_untrained_guide_is_not(exact, monkeypatch):
     optimise = svi._optimise
     monkeypatch.setattr(svi, "_optimise", lambda *arguments: optimise(*arguments[:-1], 0.0))
     assert not is_accurate(exact)
+
+
+def test_a_settled_guide_that_is_far_off_says_so():
+    rows, likelihood = data.curve(), Gaussian(0.1)
+    model = MPSHiddenNetwork(3, 2, 2, amplitude=3.0, output_bias_std=0.5, likelihood=likelihood)
+    with pytest.warns(ConvergenceWarning, match='Pareto k is.*Use method="auto"'):
+        assert not fit(model, rows.x, rows.y, "svi", progress=False).diagnostics.converged
+
+
+def test_a_guide_that_is_exact_passes():
+    model, x = PureMPS(1, 2, likelihood=Gaussian(0.3)), np.linspace(0.3, 0.7, 9)
+    options = {"guide": "full-rank", "collapse": False, "num_samples": 10, "progress": False}
+    assert fit(model, x, 2 * x, "svi", **options).diagnostics.converged

@@ -1,0 +1,188 @@
+"""The posterior of `method="kernel"`: each draw is a GP, with its own kernel and noise."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...models._arrays import Array, namespace
+from ...models._likelihoods.base import Latent, NormalForm
+from ...models._likelihoods.normal_mixture import normal_log_density
+from ...models._networks.base import Network
+from ...models._networks.random_kernel import JITTER, Gram, solve_lower
+from .._runtime.linalg import ROUNDING
+from .._runtime.tasks import run_tasks
+from . import bartlett
+from .base import Posterior
+from .draws import Draws, pooled, require_finite
+from .schema import Record
+
+MAX_JOINT_ROWS = 500
+"""Every draw factorises a matrix of this size at each bond, which takes a minute or so in all."""
+_BATCH_FLOATS = 2**20
+"""Draws are worked on in batches of about 8 MB."""
+
+
+class Conditional(NamedTuple):
+    """A GP given its targets at the kernel's first rows."""
+
+    kernel: Gram
+    factor: Array
+    """Of the targets' covariance, `(..., targets, targets)`."""
+    loadings: Array
+    """`(..., targets, rows)`."""
+    whitened: Array
+    """The targets, `(..., targets)`."""
+
+    @classmethod
+    def given(cls, kernel: Gram, form: NormalForm) -> "Conditional":
+        xp, count = namespace(kernel.matrix), form.target.shape[-1]
+        across = kernel.matrix[..., :count, :]
+        noise = form.variance + ROUNDING * kernel.diagonal[..., :count].sum(-1)
+        factor = xp.linalg.cholesky(across[..., :count] + noise[..., None, None] * np.eye(count))
+        whitened = solve_lower(factor, form.target[..., None])[..., 0]
+        return cls(kernel, factor, solve_lower(factor, across), whitened)
+
+    def mean(self) -> Array:
+        return (self.whitened[..., None, :] @ self.loadings)[..., 0, :]
+
+    def variance(self) -> np.ndarray:
+        return np.maximum(self.kernel.diagonal - (self.loadings**2).sum(-2), 0)
+
+    def draw(self, rows: slice, normal: np.ndarray) -> np.ndarray:
+        """Joint draws at some of the anchors, from standard `normal` numbers."""
+        loadings, prior = self.loadings[..., rows], self.kernel.diagonal[..., rows]
+        std = np.sqrt(np.where(prior > 0, prior, 1))
+        covariance = self.kernel.matrix[..., rows, rows] - loadings.mT @ loadings
+        relative = covariance / std[..., None] / std[..., None, :]
+        root = np.linalg.cholesky(relative + JITTER * np.eye(std.shape[-1]))
+        return self.mean()[..., rows] + (root @ normal[..., None])[..., 0] * std * (prior > 0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class KernelPosterior(Posterior):
+    """A posterior held as draws of the network's random kernel at the training rows."""
+
+    _draws: Draws = dataclasses.field(repr=False)
+
+    @property
+    def _parameters(self) -> dict[str, np.ndarray]:
+        return self._draws.parameters
+
+    @property
+    def _draws_shape(self) -> tuple[int, int]:
+        return self._draws.shape
+
+    @property
+    def _floats_per_row(self) -> int:
+        return self._draws.log_likelihood.size
+
+    @property
+    def _sources(self) -> dict[str, Any]:
+        return self.model._randomness(self._x.shape[1])
+
+    @functools.cached_property
+    def _fresh(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """All new rows share a draw's numbers. Each row is then exact, whatever the others are."""
+        num_draws, rng = self._draws.log_likelihood.size, self._rng("coordinates")
+        return bartlett.fresh_numbers(self._sources, num_draws, len(self._x), rng)
+
+    def _latent(self, x: np.ndarray) -> Latent:
+        inputs, count = self.model._encode(np.concatenate([self._x, x])), len(self._x)
+
+        def moments(batch: tuple) -> np.ndarray:
+            with np.errstate(over="ignore", invalid="ignore"):
+                conditional = _at_later_rows(self.model, inputs, self._y, *batch)
+                return np.stack([conditional.mean(), conditional.variance()])[..., count:]
+
+        batches = list(self._batches(inputs.shape[-1], count))
+        means, variances = np.concatenate(run_tasks(moments, batches), axis=1)
+        require_finite(means + variances, x)
+        weights = np.full((len(means), 1), 1 / len(means))
+        return Latent(means, variances, weights, pooled(self._parameters))
+
+    def _sample(self, x: np.ndarray) -> np.ndarray:
+        if len(x) > MAX_JOINT_ROWS:
+            raise ValueError(
+                f'method="kernel" draws jointly at up to {MAX_JOINT_ROWS} rows, but got '
+                f"{len(x):,}. Draw at fewer rows, or use predict(x)."
+            )
+        self.model._check_kernel(x)
+        inputs, count = self.model._encode(np.concatenate([self._x, x])), len(self._x)
+        total, rng, parts = count + len(x), self._rng("new rows"), []
+        for sites, parameters, _ in self._batches(total, total):
+            drawn = bartlett.assemble(self._sources, sites, count)
+            random = {
+                n: bartlett.extend(self._sources[n], d, len(x), rng) for n, d in drawn.items()
+            }
+            form = self.model.likelihood._normal_form(self._y, parameters)
+            conditional = Conditional.given(self.model._random_kernel(random, inputs, total), form)
+            normal = rng.standard_normal((len(form.variance), len(x)))
+            parts.append(conditional.draw(slice(count, None), normal))
+        return np.concatenate(parts).reshape(*self._draws_shape, len(x))
+
+    def _mean(self, x: Any) -> jax.Array:
+        if jnp.result_type(float) != np.float64:
+            raise ValueError(
+                'The mean function of method="kernel" factorises nearly singular matrices, so call '
+                "it inside jax.enable_x64(True)."
+            )
+        inputs, count = self.model._encode(jnp.concatenate([self._x.copy(), x])), len(self._x)
+
+        def one_draw(draw: tuple) -> jax.Array:
+            return _at_later_rows(self.model, inputs, self._y.copy(), *draw).mean()[count:]
+
+        return jax.lax.map(jax.checkpoint(one_draw), jax.tree.map(jnp.array, self._pooled)).mean(0)  # pyright: ignore
+
+    def _pointwise_log_likelihood(self) -> np.ndarray:
+        """Given each draw's kernel and the other rows, which leaves far less noise than given f."""
+        inputs, count, parts = self.model._encode(self._x), len(self._x), []
+        for sites, parameters, _ in self._batches(count, count):
+            random = bartlett.assemble(self._sources, sites, count)
+            form = self.model.likelihood._normal_form(self._y, parameters)
+            conditional = Conditional.given(self.model._random_kernel(random, inputs, count), form)
+            inverse = np.linalg.inv(conditional.factor)
+            precision = (inverse**2).sum(-2)
+            residual = (conditional.whitened[..., None, :] @ inverse)[..., 0, :] / precision
+            parts.append(normal_log_density(residual, 1 / precision))
+        return np.concatenate(parts)
+
+    def _stats(self) -> dict[str, np.ndarray]:
+        return self._draws.stats
+
+    def _record(self) -> Record:
+        return Record("KernelPosterior", self._common_fields() | {"_draws": self._draws})
+
+    @property
+    def _pooled(self) -> tuple:
+        return pooled(self._draws.weights), pooled(self._parameters), self._fresh
+
+    def _batches(self, num_rows: int, num_anchors: int) -> Iterator[tuple]:
+        """The sites, the parameters and the fresh numbers, for a few draws at a time."""
+        floats = kernel_floats(self.model, self._x.shape[1], num_rows, num_anchors)
+        length, arrays = max(1, _BATCH_FLOATS // floats), self._pooled
+        for start in range(0, self._draws.log_likelihood.size, length):
+            yield jax.tree.map(lambda values, start=start: values[start : start + length], arrays)
+
+
+def kernel_floats(model: Network, num_columns: int, num_rows: int, num_anchors: int) -> int:
+    """About how many numbers one draw's kernel takes, in Gram matrices and units."""
+    sources = model._randomness(num_columns).values()
+    # At one row, a source's site has an entry for each unit, or for each of a unit's weights.
+    units = sum(bartlett.site(source, 1).size for source in sources)
+    return num_rows * (units + (1 + len(sources)) * num_anchors)
+
+
+def _at_later_rows(
+    model: Network, inputs: Array, y: np.ndarray, sites: dict, parameters: dict, fresh: dict
+) -> Conditional:
+    sources = model._randomness(model._num_columns(inputs))
+    random = bartlett.assemble(sources, sites, len(y))
+    for name, (normal, beyond) in fresh.items():
+        random[name] = random[name]._replace(fresh=normal, beyond=beyond)
+    kernel = model._random_kernel(random, inputs, len(y))
+    return Conditional.given(kernel, model.likelihood._normal_form(y, parameters))

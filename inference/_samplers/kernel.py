@@ -1,0 +1,125 @@
+"""`method="kernel"`: NUTS on a finite network's random kernel, at any width."""
+
+import dataclasses
+import functools
+from typing import Self
+
+import numpy as np
+import numpyro
+
+from ...models._checks import NoFormula
+from ...models._networks.base import Network
+from ...models._networks.random_kernel import Gram
+from ...models._networks.sites import sample_weights
+from ...models._priors import Weight
+from .._posterior import bartlett
+from .._posterior.diagnostics import judge_chains
+from .._posterior.kernel import Conditional, KernelPosterior, kernel_floats
+from .._runtime.streams import Streams
+from .conditional import log_fit_from_gram
+from .method import SampledMethod
+from .nuts import NUTSChain
+from .runner import Execution, Problem, Schedule, State, run_chains
+from .target import TREE_VECTORS, Target
+
+MAX_KERNEL_ROWS = 128
+"""Each bond has about half their square in coordinates, and a gradient costs their cube."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomKernel(SampledMethod):
+    name = "kernel"
+
+    def resolve(self, model: Network, x: np.ndarray) -> Self:
+        model._randomness(x.shape[1])
+        if not model.likelihood._is_plain_noise(len(x)):
+            raise NoFormula('method="kernel" integrates the function out, so needs normal noise.')
+        if len(x) > MAX_KERNEL_ROWS:
+            raise NoFormula(
+                f'method="kernel" takes at most {MAX_KERNEL_ROWS} rows, but got {len(x):,}. Use '
+                '"gibbs" for the network, or "gp" for its limit.'
+            )
+        return self
+
+    @classmethod
+    def applies(cls, model: Network, x: np.ndarray) -> bool:
+        try:
+            cls().resolve(model, x)
+        except NoFormula:
+            return False
+        return True
+
+    def draw_floats(self, model: Network, x: np.ndarray) -> int:
+        sources = model._randomness(x.shape[1]).values()
+        return sum(bartlett.site(source, len(x)).size for source in sources)
+
+    def working_floats(self, model: Network, x: np.ndarray) -> int:
+        tape = 8 * kernel_floats(model, x.shape[1], len(x), len(x))
+        return tape + TREE_VECTORS * self.draw_floats(model, x)
+
+    def narrower(self, model: Network, x: np.ndarray) -> list[str]:
+        return ["a smaller width for the neurons (the bond costs nothing)"]
+
+    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> KernelPosterior:
+        model, x, y = problem
+        factory = functools.partial(NUTSChain, build=_build, num_warmup=schedule.num_warmup)
+        draws = run_chains(factory, problem, schedule, execution, label=self.label(model))
+        # Given a kernel, f is drawn afresh and would look well mixed. So its mean is judged too.
+        means = draws.stats.pop("mean")
+        diagnostics = judge_chains(np.dstack([draws.judged(), means]), draws.divergences)
+        diagnostics = dataclasses.replace(diagnostics, thinning=schedule.thinning)
+        return KernelPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
+
+
+class KernelTarget(Target):
+    """The random kernel's sites, under `y ~ N(0, kernel + noise)`."""
+
+    def numpyro_model(self) -> None:
+        sites, count = sample_weights(self.network_sites()), len(self.y)
+        for name, source in self._sources.items():
+            numpyro.factor(f"{name}_shape", bartlett.log_correction(source, sites[name], count))
+        likelihood = self.model.likelihood
+        parameters = likelihood._sample_parameters()
+        form = likelihood._normal_form(self.y, parameters)
+        perfect_fit = likelihood._log_density(self.y, form.target, parameters).sum()
+        misfit = log_fit_from_gram(self._kernel(sites).matrix, form.target, form.variance)
+        numpyro.factor("y", perfect_fit + misfit)
+
+    def network_sites(self) -> dict[str, Weight]:
+        sites = {name: bartlett.site(source, len(self.y)) for name, source in self._sources.items()}
+        return sites or {"_spare": Weight((1,))}  # One site has a fixed kernel, and NUTS must move.
+
+    def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
+        sites, parameters = self.unpack(z)
+        form = self.model.likelihood._normal_form(self.y, parameters)
+        conditional = Conditional.given(self._kernel(sites), form)
+        f = conditional.draw(slice(None), streams.normal(len(self.y)))
+        return State(sites, parameters, f, stats | {"mean": conditional.mean()})
+
+    @property
+    def stays_near_prior(self) -> bool:
+        return True
+
+    @property
+    def acceptance(self) -> float:
+        """Far wider than its rows, the posterior is nearly normal, where 0.65 is the most efficient
+        (Beskos and others, 2013).
+        """
+        return 0.65 if self.model._width >= 10 * len(self.y) else super().acceptance
+
+    @property
+    def floats_per_draw(self) -> int:
+        num_columns, count = self.model._num_columns(self.inputs), len(self.y)
+        return self.size + kernel_floats(self.model, num_columns, count, count)
+
+    @property
+    def _sources(self) -> dict:
+        return self.model._randomness(self.model._num_columns(self.inputs))
+
+    def _kernel(self, sites: dict) -> Gram:
+        random = bartlett.assemble(self._sources, sites, len(self.y))
+        return self.model._random_kernel(random, self.inputs, len(self.y))
+
+
+def _build(problem: Problem) -> KernelTarget:
+    return KernelTarget(problem.model, problem.model._encode(problem.x), problem.y)
