@@ -17,7 +17,7 @@ from .._runtime.streams import Streams
 _STRIP = 64
 """So many rows of a Gram matrix stay in the cache while their factors are multiplied."""
 _LARGEST_BATCHED = 20
-"""Up to this size, NumPy's batched LU solve beats a Python loop over Cholesky factors."""
+"""Up to this size, NumPy's batched LU solve beats a Python loop over many Cholesky factors."""
 
 
 def prefers_weight_space(size: int, num_rows: int) -> bool:
@@ -40,7 +40,7 @@ def draw_block(
     matrix, variance = add_noise(_upper_gram(block), form.variance)
     prior, noise = spread * streams.normal(block.size), streams.normal(y.shape[-1])
     misfit = y - block.apply(prior) - noise * (spread * np.sqrt(variance))[:, None]
-    return prior + block.adjoint(_solve(matrix, misfit))
+    return prior + block.adjoint(_solve(matrix, misfit, streams))
 
 
 def design_sums(block: LinearBlock, y: Array) -> tuple[Array, Array]:
@@ -59,7 +59,7 @@ def draw_from_sums(
     """Draw in weight space from `design @ design.T`, which is overwritten, and `design @ y`."""
     matrix, variance = add_noise(products, variance)
     noise = streams.normal(matrix.shape[-1]) * (spread * np.sqrt(variance))[:, None]
-    if matrix.shape[-1] <= _LARGEST_BATCHED:
+    if _is_batched(matrix, streams):
         vector = projection[..., None] + np.linalg.cholesky(matrix) @ noise[..., None]
         return np.linalg.solve(matrix, vector)[..., 0]
     drawn = np.empty_like(noise)
@@ -114,8 +114,13 @@ def _upper_gram(block: LinearBlock) -> np.ndarray:
     return matrix
 
 
-def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    if vectors.shape[-1] <= _LARGEST_BATCHED:
+def _is_batched(matrices: np.ndarray, streams: Streams) -> bool:
+    """It counts a chain's copies and not the chains, whose draws must not depend on their batch."""
+    return streams.copies > 1 and matrices.shape[-1] <= _LARGEST_BATCHED
+
+
+def _solve(matrices: np.ndarray, vectors: np.ndarray, streams: Streams) -> np.ndarray:
+    if _is_batched(matrices, streams):
         return np.linalg.solve(matrices, vectors[..., None])[..., 0]
     pairs = zip(map(factor_in_place, matrices), vectors, strict=True)
     return np.array([dpotrs(factor, vector, lower=True)[0] for factor, vector in pairs])

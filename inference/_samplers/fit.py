@@ -25,6 +25,10 @@ from .svi import SVI
 METHODS: dict[str, type[Method]] = {
     kind.name: kind for kind in (ExactGP, NUTS, SVI, Gibbs, RandomKernel)
 }
+_CHEAP_KERNEL_ROWS = 64
+_ENOUGH_KEPT = 100
+"""With more rows the random kernel takes minutes, so thinned sweeps that keep this many draws a
+chain are the better choice."""
 
 
 def fit(
@@ -156,13 +160,14 @@ def choose_method(
 def _automatic(model: Network, x: np.ndarray, schedule: Schedule) -> str:
     if not Gibbs.applies(model, x.shape[1]):
         return NUTS.name
+    if not _kernel_is_smaller(model, x):
+        return Gibbs.name
     try:
-        keeps_every_draw = Gibbs().budget(model, x, schedule).thinning == 1
+        kept = Gibbs().budget(model, x, schedule).num_kept
     except ValueError:
-        keeps_every_draw = False
-    return (
-        RandomKernel.name if not keeps_every_draw and _kernel_is_smaller(model, x) else Gibbs.name
-    )
+        return RandomKernel.name
+    enough = schedule.num_samples if len(x) <= _CHEAP_KERNEL_ROWS else _ENOUGH_KEPT
+    return Gibbs.name if kept >= min(enough, schedule.num_samples) else RandomKernel.name
 
 
 def _kernel_is_smaller(model: Network, x: np.ndarray) -> bool:

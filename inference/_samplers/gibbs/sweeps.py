@@ -42,7 +42,7 @@ class Style(NamedTuple):
 
 PLAIN = Style(0.0, one_way=False, gauge_entries=0.5)
 """Wider cores are mostly redrawn from their prior, which moves the gauge anyway."""
-OVER_RELAXED = Style(-0.8, one_way=True, gauge_entries=0.125)
+OVER_RELAXED = Style(-0.8, one_way=True, gauge_entries=1 / 16)
 """A return pass would undo the over-relaxation, which also moves the gauge further. Nearer -1 the
 function's mean mixes little better, and its variance and the noise mix worse."""
 

@@ -110,7 +110,7 @@ def test_a_cores_conditional(model, num_rows, relaxation):
         """The draw when one of the normal numbers is 1 and the others are 0."""
         numbers = iter(np.arange(200) == place)
         normal = lambda size: np.fromiter(numbers, float, size)[None]  # noqa: E731
-        state.cursor.core[...], state.streams = old, types.SimpleNamespace(normal=normal)
+        state.cursor.core[...], state.streams = old, types.SimpleNamespace(normal=normal, copies=1)
         moves.draw_core(state, relaxation)
         return state.cursor.core.ravel().copy()
 

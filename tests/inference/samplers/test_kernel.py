@@ -183,6 +183,8 @@ def test_its_posterior_names_what_it_lacks():
         (CHAIN.with_width(128), 12, "kernel"),
         (CHAIN.with_width(10**6), 12, "kernel"),
         (MPSHiddenNetwork(3, 256, 256, **OPEN), 12, "kernel"),
+        (CHAIN.with_width(128), 100, "gibbs"),
+        (CHAIN, 100, "kernel"),
         (CHAIN, 129, "gibbs"),
         (PureMPS(3, 512), 12, "gibbs"),
     ],
