@@ -88,7 +88,7 @@ def plot_gap(comparison: Comparison, *others: Comparison) -> Figure:
 
     Bars are two Monte Carlo errors. A gap within Monte Carlo noise is a hollow triangle.
     """
-    figure, ((gap, ratio),) = grid(1, 2, size=(5.2, 3.9))
+    figure, ((gap, ratio),) = grid(1, 2, size=(5.2, 4.3))
     comparisons, colours = (comparison, *others), itertools.cycle(COLOURS)
     for each in comparisons:
         for fits in each._series():
@@ -113,7 +113,7 @@ def plot_gap(comparison: Comparison, *others: Comparison) -> Figure:
         width_axis(panel, [fit.width for each in comparisons for fit in each.fits])
         handles, labels = panel.get_legend_handles_labels()
         once = dict(zip(labels, handles, strict=True))
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.28), "ncols": 2}
         panel.legend(once.values(), once, frameon=False, fontsize=8, **place)
     return figure
 

@@ -21,6 +21,7 @@ def grid(rows: int, columns: int, size: tuple[float, float] = (3.4, 2.8), **kwar
 def width_axis(panel: Any, widths: Any) -> None:
     """A logarithmic horizontal axis with a tick at each width."""
     panel.set_xscale("log")
-    panel.set_xticks(sorted(set(widths)), [f"{width:,}" for width in sorted(set(widths))])
+    ticks = sorted(set(widths))
+    panel.set_xticks(ticks, [f"{width:,}" for width in ticks], rotation=45 * (len(ticks) > 7))
     panel.xaxis.set_minor_locator(NullLocator())
     panel.set_xlabel("width")

@@ -97,7 +97,7 @@ class Job(NamedTuple):
     width: int
     model: Network
     plan: Plan
-    request: str
+    requests: tuple[str, ...]
 
 
 def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
@@ -113,8 +113,9 @@ def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
         wide = with_width(model, width, fixed)
         for name in methods:
             method = choose_method(as_choice(name, "Each method", finite), wide, x, schedule, {})
-            job = Job(int(width), wide, make_plan(method, wide, x, schedule), name)
-            jobs.setdefault((width, method.name), job)
+            key, plan = (width, method.name), make_plan(method, wide, x, schedule)
+            earlier = jobs[key].requests if key in jobs else ()
+            jobs[key] = Job(int(width), wide, plan, tuple(dict.fromkeys([*earlier, name])))
     return list(jobs.values())
 
 
@@ -184,7 +185,7 @@ def _fit_one(
         posterior=dataclasses.replace(posterior, diagnostics=diagnostics),
         tail_ess=diagnostics.tail_ess,
         **leave_one_out(posterior),
-        _request=job.request,
+        _requests=job.requests,
     )
 
 

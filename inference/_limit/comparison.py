@@ -55,8 +55,8 @@ class ComparedFit:
     elpd_loo: float | None = None
     elpd_loo_error: float | None = None
     elpd_loo_pareto_k: float | None = None
-    _request: str = dataclasses.field(default="", repr=False)
-    """The method that was asked for, which may be `"auto"`."""
+    _requests: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    """The methods that were asked for and led to this fit, `"auto"` among them."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,8 +116,8 @@ class Comparison:
             sentences.append(_describe_change(fits[0], fits[-1]))
         if slope := self.slope:
             first, *_, last = self._on_slope()
-            theory = f"; theory gives {self.predicted_slope:g} for wide networks"
-            theory = theory if self.predicted_slope else ""
+            power = self.predicted_slope
+            theory = f"; theory gives {power:g} for wide networks" if power else ""
             sentences.append(
                 f"From width {first.width:,} to {last.width:,} the gap goes as the width to the "
                 f"power {slope.value:.2f} ± {slope.error:.2f}{theory}."
@@ -135,8 +135,10 @@ class Comparison:
         """The fits of each method that was asked for, narrowest first."""
         series: dict[str, list[ComparedFit]] = {}
         for fit in self.fits:
-            series.setdefault(fit._request or fit.method, []).append(fit)
-        return [sorted(fits, key=lambda fit: fit.width) for fits in series.values()]
+            for request in fit._requests or (fit.method,):
+                series.setdefault(request, []).append(fit)
+        distinct = dict.fromkeys(map(tuple, series.values()))
+        return [sorted(fits, key=lambda fit: fit.width) for fits in distinct]
 
     def _main_series(self) -> list[ComparedFit]:
         """The first that is exact, if any is."""
@@ -147,7 +149,7 @@ class Comparison:
         return [fit for fit in usable if fit.method != "svi"][-_SLOPE_WIDTHS:]
 
 
-def scores(mean: np.ndarray, predictive: Any, y: np.ndarray | None) -> dict[str, float | None]:
+def scores(mean: np.ndarray, predictive: Any, y: np.ndarray | None) -> dict[str, Any]:
     """The root mean squared error and the mean negative log density."""
     if y is None:
         return {"rmse": None, "nll": None}
@@ -155,7 +157,7 @@ def scores(mean: np.ndarray, predictive: Any, y: np.ndarray | None) -> dict[str,
     return {"rmse": float(rmse), "nll": float(-predictive.log_density(y).mean())}
 
 
-def leave_one_out(posterior: Posterior) -> dict[str, float | None]:
+def leave_one_out(posterior: Posterior) -> dict[str, Any]:
     """`elpd_loo`, its error and its Pareto k; all None if the draws at every row are too many."""
     total = error = pareto_k = None
     if np.prod(posterior._draws_shape) * len(posterior._y) <= MAX_POINTWISE:
@@ -166,10 +168,12 @@ def leave_one_out(posterior: Posterior) -> dict[str, float | None]:
 
 def _describe_widest(fit: ComparedFit) -> str:
     if fit.distinguishable:
-        finding = f"lies {fit.mean_gap:.2g} GP standard deviations from the GP's"
+        finding = f"lies {fit.mean_gap:#.2g} GP standard deviations from the GP's"
+    elif np.isnan(fit.mean_gap_floor):
+        finding = f"is {INDISTINGUISHABLE} from so few draws"
     else:
         finding = (
-            f"is {INDISTINGUISHABLE}: its gap is {fit.mean_gap:.2g} GP standard deviations, where "
+            f"is {INDISTINGUISHABLE}: its gap is {fit.mean_gap:#.2g} GP standard deviations, where "
             f"Monte Carlo noise alone gives about {fit.mean_gap_floor:.2g}"
         )
     return (
@@ -188,4 +192,4 @@ def _describe_change(narrow: ComparedFit, wide: ComparedFit) -> str:
         meaning = "the network approaches its GP as it widens"
     else:
         meaning = "the gap grew" if wide.distinguishable else "the wider fit is too noisy to tell"
-    return f"At width {narrow.width:,} the gap is {narrow.mean_gap:.2g}: {meaning}."
+    return f"At width {narrow.width:,} the gap is {narrow.mean_gap:#.2g}: {meaning}."

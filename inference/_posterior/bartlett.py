@@ -20,7 +20,7 @@ def site(source: Any, num_rows: int) -> Weight:
     if isinstance(source, Wishart):
         height = min(source.degrees, num_rows)
         return Weight((height * num_rows - height * (height - 1) // 2,))
-    return Weight((source.count, num_rows)) if isinstance(source, Normals) else source
+    return Weight((source.num_units, num_rows)) if isinstance(source, Normals) else source
 
 
 def log_correction(source: Any, values: Array, num_rows: int) -> Array:
@@ -55,7 +55,7 @@ def fresh_numbers(
             beyond = 2 * rng.standard_gamma((source.degrees - height) / 2, num_draws)
             numbers[name] = rng.standard_normal((num_draws, height)), beyond
         elif isinstance(source, Normals):
-            numbers[name] = rng.standard_normal((num_draws, source.count)), np.zeros(num_draws)
+            numbers[name] = rng.standard_normal((num_draws, source.num_units)), np.zeros(num_draws)
     return numbers
 
 

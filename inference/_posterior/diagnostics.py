@@ -79,8 +79,10 @@ def judge_also(diagnostics: Diagnostics, values: np.ndarray) -> Diagnostics:
     old: Any = diagnostics
     worst = max(old.rhat, more.rhat), min(old.ess, more.ess), min(old.tail_ess, more.tail_ess)
     both = _verdict(*worst, old.divergences, values[..., 0].size)
+    before = _verdict(old.rhat, old.ess, old.tail_ess, old.divergences, values[..., 0].size)
+    others = tuple(problem for problem in old.problems if problem not in before.problems)
     return dataclasses.replace(
-        old, problems=both.problems, rhat=both.rhat, ess=both.ess, tail_ess=both.tail_ess
+        old, problems=both.problems + others, rhat=both.rhat, ess=both.ess, tail_ess=both.tail_ess
     )
 
 

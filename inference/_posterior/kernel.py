@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 
 from ...models._arrays import Array, namespace
 from ...models._likelihoods.base import Latent, NormalForm
@@ -17,8 +19,8 @@ from ...models._networks.random_kernel import JITTER, Gram, solve_lower
 from .._runtime.linalg import ROUNDING
 from .._runtime.tasks import run_tasks
 from . import bartlett
-from .base import Posterior
-from .draws import Draws, pooled, require_finite
+from .draws import pooled, require_finite
+from .sampled import DrawnPosterior
 from .schema import Record
 
 MAX_JOINT_ROWS = 500
@@ -64,22 +66,8 @@ class Conditional(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class KernelPosterior(Posterior):
+class KernelPosterior(DrawnPosterior):
     """A posterior held as draws of the network's random kernel at the training rows."""
-
-    _draws: Draws = dataclasses.field(repr=False)
-
-    @property
-    def _parameters(self) -> dict[str, np.ndarray]:
-        return self._draws.parameters
-
-    @property
-    def _draws_shape(self) -> tuple[int, int]:
-        return self._draws.shape
-
-    @property
-    def _floats_per_row(self) -> int:
-        return self._draws.log_likelihood.size
 
     @property
     def _sources(self) -> dict[str, Any]:
@@ -106,12 +94,10 @@ class KernelPosterior(Posterior):
         return Latent(means, variances, weights, pooled(self._parameters))
 
     def _sample(self, x: np.ndarray) -> np.ndarray:
-        if len(x) > MAX_JOINT_ROWS:
-            raise ValueError(
-                f'method="kernel" draws jointly at up to {MAX_JOINT_ROWS} rows, but got '
-                f"{len(x):,}. Draw at fewer rows, or use predict(x)."
-            )
         self.model._check_kernel(x)
+        if len(x) > MAX_JOINT_ROWS:
+            chosen, interpolation = _spanning_rows(self.model, x)
+            return self._sample(x[chosen]) @ interpolation
         inputs, count = self.model._encode(np.concatenate([self._x, x])), len(self._x)
         total, rng, parts = count + len(x), self._rng("new rows"), []
         for sites, parameters, _ in self._batches(total, total):
@@ -151,8 +137,10 @@ class KernelPosterior(Posterior):
             parts.append(normal_log_density(residual, 1 / precision))
         return np.concatenate(parts)
 
-    def _stats(self) -> dict[str, np.ndarray]:
-        return self._draws.stats
+    def _weights_to_export(self) -> dict[str, np.ndarray]:
+        message = 'method="kernel" has no weights to export. Fit with method="gibbs" to get them.'
+        warnings.warn(message, stacklevel=4)
+        return {}
 
     def _record(self) -> Record:
         return Record("KernelPosterior", self._common_fields() | {"_draws": self._draws})
@@ -167,6 +155,28 @@ class KernelPosterior(Posterior):
         length, arrays = max(1, _BATCH_FLOATS // floats), self._pooled
         for start in range(0, self._draws.log_likelihood.size, length):
             yield jax.tree.map(lambda values, start=start: values[start : start + length], arrays)
+
+
+def _spanning_rows(model: Network, x: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """Rows whose values fix all the others' to within the jitter, and that map, `(chosen, rows)`.
+
+    A smooth function on a dense grid needs few. They are the pivots of a Cholesky factorisation.
+    """
+    variance = model._kernel(x, None)
+    left, chosen, factor = variance.copy(), [], np.zeros((MAX_JOINT_ROWS, len(x)))
+    for count, row in enumerate(factor):
+        relative = left / np.where(variance > 0, variance, 1)
+        if chosen and relative.max() <= JITTER:
+            return chosen, scipy.linalg.solve_triangular(factor[:count, chosen], factor[:count])
+        chosen.append(pivot := int(relative.argmax()))
+        row[:] = model._kernel(x[[pivot]], x)[0] - factor[:count, pivot] @ factor[:count]
+        row /= np.sqrt(left[pivot]) or 1
+        row[pivot] = row[pivot] or 1  # Where every row's features vanish.
+        left -= row**2
+    raise ValueError(
+        f'method="kernel" draws jointly at up to {MAX_JOINT_ROWS} rows, or more that lie close '
+        f'together, but got {len(x):,}. Draw at fewer, use predict(x), or fit with method="gibbs".'
+    )
 
 
 def kernel_floats(model: Network, num_columns: int, num_rows: int, num_anchors: int) -> int:

@@ -1,4 +1,4 @@
-"""The posterior of the methods that sample a network's weights."""
+"""Posteriors that are held as draws, and those of a network's weights in particular."""
 
 import dataclasses
 from typing import Any
@@ -18,8 +18,8 @@ _BATCH_FLOATS = 2**20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SampledPosterior(Posterior):
-    """A posterior held as draws of the network's weights."""
+class DrawnPosterior(Posterior):
+    """A posterior that is held as draws."""
 
     _draws: Draws = dataclasses.field(repr=False)
 
@@ -34,6 +34,14 @@ class SampledPosterior(Posterior):
     @property
     def _floats_per_row(self) -> int:
         return self._draws.log_likelihood.size
+
+    def _stats(self) -> dict[str, np.ndarray]:
+        return self._draws.stats
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SampledPosterior(DrawnPosterior):
+    """A posterior held as draws of the network's weights."""
 
     def _latent(self, x: np.ndarray) -> Latent:
         means = self._function(x).reshape(-1, len(x))

@@ -20,7 +20,7 @@ from .kernel import RandomKernel
 from .method import MORE_DRAWS, Method
 from .nuts import NUTS
 from .runner import Execution, Problem, Schedule
-from .svi import SVI
+from .svi.method import SVI
 
 METHODS: dict[str, type[Method]] = {
     kind.name: kind for kind in (ExactGP, NUTS, SVI, Gibbs, RandomKernel)

@@ -4,16 +4,18 @@ import dataclasses
 import functools
 from typing import Self
 
+import jax
 import numpy as np
 import numpyro
 
 from ...models._checks import NoFormula
+from ...models._likelihoods.base import Parameters
 from ...models._networks.base import Network
-from ...models._networks.random_kernel import Gram
+from ...models._networks.random_kernel import JITTER, Gram, Wishart
 from ...models._networks.sites import sample_weights
 from ...models._priors import Weight
 from .._posterior import bartlett
-from .._posterior.diagnostics import judge_chains
+from .._posterior.diagnostics import Diagnostics, judge_chains
 from .._posterior.kernel import Conditional, KernelPosterior, kernel_floats
 from .._runtime.streams import Streams
 from .conditional import log_fit_from_gram
@@ -24,6 +26,10 @@ from .target import TREE_VECTORS, Target
 
 MAX_KERNEL_ROWS = 128
 """Each bond has about half their square in coordinates, and a gradient costs their cube."""
+_MAX_BLUR = 0.02
+"""The jitter's share of the least posterior variance. It then widens a band by at most 1%."""
+_BLURRED = "the noise is too small against the prior for the random kernel's jitter"
+_SHARPEN = 'Rescale the inputs or lower the amplitude, or use method="gibbs".'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +45,8 @@ class RandomKernel(SampledMethod):
                 f'method="kernel" takes at most {MAX_KERNEL_ROWS} rows, but got {len(x):,}. Use '
                 '"gibbs" for the network, or "gp" for its limit.'
             )
+        if not model.likelihood._priors and (blur := _blur(model, x, model.likelihood._fixed)):
+            raise NoFormula(f'method="kernel" cannot fit this: {blur}. {_SHARPEN}')
         return self
 
     @classmethod
@@ -58,7 +66,15 @@ class RandomKernel(SampledMethod):
         return tape + TREE_VECTORS * self.draw_floats(model, x)
 
     def narrower(self, model: Network, x: np.ndarray) -> list[str]:
-        return ["a smaller width for the neurons (the bond costs nothing)"]
+        sources = model._randomness(x.shape[1]).values()
+        has_neurons = not all(isinstance(source, Wishart) for source in sources)
+        neurons = "a smaller width for the neurons (the bond costs nothing)"
+        return [*[neurons] * has_neurons, "fewer rows"]
+
+    def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
+        if any(found.startswith(_BLURRED) for found in diagnostics.problems):
+            return _SHARPEN
+        return super().advice(problem, schedule, diagnostics)
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> KernelPosterior:
         model, x, y = problem
@@ -67,8 +83,23 @@ class RandomKernel(SampledMethod):
         # Given a kernel, f is drawn afresh and would look well mixed. So its mean is judged too.
         means = draws.stats.pop("mean")
         diagnostics = judge_chains(np.dstack([draws.judged(), means]), draws.divergences)
-        diagnostics = dataclasses.replace(diagnostics, thinning=schedule.thinning)
+        typical = {name: np.median(values) for name, values in draws.parameters.items()}
+        problems = (*diagnostics.problems, *filter(None, [_blur(model, x, typical)]))
+        diagnostics = dataclasses.replace(
+            diagnostics, problems=problems, thinning=schedule.thinning
+        )
         return KernelPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
+
+
+def _blur(model: Network, x: np.ndarray, parameters: Parameters) -> str | None:
+    """The problem, if the factors' jitter would show beside what the rows leave uncertain."""
+    with jax.enable_x64(True):
+        prior = model._kernel(x, None).max()
+    noise = model.likelihood._normal_form(np.zeros(len(x)), parameters).variance
+    num_factors = 1 + len(model._randomness(x.shape[1]))
+    if num_factors * JITTER * prior <= _MAX_BLUR * noise / len(x):
+        return None
+    return f"{_BLURRED} ({noise**0.5:.2g} against a standard deviation of up to {prior**0.5:.2g})"
 
 
 class KernelTarget(Target):

@@ -26,9 +26,9 @@ class Wishart(NamedTuple):
 
 
 class Normals(NamedTuple):
-    """The randomness of `count` units whose inputs are normal, given a Gram matrix."""
+    """The randomness of units whose inputs are normal, given a Gram matrix."""
 
-    count: int
+    num_units: int
 
 
 class Gram(NamedTuple):

@@ -7,7 +7,9 @@ import scipy.stats
 
 from tngp import data
 from tngp.inference import compare, fit, sample_prior
+from tngp.inference._limit.compare import Sweep, plan_jobs
 from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._samplers.runner import Schedule
 from tngp.models import Gaussian, PureMPS
 from tngp.plots import plot_elbo, plot_gap, plot_posteriors
 from tngp.plots._tables import comparison_footnotes, comparison_table
@@ -98,6 +100,8 @@ def test_noise_is_seldom_called_a_gap():
 def test_auto_crosses_to_the_kernel_and_the_slope_is_the_predicted_one():
     model = PureMPS(3, 2, boundary="open", amplitude=1.5, likelihood=Gaussian(0.1))
     result = compare(model, ROWS.x, ROWS.y, [4, 256, 512, 1024], x_test=ROWS.x_test, progress=False)
+    jobs = plan_jobs(model, ROWS.x, Sweep([4, 256], ["auto", "kernel"], Schedule(4, 1, 1000)))
+    assert [job.requests for job in jobs] == [("auto",), ("kernel",), ("auto", "kernel")]
     assert [fit.method for fit in result.fits] == ["gibbs", "kernel", "kernel", "kernel"]
     assert result.predicted_slope == -1
     assert abs(result.slope.value + 1) < 4 * result.slope.error < 0.4

@@ -107,7 +107,7 @@ def test_geweke_catches_a_wrong_power_in_the_gauge_move(monkeypatch):
 @slow
 def test_geweke_catches_a_lost_jacobian_in_the_noise(monkeypatch):
     log_prior = _slice._log_prior
-    monkeypatch.setattr(_slice, "_log_prior", lambda p, std: float(log_prior(p, std)) - np.log(std))
+    monkeypatch.setattr(_slice, "_log_prior", lambda p, std: log_prior(p, std) - np.log(std))
     assert abs(geweke(PureMPS(3, 2, boundary="open", **NOISE), 3, 4000)).max() > 4
 
 

@@ -10,7 +10,7 @@ import pytest
 import scipy.stats
 
 from tngp import data
-from tngp.inference import ConvergenceWarning, fit, load, mean_correction
+from tngp.inference import ConvergenceWarning, compare, fit, load, mean_correction
 from tngp.inference._posterior import bartlett
 from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.inference._posterior.draws import Draws
@@ -172,8 +172,30 @@ def test_what_it_cannot_do_is_refused_with_the_reason(model, num_rows, message):
 def test_its_posterior_names_what_it_lacks():
     with pytest.raises(ValueError, match='method="kernel" has no weights'):
         wide().cores()
+    with pytest.warns(UserWarning, match="no weights to export"):
+        wide()._groups(weights=True)
+    rough = without_data(ShallowNetwork(2, activation="relu"), np.zeros((1, 9)), 2)
     with pytest.raises(ValueError, match="jointly at up to 500 rows"):
-        wide().sample(np.zeros(501))
+        rough.sample(np.random.default_rng(0).normal(size=(501, 9)))
+
+
+def test_a_dense_grid_is_drawn_jointly_past_the_limit():
+    x = np.linspace(-0.5, 1.5, 1001)
+    dense, sparse = wide().sample(x)[..., ::125], wide().sample(x[::125])
+    moments = [np.dstack([f, (f[..., 1:] - f[..., :-1]) ** 2]) for f in (dense, sparse)]
+    difference = moments[0].mean((0, 1)) - moments[1].mean((0, 1))
+    assert (abs(difference) < 4 * np.hypot(*map(error, moments))).all()
+
+
+def test_a_prior_that_dwarfs_the_noise_is_not_blurred_silently():
+    x = np.linspace(0, 5, 30)
+    model, y = PureMPS(5, 64, **OPEN), np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 30)
+    assert choose_method("auto", model, x[:, None], Schedule(4, 300, 1000), {}).name == "gibbs"
+    with pytest.raises(ValueError, match="noise is too small against the prior"):
+        fit(model, x, y, "kernel")
+    inferred = PureMPS(2, 64, boundary="open", amplitude=1e4)
+    with pytest.warns(ConvergenceWarning, match=r"noise is too small against the prior.*Rescale"):
+        compare(inferred, x[::5], y[::5], [64], ["kernel"], num_samples=20, progress=False)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from tngp import data
 from tngp.inference import ConvergenceWarning, fit
-from tngp.inference._samplers import svi
+from tngp.inference._samplers.svi import guide
 from tngp.models import Gaussian, MPSHiddenNetwork, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -36,8 +36,8 @@ def test_the_default_guide_is_accurate(exact):
 
 
 def test_an_untrained_guide_is_not(exact, monkeypatch):
-    optimise = svi._optimise
-    monkeypatch.setattr(svi, "_optimise", lambda *arguments: optimise(*arguments[:-1], 0.0))
+    optimise = guide._optimise
+    monkeypatch.setattr(guide, "_optimise", lambda *arguments: optimise(*arguments[:-1], 0.0))
     assert not is_accurate(exact)
 
 
