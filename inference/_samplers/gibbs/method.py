@@ -71,14 +71,13 @@ def from_prior(problem: Problem, streams: Streams, num_warmup: int) -> Sweeps:
     """Sweeps from prior draws: scouted and tempered if narrow, and otherwise annealed."""
     structure, powers = problem.model._multilinear(problem.x.shape[1]), ladder(problem)
     assert structure is not None
+    if len(powers) > 1:  # The exchanges set the pace here, and over-relaxation gains nothing.
+        start = _scout(problem, streams, min(num_warmup, _SCOUTING_STEPS), len(powers))
+        return Sweeps(problem, streams.repeated(len(powers)), start, ladder=powers)
     fixed_features, has_bonds = structure.feature_weights is None, structure.layout.num_sites > 1
     relaxes = fixed_features and has_bonds and not is_wide(structure, len(problem.y))
-    style = OVER_RELAXED if relaxes else PLAIN
-    if len(powers) == 1:
-        start = _prior_draws(problem, streams)
-        return Sweeps(problem, streams, start, num_annealed=num_warmup // 2, style=style)
-    start = _scout(problem, streams, min(num_warmup, _SCOUTING_STEPS), len(powers))
-    return Sweeps(problem, streams.repeated(len(powers)), start, ladder=powers, style=style)
+    start, style = _prior_draws(problem, streams), OVER_RELAXED if relaxes else PLAIN
+    return Sweeps(problem, streams, start, num_annealed=num_warmup // 2, style=style)
 
 
 def _prior_draws(problem: Problem, streams: Streams) -> State:
