@@ -7,6 +7,7 @@ import typer
 
 from ._check import check
 from ._compare import compare
+from ._explain import explain
 from ._fit import fit
 from ._predict import predict
 
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(fit)
 app.command()(predict)
+app.command()(explain)
 app.command()(compare)
 app.command()(check)
 

@@ -24,6 +24,24 @@ class Boundary(enum.StrEnum):
     OPEN = "open"
 
 
+class Likelihood(enum.StrEnum):
+    AUTO = "auto"
+    NORMAL = "normal"
+    STUDENT_T = "student-t"
+    COUNTS = "counts"
+    CLASSES = "classes"
+
+
+class Order(enum.StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"
+
+
+Model = Annotated[Path, typer.Argument(help="A file from `tngp fit`.")]
+LikelihoodOption = Annotated[
+    Likelihood, typer.Option("--likelihood", help="The target's distribution.")
+]
+DateOrder = Annotated[Order | None, typer.Option(help="How to read a date such as 03/04/2024.")]
 Seed = Annotated[
     int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")
 ]
@@ -62,22 +80,48 @@ def reporting() -> Iterator[None]:
             raise typer.Exit(2) from None
 
 
-def read_table(
-    path: Path,
-    target: str,
-    decimal: str | None,
-    categorical: Sequence[str] | None,
-    ignore: Sequence[str] | None,
-) -> Any:
+def read_table(path: Path, target: str, reading: Any, **choices: Any) -> Any:
     """Read a training table, and pass its notes on."""
     from ..data._table.reader import read_training
 
     table = read_training(
-        path, target, decimal=decimal, categorical=categorical or (), ignore=ignore or ()
+        path, target, reading, **{name: value for name, value in choices.items() if value}
     )
     for line in table.notes:
         note(line)
     return table
+
+
+def load_model(path: Path) -> Any:
+    """Open a table's posterior, and say if its fit needs attention."""
+    from ..inference import load
+    from ..inference._tabular.new_rows import as_table_posterior
+    from ..inference._tabular.verdict import verdict
+
+    posterior = as_table_posterior(load(path), path)
+    if verdict(posterior.diagnostics).needs_action:
+        problems = "; ".join(posterior.diagnostics.problems)
+        note(f"Warning: this model's fit did not converge: {problems}.")
+    return posterior
+
+
+def read_rows(path: Path, posterior: Any, reading: Any) -> Any:
+    """Read new rows, and say how they differ from the training rows."""
+    from ..data._table.reader import read_inputs
+    from ..inference._tabular.new_rows import wanted_columns, warnings_for
+
+    table = read_inputs(path, wanted_columns(posterior.columns), reading)
+    for line in table.notes + warnings_for(posterior, table):
+        note(line)
+    return table
+
+
+def write_rows(table: Any, added: dict[str, Any]) -> None:
+    from ..data._table.output import renamed_columns, write_predictions
+
+    for old, new in renamed_columns(table, added).items():
+        note(f"The input column {old!r} is written as {new!r}, since an added column has its name.")
+    write_predictions(sys.stdout, table, added)
 
 
 @contextlib.contextmanager
@@ -128,8 +172,6 @@ def prepare_folder(folder: Path) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Print aligned columns, which are never wrapped or cut."""
-    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
-        cells = (cell.rjust(size) for cell, size in zip(rest, sizes[1:], strict=True))
-        print("  ".join([first.ljust(sizes[0]), *cells]))
+    from ..plots._report import aligned
+
+    print(aligned(rows))

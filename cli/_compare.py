@@ -25,6 +25,8 @@ class Toy(enum.StrEnum):
     SURFACE = "surface"
     FRIEDMAN = "friedman"
     GP = "gp"
+    CLASSES = "classes"
+    COUNTS = "counts"
 
 
 def compare(
@@ -41,7 +43,9 @@ def compare(
         list[Method] | None,
         typer.Option(help="Repeatable. By default nuts and svi for a toy set, auto for a table."),
     ] = None,
-    toy: Annotated[Toy | None, typer.Option(help="The toy set; curve by default.")] = None,
+    toy: Annotated[
+        Toy | None, typer.Option(help="The toy set; curve, or the likelihood's own.")
+    ] = None,
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("tngp-report"),
     seed: common.Seed = 0,
     chains: common.Chains = 4,
@@ -53,6 +57,8 @@ def compare(
     ignore: common.Ignore = None,
     phys_dim: common.PhysDim = None,
     num_hidden: common.NumHidden = None,
+    likelihood: common.LikelihoodOption = common.Likelihood.AUTO,
+    date_order: common.DateOrder = None,
 ) -> None:
     """Fit networks of growing width, and measure their posteriors against the exact GP's."""
     with common.reporting():
@@ -64,6 +70,7 @@ def compare(
         chosen = common.parse_widths(usual if widths is None else widths)
         methods = [str(name) for name in method or (["auto"] if data else ["nuts", "svi"])]
 
+        from ..data._table.reader import Reading
         from ..inference._limit import study as studies
         from ..inference._limit.compare import Sweep
         from ..inference._posterior.arviz_export import export
@@ -76,10 +83,11 @@ def compare(
         ends = str(boundary or (Boundary.OPEN if needs_open else Boundary.PERIODIC))
         architecture = studies.Architecture(str(model), ends, fixed)
         if data is None:
-            study = studies.toy_study(toy or Toy.CURVE, architecture)
+            study = studies.toy_study(toy and str(toy), architecture, str(likelihood))
         else:
-            table = common.read_table(data, str(target), decimal, categorical, ignore)
-            study = table_study(table, data.name, architecture, seed)
+            choices = {"categorical": categorical, "ignore": ignore, "likelihood": str(likelihood)}
+            table = common.read_table(data, str(target), Reading(decimal, date_order), **choices)
+            study = table_study(table, data.name, architecture, seed, str(likelihood))
         sweep = Sweep(chosen, methods, Schedule(chains, warmup, samples), fixed)
         study.check(sweep)
         common.prepare_folder(out)

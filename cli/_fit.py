@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from . import _common as common
-from ._predict import ADDED
 
 _FROM_DATA = "Chosen from the data by default."
 _PER_COLUMN = f"VALUE for all columns, or COLUMN=VALUE, repeatable. {_FROM_DATA}"
@@ -22,8 +21,21 @@ def fit(
         float,
         typer.Option(min=0, max=0.5, help="The share of rows that scores a trial fit; 0 skips it."),
     ] = 0.2,
-    bond_dim: Annotated[int | None, typer.Option(min=1, help=_FROM_DATA)] = None,
-    features: Annotated[list[str] | None, typer.Option(help=_PER_COLUMN)] = None,
+    holdout_by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Hold out whole groups, or the latest rows, of this."),
+    ] = None,
+    test: Annotated[Path | None, typer.Option(help="Score the final model on this table.")] = None,
+    likelihood: common.LikelihoodOption = common.Likelihood.AUTO,
+    minutes: Annotated[
+        float | None, typer.Option(help="The budget of work, as minutes of two cores.")
+    ] = None,
+    bond_dim: Annotated[
+        int | None, typer.Option(min=1, help="Fit a finite chain, and not its limit GP.")
+    ] = None,
+    features: Annotated[
+        list[str] | None, typer.Option(help=f"For a finite chain: {_PER_COLUMN}")
+    ] = None,
     lengthscale: Annotated[list[str] | None, typer.Option(help=_PER_COLUMN)] = None,
     noise_std: Annotated[
         float | None, typer.Option(help="In the target's units. Inferred by default.")
@@ -31,70 +43,106 @@ def fit(
     warp: Annotated[bool, typer.Option(help="Straighten skewed columns.")] = True,
     chains: common.Chains = 4,
     warmup: Annotated[
-        int | None, typer.Option(min=0, help=f"Sweeps that each chain discards. {_FROM_DATA}")
+        int | None, typer.Option(min=0, help=f"Steps that each chain discards. {_FROM_DATA}")
     ] = None,
     samples: Annotated[
-        int | None, typer.Option(min=1, help=f"Sweeps that follow them. {_FROM_DATA}")
+        int | None, typer.Option(min=1, help=f"Steps that follow them. {_FROM_DATA}")
     ] = None,
     seed: common.Seed = 0,
     scheduler: common.Scheduler = None,
     decimal: common.Decimal = None,
+    date_order: common.DateOrder = None,
     categorical: common.Categorical = None,
     ignore: common.Ignore = None,
 ) -> None:
     """Fit a table, save the model, and say how well it predicts rows that it has not seen."""
     with common.reporting():
-        _check_outputs(data, [out] if report is None else [out, report])
-        table = common.read_table(data, target, decimal, categorical, ignore)
+        for flag, value in (("--noise-std", noise_std), ("--minutes", minutes)):
+            if value is not None and not 0 < value < float("inf"):
+                raise ValueError(f"{flag} must be a positive number, but got {value:g}.")
+        if holdout_by and (test or not holdout):
+            raise ValueError("--holdout-by needs held-out rows, so neither --test nor --holdout 0.")
+        _check_outputs([data, test], [out] if report is None else [out, report])
 
+        from ..data._table.columns import locate
         from ..data._table.files import name_key
-        from ..inference._tabular import pipeline, validation
-        from ..plots import _pages, _tables
+        from ..data._table.reader import Reading
+        from ..inference import explain
+        from ..inference._tabular import new_rows, pipeline, validation
+        from ..plots._findings import FitResult
+        from ..plots._fit_pages import fit_page, fit_text
 
-        names = list(table.x.columns)
-        for name in names:
-            if name_key(name) in ADDED:
-                common.note(
-                    f"Warning: `tngp predict` adds a column {name_key(name)!r}, so it will refuse "
-                    f"a table with the column {name!r}. Rename that column, and fit again."
-                )
+        reading, kind = Reading(decimal, date_order), str(likelihood)
+        left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
+        table = common.read_table(
+            data, target, reading, categorical=categorical, ignore=left_out, likelihood=kind
+        )
+        x, y, split = table.x, table.y, None
+        if holdout_by:
+            by = x.columns[
+                locate(list(x.columns), [holdout_by], "among its inputs for --holdout-by")[0]
+            ]
+            x = x if len(left_out) == len(ignore or ()) else x.drop(columns=by)
+            split = validation.split_by(table.x[by], x, y, holdout, seed, kind)
+        counts = _by_column(features or (), "--features", list(x.columns), int)
+        scales = _by_column(lengthscale or (), "--lengthscale", list(x.columns), float)
         settings = pipeline.Settings(
             bond_dim,
-            _by_column(features or (), "--features", names, int),
-            _by_column(lengthscale or (), "--lengthscale", names, float),
+            counts or None,
+            scales,
             noise_std,
             warp,
             chains,
             warmup,
             samples,
+            kind,
+            minutes,
         )
+        notes = pipeline.draft(x, y, settings).table.notes  # It refuses what cannot be fitted.
+        for line in notes:
+            common.note(line)
+        tested = test and new_rows.read_test(test, x, y, table.target, kind, reading)
+        if holdout and not (test or holdout_by):
+            split = validation.split_at_random(x, y, holdout, seed, kind)
         for path in filter(None, (out, report)):
             common.prepare_folder(path.parent)
         with common.cluster(scheduler) as executor:
-            options: dict[str, Any] = {"seed": seed, "progress": True, "executor": executor}
-            held = validation.choose_held_out(table.x, holdout, seed) if holdout else None
-            scores = None
-            if held is not None:
-                common.note(f"Scoring a trial fit that leaves out {held.sum():,} rows.")
-                scores = validation.validate(table.x, table.y, held, settings, **options)
-            common.note(f"Fitting all {len(table.y):,} rows.")
-            posterior = pipeline.fit_table(
-                table.x, table.y, settings, target=table.target, **options
-            )
+            options: dict[str, Any] = {
+                "seed": seed,
+                "progress": True,
+                "executor": executor,
+                "target": table.target,
+            }
+            if split:
+                common.note(f"Scoring a trial fit that leaves out {split.held.sum():,} rows.")
+            held = split and validation.validate(x, y, split, settings, **options)
+            common.note(f"Fitting all {len(y):,} rows.")
+            posterior = pipeline.fit_table(x, y, settings, **options)
         posterior.save(out)
-        common.note(f"Wrote {out}.")
-        common.print_table(_tables.choices_table(posterior))
-        print("", *_tables.fit_summary(posterior, scores), sep="\n", flush=True)
-        if not posterior.diagnostics.converged:
-            common.note("Warning: the chains did not converge. Raise --samples and --warmup.")
+        for line in (
+            *posterior.notes[len(notes) :],
+            f"Likelihood: {posterior.likelihood}.",
+            f"Wrote {out}.",
+        ):
+            common.note(line)
+        held = new_rows.score_test(posterior, tested) if tested else held
+        rows = split.description if split else "test rows"
+        result = FitResult(
+            posterior, explain(posterior), held, rows, is_random=not (test or holdout_by)
+        )
         if report is not None:
-            page = _pages.fit_page(posterior, scores, data.name, table.notes)
+            page = fit_page(result, data.name, [*table.notes, *posterior.notes])
             report.write_text(page, encoding="utf-8")
             common.note(f"Wrote {report}.")
+        print(fit_text(result), flush=True)
+        if result.verdict.needs_action:
+            common.note(
+                f"Warning: the fit did not converge. {result.verdict.sentence.rpartition('. ')[2]}"
+            )
 
 
-def _check_outputs(data: Path, outputs: Sequence[Path]) -> None:
-    if len({path.resolve() for path in (data, *outputs)}) <= len(outputs):
+def _check_outputs(inputs: Sequence[Path | None], outputs: Sequence[Path]) -> None:
+    if len({p.resolve() for p in outputs} - {p.resolve() for p in inputs if p}) < len(outputs):
         raise ValueError("The table, --out and --report must be different files.")
     for path in outputs:
         if path.is_dir():

@@ -1,5 +1,14 @@
 """Seeded toy data sets. The table reader and column scaling are private."""
 
-from ._toy import Dataset, curve, curve_with_gap, friedman, gp_draw, surface
+from ._toy import Dataset, classes, counts, curve, curve_with_gap, friedman, gp_draw, surface
 
-__all__ = ["Dataset", "curve", "curve_with_gap", "friedman", "gp_draw", "surface"]
+__all__ = [
+    "Dataset",
+    "classes",
+    "counts",
+    "curve",
+    "curve_with_gap",
+    "friedman",
+    "gp_draw",
+    "surface",
+]

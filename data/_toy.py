@@ -1,4 +1,4 @@
-"""Seeded toy regression problems, with inputs in the unit cube."""
+"""Seeded toy problems, with inputs in the unit cube."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,7 +9,10 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Training rows, held-out rows, and the noise-free function at the held-out rows."""
+    """Training rows, held-out rows, and the latent function at the held-out rows.
+
+    For classes and counts, `noise_std` is 0.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -75,6 +78,35 @@ def gp_draw(
         return vectors @ (np.sqrt(values) * (rng.normal(size=len(x)) @ vectors))
 
     return _uniform(function, num_rows, num_columns, noise_std, seed)
+
+
+def classes(num_rows: int = 40, num_classes: int = 2, *, seed: int = 0) -> Dataset:
+    """Classes that take turns around the middle of the unit square, with overlapping edges.
+
+    `f_test` holds the second class's log odds, or with more classes each one's logit.
+    """
+    _check(num_rows, 0)
+    if num_classes < 2:
+        raise ValueError(f"Expected at least 2 classes, but got {num_classes}.")
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=(_NUM_HELD_OUT + num_rows, 2))
+    angles = 2 * np.pi * np.arange(num_classes) / num_classes + 4 * np.hypot(*(x - 0.5).T)[:, None]
+    logits = 12 * ((x[:, :1] - 0.5) * np.cos(angles) + (x[:, 1:] - 0.5) * np.sin(angles))
+    f = logits[:, 1] - logits[:, 0] if num_classes == 2 else logits
+    return _split(x, rng.gumbel(logits).argmax(1), f, _NUM_HELD_OUT)
+
+
+def counts(num_rows: int = 24, *, seed: int = 0) -> Dataset:
+    """Poisson counts whose log mean is a sine on a slope. The held-out rows are an even grid."""
+    _check(num_rows, 0)
+    rng = np.random.default_rng(seed)
+    x = np.concatenate([_GRID, rng.uniform(size=(num_rows, 1))])
+    f = 1 + 2 * _wave(x, rng)
+    return _split(x, rng.poisson(np.exp(f)), f, len(_GRID))
+
+
+def _split(x: np.ndarray, y: np.ndarray, f: np.ndarray, count: int) -> Dataset:
+    return Dataset(x[count:], y[count:], x[:count], y[:count], f[:count], 0.0)
 
 
 _GRID = np.linspace(0, 1, 41)[:, None]

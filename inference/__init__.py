@@ -12,6 +12,8 @@ from ._posterior.base import Posterior
 from ._posterior.diagnostics import ConvergenceWarning, Diagnostics
 from ._posterior.prediction import Prediction
 from ._samplers.fit import fit
+from ._tabular.explanation.explain import Explanation, explain
+from ._tabular.scores import evaluate
 
 __all__ = [
     "ComparedFit",
@@ -19,12 +21,15 @@ __all__ = [
     "ConvergenceWarning",
     "Diagnostics",
     "Estimate",
+    "Explanation",
     "LimitCheck",
     "Posterior",
     "Prediction",
     "WidthCheck",
     "check_limit",
     "compare",
+    "evaluate",
+    "explain",
     "fit",
     "fit_hyperparameters",
     "load",

@@ -1,7 +1,7 @@
 """`load`: from the records of a stored file back to objects. Only these can be built from one."""
 
+import dataclasses
 import os
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,21 +9,12 @@ import numpy as np
 
 from ._posterior.base import Posterior
 from ._posterior.draws import Draws
-from ._posterior.gp import GPPosterior
-from ._posterior.kernel import KernelPosterior
-from ._posterior.sampled import SampledPosterior
-from ._posterior.schema import RECORDS, VALUES, distribution
-from ._tabular.encoding import ColumnChoice
-from ._tabular.posterior import TablePosterior
-
-_IN_SCHEMA_ORDER: dict[str, Callable[..., Any]] = {
-    "GPPosterior": GPPosterior,
-    "SampledPosterior": SampledPosterior,
-    "KernelPosterior": KernelPosterior,
-    "TablePosterior": TablePosterior,
-    "ColumnChoice": ColumnChoice,
-}
-"""These take their record's fields by position, so their own fields may be renamed."""
+from ._posterior.schema import CLASSES, RECORDS, VALUES, distribution
+from ._tabular.chain_posterior import ChainTablePosterior
+from ._tabular.features import SiteFeatures
+from ._tabular.gp_posterior import GPTablePosterior  # noqa: F401  # Importing it marks its records.
+from ._tabular.posterior import Table
+from ._tabular.response import LinkResponse
 
 
 def load(path: str | os.PathLike[str]) -> Posterior:
@@ -56,9 +47,37 @@ def _rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
         return kind(**fields)
     if name in VALUES:
         return VALUES[name][0](**fields)
-    if name in _IN_SCHEMA_ORDER:
-        return _IN_SCHEMA_ORDER[name](*(fields[field] for field in RECORDS[name]))
+    if name == "TablePosterior":
+        return _migrate_table(**fields)
+    if name in CLASSES:  # Format 1 lacks the last fields of a column.
+        return CLASSES[name](*(fields[field] for field in RECORDS[name] if field in fields))
     if name == "Draws":
         weights, *others = (fields.pop(field) for field in RECORDS[name])
         return Draws(weights, fields, *others)
     raise ValueError(f"The file holds a {name}, which is not known here. Upgrade tngp.")
+
+
+def _migrate_table(model: Any, columns: tuple, _draws: Draws, **fields: Any) -> Posterior:
+    """Format 1's table was a chain with normal noise, and had no knots for unknown values."""
+    columns = tuple(
+        dataclasses.replace(
+            column,
+            kind="category" if column.categories else "number",
+            sites=("value",) * (column.lower < column.upper),
+        )
+        for column in columns
+    )
+    x, y, old = fields["_x"], fields["_y"], model.feature_map
+    categorical = [column.categories is not None for column in columns if column.sites]
+    features = SiteFeatures.completed(old.knots, old.values, fields["_lost"], x, categorical)
+    model = dataclasses.replace(model, feature_map=features.feature_map)
+    response, noise = (
+        LinkResponse(model.likelihood, fields["_shift"]),
+        _draws.parameters["noise_std"],
+    )
+    typical = float(noise.mean() if np.ptp(noise) else noise.flat[0])
+    table = Table(
+        columns, fields["target"], None, fields["_named"], response, np.ones(len(y)), typical, ()
+    )
+    known = (model, fields["method"], fields["diagnostics"], x, y, fields["_seed"])
+    return ChainTablePosterior(*known, table, _draws, features.lost, float(y.var()))

@@ -1,4 +1,4 @@
-"""The regression pipeline as a scikit-learn estimator. It needs the extra `tngp[sklearn]`."""
+"""The table pipeline as scikit-learn estimators. They need the extra `tngp[sklearn]`."""
 
 import copy
 import dataclasses
@@ -7,48 +7,133 @@ import os
 from concurrent.futures import Executor
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
+import numpy as np
 import pandas as pd
 
 try:
-    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
-    raise ImportError('MPSRegressor needs scikit-learn: pip install ".[sklearn]".') from error
+    raise ImportError('The estimators need scikit-learn: pip install ".[sklearn]".') from error
 
-from ._samplers.fit import warn_unless_converged
+from ..data._table.labels import match_labels
+from ._posterior.prediction import Prediction
 from ._tabular.pipeline import Settings, fit_table, require_size
+from ._tabular.target import unmasked
+from ._tabular.verdict import verdict, warn_if_needed
 
-__all__ = ["MPSRegressor"]
+__all__ = ["MPSClassifier", "MPSRegressor"]
 
 
-class MPSRegressor(RegressorMixin, BaseEstimator):
-    """Bayesian regression by an open matrix product state, with one site for each column.
+class _TableEstimator(BaseEstimator):
+    """What the two estimators share."""
 
-    Whatever is left at None is chosen from the data. Inputs need no scaling, and a DataFrame's
-    text and categorical columns become categorical sites.
+    random_state: Any
+    progress: bool
+    executor: Executor | None
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, target: str, **overrides: Any) -> Any:
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        names = {field.name for field in dataclasses.fields(Settings)}
+        chosen = {
+            name: value for name, value in self.get_params(deep=False).items() if name in names
+        }
+        options = {"seed": int(seed), "progress": self.progress, "executor": self.executor}
+        posterior = fit_table(
+            X, y, Settings(**chosen, **overrides), weights=sample_weight, target=target, **options
+        )
+        self.posterior_, self.columns_ = posterior, posterior.columns
+        self.bond_dim_, self.diagnostics_ = posterior._bond_dim, posterior.diagnostics
+        self.likelihood_, self.notes_ = posterior.likelihood, posterior.notes
+        self.verdict_ = verdict(posterior.diagnostics).sentence
+        return posterior
+
+    def _training_rows(self, X: Any, y: Any) -> tuple[Any, Any, str]:
+        """Checked rows and targets, and the target's name. An earlier fit is forgotten."""
+        vars(self).pop("posterior_", None)
+        require_size(X)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        name = str(getattr(y, "name", None) or "y")
+        return self._rows(X, reset=True), column_or_1d(unmasked(y), warn=True), name
+
+    def _rows(self, X: Any, reset: bool) -> Any:
+        if nw.dependencies.is_into_dataframe(X):
+            if reset or not self.posterior_._table.named:
+                validate_data(self, X, reset=reset, skip_check_array=True)  # pyright: ignore
+            return X
+        X = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else X
+        typed = not reset and any(column.kind != "number" for column in self.columns_)
+        options = {"dtype": None if typed else "numeric", "ensure_min_samples": 1 + reset}
+        return validate_data(self, X, reset=reset, ensure_all_finite=False, **options)  # pyright: ignore
+
+    def _prediction(self, X: Any) -> Prediction:
+        check_is_fitted(self)
+        return self.posterior_.predict(self._rows(X, reset=False))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `posterior_`, for `tngp predict` and `tngp.inference.load`."""
+        check_is_fitted(self)
+        self.posterior_.save(path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "posterior_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """An executor cannot be copied, so a clone shares it."""
+        bare = copy.copy(self).set_params(executor=None)
+        return BaseEstimator.__sklearn_clone__(bare).set_params(executor=self.executor)  # pyright: ignore
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"executor": None}  # pyright: ignore
+
+
+class MPSRegressor(RegressorMixin, _TableEstimator):
+    """Bayesian regression by an open matrix product state, with a site for each column.
+
+    Whatever is left at None is chosen from the data. Inputs need no scaling, and may be missing.
+    A data frame may have text, categories and dates.
 
     Args:
-        bond_dim: The size of the bonds.
-        num_features: One count, one for each column, or a dict by column name. A column gets at
-            most as many as it has distinct values or knots.
+        bond_dim: The size of the bonds. By default the chain's limit GP is fitted.
+        num_features: For a finite chain, which this also asks for: one count, one for each column,
+            or a dict by column name. A column gets at most as many as it has knots.
         lengthscale: Likewise, in standard deviations of the warped column.
-        noise_std: The noise, in the target's units. By default it is inferred.
+        noise_std: Normal noise of this one size, in the target's units.
         warp: Straighten skewed columns by a fitted logarithmic warp.
-        num_chains: The number of Gibbs chains.
-        num_warmup: The sweeps that each chain discards.
-        num_samples: The sweeps that follow them.
+        num_chains: The number of chains, where any are run.
+        num_warmup: The steps that each chain discards.
+        num_samples: The steps that follow them, or the GP's independent draws.
         random_state: The seed.
         progress: Show progress bars on stderr.
         executor: A `concurrent.futures.Executor` that runs each chain as a task. Clones share
             it, and pickles leave it out.
+        likelihood: `"auto"`, `"normal"`, `"student-t"` or `"counts"`. The first fits a transform,
+            the noise's size and its tails, and takes a target of 0 and 1 as a probability.
+        minutes: The budget of work, as about the most minutes of two cores. 4 by default, and more
+            above 25,000 rows.
 
     Attributes:
         posterior_: The fitted `Posterior`, which gives intervals, densities and draws.
         columns_: What was chosen for each column.
-        bond_dim_: The size of the bonds.
-        noise_std_: The posterior mean of the noise.
-        diagnostics_: The convergence verdict.
+        likelihood_: The target's distribution, in words.
+        bond_dim_: The size of the bonds. For the GP, whose mean has diagonal cores, the rows.
+        noise_std_: A typical row's noise, in the target's units.
+        diagnostics_: The convergence figures.
+        verdict_: What they mean, in a sentence.
+        notes_: What the fit did about copies, outliers, identifiers and missing targets.
     """
 
     def __init__(
@@ -65,6 +150,8 @@ class MPSRegressor(RegressorMixin, BaseEstimator):
         random_state: Any = 0,
         progress: bool = False,
         executor: Executor | None = None,
+        likelihood: str = "auto",
+        minutes: float | None = None,
     ) -> None:
         self.bond_dim = bond_dim
         self.num_features = num_features
@@ -77,53 +164,88 @@ class MPSRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
         self.executor = executor
+        self.likelihood = likelihood
+        self.minutes = minutes
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Tune and sample. If the chains did not converge, a `ConvergenceWarning` says why."""
-        require_size(X)
-        target = str(getattr(y, "name", None) or "y")
-        if isinstance(X, pd.DataFrame):
-            validate_data(self, X, y, skip_check_array=True)  # pyright: ignore[reportArgumentType]
-            y = column_or_1d(y, warn=True)
-        else:
-            X, y = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite=False)
-        seed = self.random_state
-        if not isinstance(seed, numbers.Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
-        settings = Settings(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Settings)})
-        posterior: Any = fit_table(
-            X,
-            y,
-            settings,
-            seed=int(seed),
-            progress=self.progress,
-            executor=self.executor,
-            target=target,
-        )
-        self.posterior_, self.columns_ = posterior, posterior.columns
-        self.bond_dim_, self.diagnostics_ = posterior.model.bond_dim, posterior.diagnostics
-        self.noise_std_ = float(posterior.noise_std.mean())
-        warn_unless_converged(posterior.diagnostics, "MPSRegressor")
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. A weight multiplies a row's precision. A `ConvergenceWarning` says when to act."""
+        X, y, name = self._training_rows(X, y)
+        if self.likelihood == "classes":
+            raise ValueError("MPSRegressor predicts numbers. For classes, use MPSClassifier.")
+        try:
+            y = np.where(pd.isna(y), np.nan, y).astype(float) if y.dtype.kind in "OUS" else y
+        except ValueError as error:
+            raise ValueError(
+                f"y must hold numbers ({error}). For classes, use MPSClassifier."
+            ) from None
+        self.noise_std_ = self._fit(X, y, sample_weight, name)._table.typical_noise
+        warn_if_needed(self.diagnostics_, "MPSRegressor")
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
-        check_is_fitted(self)
-        if not (isinstance(X, pd.DataFrame) and self.posterior_._named):
-            dtype: Any = None if any(column.categories for column in self.columns_) else "numeric"
-            options = {"reset": False, "dtype": dtype, "ensure_all_finite": False}
-            X = validate_data(self, X, **options)  # pyright: ignore[reportArgumentType]
-        prediction = self.posterior_.predict(X)
+        prediction = self._prediction(X)
         return (prediction.mean, prediction.observation_std) if return_std else prediction.mean
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `posterior_`, for `tngp predict` and `tngp.inference.load`."""
-        check_is_fitted(self)
-        self.posterior_.save(path)
 
-    def __sklearn_clone__(self) -> Self:
-        parameters: dict[str, Any] = self.get_params(deep=False) | {"executor": None}
-        return type(self)(**copy.deepcopy(parameters)).set_params(executor=self.executor)
+class MPSClassifier(ClassifierMixin, _TableEstimator):
+    """Bayesian classification into 2 to 100 classes, whose labels may have any type.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"executor": None}  # pyright: ignore
+    It has the arguments and attributes of `MPSRegressor`, less those about noise.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`.
+    """
+
+    def __init__(
+        self,
+        bond_dim: int | None = None,
+        *,
+        num_features: Any = None,
+        lengthscale: Any = None,
+        warp: bool = True,
+        num_chains: int = 4,
+        num_warmup: int | None = None,
+        num_samples: int | None = None,
+        random_state: Any = 0,
+        progress: bool = False,
+        executor: Executor | None = None,
+        minutes: float | None = None,
+    ) -> None:
+        self.bond_dim = bond_dim
+        self.num_features = num_features
+        self.lengthscale = lengthscale
+        self.warp = warp
+        self.num_chains = num_chains
+        self.num_warmup = num_warmup
+        self.num_samples = num_samples
+        self.random_state = random_state
+        self.progress = progress
+        self.executor = executor
+        self.minutes = minutes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. A weight multiplies a row's log-likelihood. A row without a label is skipped."""
+        X, y, name = self._training_rows(X, y)
+        labels = pd.unique(y[~pd.isna(y)])
+        if labels.dtype.kind in "fc":
+            check_classification_targets(labels)
+        posterior = self._fit(X, y, sample_weight, name, likelihood="classes")
+        places = match_labels(labels, posterior.classes)
+        labels = labels[np.unique(places, return_index=True)[1]]
+        try:
+            self._order = labels.argsort()
+        except TypeError:  # Labels of mixed types keep the order of their text.
+            self._order = np.arange(len(labels))
+        self.classes_ = labels[self._order]
+        warn_if_needed(self.diagnostics_, "MPSClassifier")
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, `(rows, classes)`."""
+        return self._prediction(X).probabilities[:, self._order]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class, `(rows,)`."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]

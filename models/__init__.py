@@ -1,8 +1,14 @@
-"""The networks as NumPyro models, with their feature maps, likelihood and limit kernels."""
+"""The networks as NumPyro models, with their feature maps, likelihoods and limit kernels."""
 
 from ._features.maps import CosineSineFeatures, PaperFeatures, PolynomialFeatures
 from ._features.rbf import RBFFeatures
+from ._likelihoods.bernoulli import Bernoulli
+from ._likelihoods.categorical import Categorical
 from ._likelihoods.gaussian import Gaussian
+from ._likelihoods.heteroscedastic import Heteroscedastic
+from ._likelihoods.negative_binomial import NegativeBinomial
+from ._likelihoods.poisson import Poisson
+from ._likelihoods.student_t import StudentT
 from ._networks.base import Network
 from ._networks.hidden import MPSHiddenNetwork
 from ._networks.moments import four_point, kurtosis, minimum_width
@@ -13,17 +19,23 @@ from ._priors import Weight
 from ._tensor.blocks import LinearBlock
 
 __all__ = [
+    "Bernoulli",
+    "Categorical",
     "CosineSineFeatures",
     "Gaussian",
+    "Heteroscedastic",
     "LinearBlock",
     "MPSHiddenNetwork",
+    "NegativeBinomial",
     "Network",
     "NeuralKernelMPS",
     "PaperFeatures",
+    "Poisson",
     "PolynomialFeatures",
     "PureMPS",
     "RBFFeatures",
     "ShallowNetwork",
+    "StudentT",
     "Weight",
     "four_point",
     "kurtosis",

@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from ._arrays import Array, is_traced
@@ -30,6 +31,14 @@ def as_inputs(x: Any, name: str = "x", num_columns: int | None = None) -> Array:
         raise ValueError(f"Expected {num_columns} columns in {name}, but got {x.shape[1]}.")
     _require_finite(x, name)
     return x
+
+
+def frame_names(x: Any) -> tuple[str, ...] | None:
+    """The names of a data frame's columns, from any library, if they tell the columns apart."""
+    if not nw.dependencies.is_into_dataframe(x):
+        return None
+    names = tuple(map(str, getattr(x, "column_names", x.columns)))
+    return names if len(set(names)) == len(names) else None
 
 
 def as_targets(y: Any, num_rows: int, name: str = "y") -> Array:
@@ -100,6 +109,8 @@ def _as_floats(values: Any, name: str) -> Array:
         return values.astype(float)
     try:
         array = np.asarray(values)
+        if np.ma.is_masked(values):
+            array = np.where(np.ma.getmaskarray(values), np.nan, array)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return np.array(array, dtype=float, order="C")

@@ -38,7 +38,8 @@ def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
     series = comparison._series()
     widths = sorted({fit.width for fit in comparison.fits})
     figure, axes = grid(len(series), len(widths), sharex=True, sharey=True)
-    is_curve = comparison.x_test.shape[1] == 1
+    likelihood = comparison.gp.model.likelihood
+    is_curve = comparison.x_test.shape[1] == 1 and not likelihood._latents
     draw = _band if is_curve else _against_observed
     for row, fit in [(row, fit) for row, fits in enumerate(series) for fit in fits]:
         panel = axes[row, widths.index(fit.width)]
@@ -50,7 +51,7 @@ def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
         if is_curve:
             x = units.column_shift + units.column_scale * comparison.gp._x[:, 0]
             panel.plot(x, comparison.gp._y + units.target_shift, "k.", ms=5, label="training rows")
-    across = "GP mean of" if comparison.y_test is None else "observed"
+    across = "GP mean of" if _against_gp(comparison) else "observed"
     for panel in axes[-1]:
         panel.set_xlabel(units.column if is_curve else f"{across} {units.target}", parse_math=False)
     for panel in axes[:, 0]:
@@ -71,15 +72,25 @@ def _band(
     panel.fill_between(x, mean - 2 * std, mean + 2 * std, color=colour, alpha=0.22, lw=0)
 
 
+def _against_gp(comparison: Comparison) -> bool:
+    """A probability cannot be set against one observed class."""
+    likelihood = comparison.gp.model.likelihood
+    return comparison.y_test is None or (likelihood._is_discrete and not likelihood._parameters())
+
+
 def _against_observed(
     panel: Any, comparison: Comparison, posterior: Posterior, units: Units, colour: str, label: str
 ) -> None:
-    y = comparison.y_test
-    y = (comparison.gp.predict(comparison.x_test).mean if y is None else y) + units.target_shift
+    y: Any = (
+        comparison.gp.predict(comparison.x_test).mean
+        if _against_gp(comparison)
+        else comparison.y_test
+    )
+    y = y.ravel() + units.target_shift
     prediction = posterior.predict(comparison.x_test)
     style = {"lw": 3, "alpha": 0.3, "ms": 5} if colour == LIMIT else {"lw": 0.8, "ms": 2.5}
-    mean = prediction.mean + units.target_shift
-    panel.errorbar(y, mean, 2 * prediction.std, fmt="o", color=colour, label=label, **style)
+    mean = prediction.mean.ravel() + units.target_shift
+    panel.errorbar(y, mean, 2 * prediction.std.ravel(), fmt="o", color=colour, label=label, **style)
     panel.plot([y.min(), y.max()], [y.min(), y.max()], color="0.7", lw=0.8, zorder=0)
 
 

@@ -1,17 +1,12 @@
-"""What each command's report says."""
-
-from collections.abc import Sequence
+"""What the reports of `tngp compare` and `tngp check` say."""
 
 from ..inference import Comparison, LimitCheck
 from ..inference._limit.study import Units
 from ..inference._posterior.diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DIVERGENT
-from ..inference._tabular.posterior import TablePosterior
-from ..inference._tabular.validation import HeldOut, effects
 from ._comparison import plot_elbo, plot_gap, posteriors_figure
 from ._limit import plot_distance, plot_kernels, plot_qq
-from ._regression import plot_calibration, plot_effects, plot_residuals
 from ._report import Section, render
-from ._tables import choices_table, comparison_footnotes, comparison_table, fit_summary, limit_table
+from ._tables import comparison_footnotes, comparison_table, limit_table
 
 
 def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
@@ -20,9 +15,9 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
         Section("The problem", setting),
         Section(
             "Each posterior over the GP's",
-            f"{shown} are posterior means, with two standard deviations of the noise-free function "
+            f"{shown} are posterior means, with two standard deviations of the expected response "
             "on either side.",
-            posteriors_figure(comparison, units),
+            [posteriors_figure(comparison, units)],
         ),
         Section(
             "The gap against width",
@@ -32,7 +27,7 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
             "its approximation, which widening does not remove. First-order theory applies "
             "only to an open pure MPS with normal cores and fixed noise, and is accurate only "
             "from a width of some twenty times its rows.",
-            plot_gap(comparison),
+            [plot_gap(comparison)],
         ),
         Section(
             "Figures and diagnostics",
@@ -48,8 +43,8 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
     ]
     if guided := [fit.posterior for fit in comparison.fits if fit.method == "svi"]:
         text = "A level trace means that the optimiser is done, not that the guide is accurate."
-        sections.append(Section("SVI's evidence lower bound", text, plot_elbo(*guided)))
-    return render("Finite networks beside their Gaussian process", comparison.verdict(), sections)
+        sections.append(Section("SVI's evidence lower bound", text, [plot_elbo(*guided)]))
+    return render("Finite networks beside their Gaussian process", [comparison.verdict()], sections)
 
 
 def limit_page(check: LimitCheck, setting: str) -> str:
@@ -67,52 +62,9 @@ def limit_page(check: LimitCheck, setting: str) -> str:
             "Distance against width",
             "Bars are two Monte Carlo errors. The dashed line has the slope that theory predicts "
             "for wide networks.",
-            plot_distance(check),
+            [plot_distance(check)],
         ),
-        Section("Quantiles", "A GP's draws lie on the dashed line.", plot_qq(check)),
-        Section("Covariance", "At the largest width.", plot_kernels(check)),
+        Section("Quantiles", "A GP's draws lie on the dashed line.", [plot_qq(check)]),
+        Section("Covariance", "At the largest width.", [plot_kernels(check)]),
     ]
-    return render("A network's prior beside its Gaussian process", check.verdict(), sections)
-
-
-def fit_page(
-    posterior: TablePosterior, held: HeldOut | None, source: str, notes: Sequence[str]
-) -> str:
-    setting, scores, verdict = fit_summary(posterior, held)
-    sections = [
-        Section(
-            "What was chosen",
-            " ".join([setting, *notes])
-            + " A positive warp stretches a column's low end, as a logarithm does. Lengthscales "
-            "are in standard deviations of the warped column, and a long one means little effect. "
-            "Roughness is the share of the kernel that is not smooth.",
-            table=choices_table(posterior),
-        )
-    ]
-    if held is not None:
-        sections += [
-            Section(
-                "Calibration",
-                "These rows took no part in the trial fit that predicts them. Points in the grey "
-                "band agree with the stated level. Below it, intervals are too narrow.",
-                plot_calibration(held),
-            ),
-            Section(
-                "Residuals",
-                "On the same rows. A pattern in the middle panel, or a bend in the right one, "
-                "means that the noise is not normal with one size everywhere.",
-                plot_residuals(held, posterior.target),
-            ),
-        ]
-    found = effects(posterior)
-    for start in range(0, len(found), 24):
-        sections.append(
-            Section(
-                "Each column's effect" + ", continued" * (start > 0),
-                "The mean prediction over training rows as one column is varied, with its 90% "
-                "band. This shows association, not cause. Where columns move together, it "
-                "averages over rows that could not occur, and the band widens.",
-                plot_effects(found[start : start + 24], posterior.target),
-            )
-        )
-    return render(f"Predicting {posterior.target} from {source}", f"{scores} {verdict}", sections)
+    return render("A network's prior beside its Gaussian process", [check.verdict()], sections)

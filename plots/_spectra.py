@@ -26,7 +26,9 @@ def plot_spectra(posterior: Posterior) -> Figure:
     figure, axes = grid(math.ceil(len(shown) / columns), columns, sharey=True)
     for panel, bond in zip(axes.flat, shown, strict=False):
         relative = spectra[bond] / spectra[bond][..., :1]
-        lower, median, upper = np.quantile(relative, [0.05, 0.5, 0.95], axis=(0, 1))
+        lower, median, upper = np.quantile(
+            relative, [0.05, 0.5, 0.95], axis=(*range(relative.ndim - 1),)
+        )
         rank = np.count_nonzero(median > _ROUNDING)
         index = np.arange(1, rank + 1)
         band = {"color": COLOURS[0], "alpha": 0.25, "lw": 0, "label": "90% band"}

@@ -18,6 +18,12 @@ def grid(rows: int, columns: int, size: tuple[float, float] = (3.4, 2.8), **kwar
     return figure, axes
 
 
+def short(text: str, length: int = 32) -> str:
+    """A user's text on one line, without control characters, and cut to this length."""
+    text = "".join(c if c.isprintable() else " " for c in text)
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def width_axis(panel: Any, widths: Any) -> None:
     """A logarithmic horizontal axis with a tick at each width."""
     panel.set_xscale("log")

@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from ..inference import Comparison, LimitCheck
+import numpy as np
+
+from ..inference import Comparison, Explanation, LimitCheck
 from ..inference._limit.comparison import INDISTINGUISHABLE
 from ..inference._posterior.diagnostics import HIGHEST_PARETO_K
 from ..inference._tabular.posterior import TablePosterior
-from ..inference._tabular.validation import HeldOut
+from ..inference._tabular.scores import MODELS, HeldOut, scored_classes
+from ._style import short
 
 Table = list[list[str]]
 
@@ -79,43 +82,116 @@ def limit_table(check: LimitCheck) -> Table:
     return rows
 
 
-def choices_table(posterior: TablePosterior) -> list[list[str]]:
+def amount(value: float, digits: int = 3) -> str:
+    """To so many significant digits, and with an exponent only where it is tiny or huge."""
+    rounded = float(f"{value:.{digits}g}")
+    if 10 ** (digits - 1) <= abs(rounded) < 1e12:
+        return format(rounded, ",.0f" if abs(rounded) >= 1e4 else ".0f")  # A year has no comma.
+    return f"{rounded:.{digits}g}"
+
+
+def scores_table(held: HeldOut) -> Table:
+    rows = [["", *MODELS[:2], "the base rates" if held.classes else MODELS[2]]]
+    for name, estimates, is_share in held.scores:
+        cells = (
+            f"{v:.1%} ± {e:.1%}" if is_share else f"{amount(v, 4)} ± {amount(e, 2)}"
+            for v, e in estimates
+        )
+        rows.append([name, *cells])
+    return rows
+
+
+def confusion_table(held: HeldOut, most: int) -> Table:
+    """For the `most` commonest classes."""
+    counts, labels = held.confusion(), [short(label, 9) for label in held.classes or ()]
+    shown = sorted(np.argsort(-counts.sum(1), stable=True)[:most])
+    rows = [["true \\ predicted", *(labels[i] for i in shown), "all"]]
+    return rows + [
+        [labels[i], *(f"{counts[i, j]:,}" for j in shown), f"{counts[i].sum():,}"] for i in shown
+    ]
+
+
+def _share(row: Any, name: str) -> str:
+    return f"{row[name]:.0%} ({100 * row[f'{name}_lower']:.0f}-{100 * row[f'{name}_upper']:.0f})"
+
+
+def importance_table(explanation: Explanation, most: int) -> Table:
+    names = {"first_order": "alone", "total": "with others", "near_data": "near the data"}
+    names = {
+        name: label
+        for name, label in names.items()
+        if name != "near_data" or len(explanation.groups)
+    }
+    rows = explanation.importance[:most].iterrows()
+    return [
+        ["column", *names.values()],
+        *([short(str(n), 26), *(_share(row, s) for s in names)] for n, row in rows),
+    ]
+
+
+def effects_table(explanation: Explanation, most: int) -> Table:
+    """Where each effect is lowest and highest. For classes, that of the most moved class."""
+    rows = [["column", "lowest at", "", "highest at", ""]]
+    for name, effect in list(explanation.effects.items())[:most]:
+        curves = effect.typical[0].reshape(len(effect.values), -1)
+        moved, cells = int(np.ptp(curves, axis=0).argmax()), []
+        for place in (curves[:, moved].argmin(), curves[:, moved].argmax()):
+            value = effect.values[place]
+            text = (
+                amount(value, 4)
+                if effect.values.dtype.kind == "f"
+                else str(value).removesuffix("T00:00:00")
+            )
+            cells += [short(text, 13), amount(float(curves[place, moved]))]
+        which = f" ({short(explanation.classes[moved], 8)})" if explanation.classes else ""
+        rows.append([short(name, 24 - len(which)) + which, *cells])
+    rows[0][2] = rows[0][4] = "gives"
+    return rows
+
+
+def interactions_table(explanation: Explanation, most: int) -> Table:
+    """The pairs with at least half a percent."""
+    pairs = explanation.interactions.query("share >= 0.005").head(most).to_dict("records")
+    return [
+        ["pair", "share"],
+        *(
+            [f"{short(p['first'], 28)} and {short(p['second'], 28)}", _share(p, "share")]
+            for p in pairs
+        ),
+    ]
+
+
+def choices_table(posterior: TablePosterior) -> Table:
     rows = [["column", "kind", "features", "warp", "lengthscale", "roughness"]]
     for column in posterior.columns:
-        kind = f"{len(column.categories)} categories" if column.categories else "numeric"
-        figures = ((column.warp, ".1f"), (column.lengthscale, ".3g"), (column.roughness, ".1g"))
+        kind = (
+            f"{len(column.categories):,} categories"
+            if column.categories
+            else column.kind.replace("number", "numeric")
+        )
+        unused = "constant" if column.kind in ("number", "category", "date") else column.kind
+        figures = ((column.warp, ".1f"), (column.lengthscale, ".3g"), (column.roughness, ".2f"))
+        features = (
+            str(column.num_features) if posterior.method != "gp" else "all" if column.sites else "0"
+        )
         rows.append(
             [
-                column.name,
-                kind if column.num_features else "constant",
-                str(column.num_features),
-                *("-" if value is None else format(value, style) for value, style in figures),
+                short(column.name, 22),
+                kind if column.sites else unused,
+                features,
+                *(number(*f) for f in figures),
             ]
         )
     return rows
 
 
-def fit_summary(posterior: TablePosterior, held: HeldOut | None) -> list[str]:
-    """A sentence each on the model, its held-out error and its convergence."""
-    diagnostics, (chains, kept) = posterior.diagnostics, posterior.noise_std.shape
-    noise = "inferred" if posterior.model.likelihood._priors else "fixed"
-    setting = (
-        f"Fitted {len(posterior._y):,} rows with bond dimension {posterior.model._width} and "
-        f"{noise} noise of {posterior.noise_std.mean():.4g}. Chains: {chains}, each with "
-        f"{kept * diagnostics.thinning:,} sweeps after warm-up."
+def setting(posterior: TablePosterior) -> str:
+    """A sentence on what was fitted."""
+    model = (
+        "the chain's limit GP"
+        if posterior.method == "gp"
+        else f"bond dimension {posterior._bond_dim}"
     )
-    scores = "No rows were held out, so the error is unknown."
-    if held is not None:
-        scores = (
-            f"On {len(held.y):,} held-out rows: RMSE {held.rmse:.4g} (the target's standard "
-            f"deviation is {posterior._y.std():.4g}), NLL {held.nll:.3f}, and 90% intervals "
-            f"cover {held.coverage[0.9]:.1%}."
-        )
-    if diagnostics.converged:
-        verdict = f"Converged: R-hat {diagnostics.rhat:.3f}, ESS {diagnostics.ess:,.0f}."
-    else:
-        verdict = (
-            f"Not converged: {'; '.join(diagnostics.problems)}. Predictions pool the chains, but "
-            "may miss part of the posterior, so judge them on held-out rows."
-        )
-    return [setting, scores, verdict]
+    noise = f" A typical row's noise is {amount(posterior._table.typical_noise)}."
+    fitted = f"Fitted {len(posterior._y):,} rows with {model}. Likelihood: {posterior.likelihood}."
+    return fitted if scored_classes(posterior) else fitted + noise

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import tngp.models
+from tngp.inference._tabular.axes import Axes
+from tngp.inference._tabular.evidence import Prior
+from tngp.inference._tabular.features import SiteFeatures
 
 matplotlib.use("Agg")
 hypothesis.settings.register_profile(
@@ -48,3 +51,37 @@ def cases():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(scope="session")
+def table_network():
+    """Builds the pipeline's chain for some rows, with an untuned kernel."""
+
+    def build(x, counts, bond, noise_std):
+        axes = Axes.of(x, np.zeros(x.shape[1]))
+        kernel = Prior.of(axes, x, [None] * x.shape[1], True).starts(axes)[1][0]
+        features, noise = SiteFeatures.of(kernel, x, counts, 0.0), tngp.models.Gaussian(noise_std)
+        options = {"boundary": "open", "feature_map": features.feature_map, "likelihood": noise}
+        return tngp.models.PureMPS(x.shape[1], bond, **options)
+
+    return build
+
+
+@pytest.fixture
+def borehole():
+    """The flow of water through a borehole (Harper and Gupta, 1983), on the unit cube."""
+
+    def flow(unit):
+        lower = np.array([0.05, 100, 63070, 990, 63.1, 700, 1120, 9855])
+        upper = np.array([0.15, 50000, 115600, 1110, 116, 820, 1680, 12045])
+        rw, r, tu, hu, tl, hl, length, kw = (lower + unit * (upper - lower)).T
+        log = np.log(r / rw)
+        return (
+            2
+            * np.pi
+            * tu
+            * (hu - hl)
+            / (log * (1 + 2 * length * tu / (log * rw**2 * kw) + tu / tl))
+        )
+
+    return flow

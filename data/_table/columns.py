@@ -39,6 +39,10 @@ def listing(items: Sequence[str] | Sequence[int], limit: int = 10) -> str:
     return ", ".join(map(repr, islice(shown, limit))) + rest
 
 
+def row_listing(rows: Sequence[int]) -> str:
+    return f"row{'s' * (len(rows) > 1)} {listing(rows)}"
+
+
 def is_unnamed(name: str) -> bool:
     """Whether `name` is empty, or one that pandas gives to an index."""
     return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name) is not None

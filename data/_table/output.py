@@ -1,7 +1,6 @@
 """Write the rows of an input table again, with predictions beside them."""
 
 import csv
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TextIO
@@ -9,7 +8,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from .columns import BATCH_CELLS, Column, listing
+from .columns import BATCH_CELLS, Column
 from .files import name_key
 from .values import TEXT, kind_of
 
@@ -18,12 +17,12 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width
 
 @dataclass(frozen=True)
 class InputTable:
-    """Rows to predict for: the fitted columns `x`, which rows are `complete`, their `lines`."""
+    """Rows to predict for: the fitted columns `x`, the rows' `lines`, and all their cells."""
 
     x: pd.DataFrame
-    complete: np.ndarray
     lines: np.ndarray
     echo: tuple[Column, ...]
+    notes: list[str]
 
     @property
     def cells(self) -> pd.DataFrame:
@@ -32,31 +31,30 @@ class InputTable:
         return frame.set_axis([column.name for column in self.echo], axis="columns")
 
 
-def check_no_clash(table: InputTable, names: Iterable[str]) -> None:
-    """Refuse a table that already has a column with one of these `names`."""
-    keys = {name_key(name) for name in names}
-    if clashes := [column.name for column in table.echo if name_key(column.name) in keys]:
-        raise ValueError(
-            f"The table's column {listing(clashes)} would clash with a column that the "
-            "prediction adds. Rename it in the table."
-        )
+def renamed_columns(table: InputTable, added: Iterable[str]) -> dict[str, str]:
+    """New names for the table's columns that would clash with an `added` one."""
+    keys, renamed = {name_key(name) for name in added}, {}
+    taken = keys | {name_key(column.name) for column in table.echo}
+    for name in (column.name for column in table.echo if name_key(column.name) in keys):
+        renamed[name] = name
+        while name_key(renamed[name]) in taken:
+            renamed[name] = f"input_{renamed[name]}"
+    return renamed
 
 
 def write_predictions(stream: TextIO, table: InputTable, added: Mapping[str, np.ndarray]) -> None:
-    """Write CSV of the table's rows and the `added` columns, each of shape (rows,)."""
-    check_no_clash(table, added)
-    floats = [np.asarray(values, dtype=float) for values in added.values()]
-    for name, values in zip(added, floats, strict=True):
+    """Write CSV of the table's rows and the `added` numbers or labels, each of shape (rows,)."""
+    for name, values in added.items():
         if values.shape != table.lines.shape:
             raise ValueError(f"{name!r} must have shape {table.lines.shape}, not {values.shape}.")
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_inert, [*(column.name for column in table.echo), *added]))
-    step = 1 + BATCH_CELLS // len(table.echo)
+    writer, renamed = csv.writer(stream, lineterminator="\n"), renamed_columns(table, added)
+    writer.writerow(map(_inert, [*(renamed.get(c.name, c.name) for c in table.echo), *added]))
+    columns = [*(column.cells for column in table.echo), *added.values()]
+    step = 1 + BATCH_CELLS // len(columns)
     for start in range(0, len(table.lines), step):
-        rows = slice(start, start + step)
-        text = [map(_inert, column.cells[rows].tolist()) for column in table.echo]
-        numbers = [["" if math.isnan(v) else v for v in values[rows].tolist()] for values in floats]
-        writer.writerows(zip(*text, *numbers, strict=True))
+        parts = [values[start : start + step] for values in columns]
+        cells = [p.tolist() if p.dtype.kind == "f" else map(_inert, p.tolist()) for p in parts]
+        writer.writerows(zip(*cells, strict=True))
 
 
 def _inert(cell: str) -> str:

@@ -6,20 +6,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from . import values
 from .columns import Column, header_names, is_unnamed, listing, locate, read_columns
-from .files import open_table
-from .output import InputTable, check_no_clash, write_predictions
+from .files import Source, name_key, open_table
+from .output import InputTable, write_predictions
 from .values import MISSING, TEXT
 
 __all__ = [
     "InputTable",
+    "Reading",
     "TrainingTable",
-    "check_no_clash",
+    "Wanted",
     "read_inputs",
     "read_training",
     "write_predictions",
@@ -27,14 +29,36 @@ __all__ = [
 
 MAX_COLUMNS = 256
 _NOT_A_NUMBER = (
-    "is not a plain, finite number. Write numbers without units, percent or currency signs, turn "
-    "dates into numbers, and leave unknown values empty."
+    "is not a plain, finite number. Write numbers without units, and leave unknown values empty."
 )
+
+
+class Reading(NamedTuple):
+    """The options that say how a file is to be read."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+
+
+_USUAL = Reading()
+
+
+class Wanted(NamedTuple):
+    """A column that a model reads."""
+
+    kind: str
+    """`"number"`, `"category"` or `"date"`."""
+    categories: Sequence[str] = ()
+    date_order: str | None = None
+    required: bool = True
 
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The complete rows of a table, the row numbers of the `skipped` ones, and `notes` to show."""
+    """The rows that have a target, the row numbers of the `skipped` ones, and `notes` to show.
+
+    The index of `x` holds the row numbers. `y` holds numbers, or the classes' labels.
+    """
 
     x: pd.DataFrame
     y: np.ndarray
@@ -46,19 +70,23 @@ class TrainingTable:
 def read_training(
     path: str | PathLike[str],
     target: str,
+    reading: Reading = _USUAL,
     *,
-    decimal: str | None = None,
     categorical: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    likelihood: str = "auto",
 ) -> TrainingTable:
     """Read the column `target` as `y`, and every other that is not ignored as `x`."""
-    with open_table(Path(path), [target], decimal) as source:
+    with open_table(Path(path), [target], reading.decimal) as source:
         names = header_names(source)
         (goal,) = locate(names, [target], "for --target")
         forced = locate(names, categorical, "for --categorical")
         ignored = locate(names, ignore, "for --ignore")
         if goal in forced + ignored:
-            raise ValueError(f"The target {target!r} cannot be named by --categorical or --ignore.")
+            raise ValueError(
+                f"The target {target!r} cannot be named by --categorical or --ignore. To take it "
+                "as classes, use --likelihood classes."
+            )
         keep = [i for i in range(len(names)) if i not in ignored]
         inputs = [i for i in keep if i != goal and not is_unnamed(names[i])]
         if not 0 < len(inputs) <= MAX_COLUMNS:
@@ -67,55 +95,90 @@ def read_training(
                 f"1 to {MAX_COLUMNS}. Add or remove columns, or see --ignore."
             )
         columns = read_columns(source, names, keep)
-    notes = source.notes
+    notes, lines = source.notes, columns[goal].lines
     for i in sorted(columns.keys() - {goal, *inputs}):
         if not names[i] and i != min(columns):
             problem = f"is in column {i + 1}, which has no name. Name the column, or delete it."
             columns[i].refuse(columns[i].cells != "", problem)
         notes.append(f"Left out column {i + 1}, which has no name, as a row index.")
 
-    kinds = {i: values.kinds_of(columns[i]) for i in [goal, *inputs]}
+    kinds, wanted = {i: values.kinds_of(columns[i]) for i in [goal, *inputs]}, {}
+    if (kinds[goal] == MISSING).all():
+        raise ValueError(
+            f"Column {names[goal]!r} has no values. Fill it in, or choose another --target."
+        )
+    forced += [goal] * (likelihood == "classes")
     for i, kind in kinds.items():
-        if (kind == MISSING).all():
-            remedy = "choose another --target" if i == goal else f"use --ignore {names[i]!r}"
-            raise ValueError(f"Column {names[i]!r} has no values. Fill it in, or {remedy}.")
-    numeric = [goal]
-    numeric += [i for i in inputs if i not in forced and values.is_numeric(columns[i], kinds[i])]
-    marks = decimal, values.proven_mark(kinds[i] for i in numeric), source.usual_mark
-    lines, parsed = columns[goal].lines, {}
-    for i, kind in kinds.items():
-        column = columns.pop(i)  # frees the text as the numbers grow
-        if i in numeric:
-            remedy = f"Or use --categorical {column.name!r} or --ignore {column.name!r}."
-            remedy = "The --target column must be numeric." if i == goal else remedy
-            column.refuse(kind == TEXT, f"{_NOT_A_NUMBER} {remedy}")
-            parsed[column.name] = values.to_floats(values.plain_numbers(column, kind, *marks), kind)
-        else:
-            parsed[column.name] = _read_categories(column, kind, i in forced, notes)
-
-    x = pd.DataFrame(parsed, copy=False)
+        found = "category" if i in forced else values.kind_of_column(columns[i], kind)
+        if i == goal and (found == "date" or likelihood not in ("auto", "classes")):
+            found = "number"
+        wanted[i] = Wanted(
+            found, _claimed(columns[i], kind, i in forced, notes) if found == "category" else ()
+        )
+    remedies = {i: f" Or use --categorical {names[i]!r} or --ignore {names[i]!r}." for i in inputs}
+    remedies[goal] = " The --target column must be numeric, or else use --likelihood classes."
+    x = _parse(columns, kinds, wanted, reading, source, remedies).set_axis(pd.Index(lines))
+    for name, cells in x.select_dtypes("category").items():
+        what = "classes" if name == names[goal] else "categories"
+        notes.append(f"Read column {name!r} as {what}: {listing(list(cells.cat.categories))}.")
     _check_total_row(x, names[goal], lines[-1], notes)
-    x, skipped = _drop_incomplete(x, lines, notes)
-    y = x.pop(names[goal]).to_numpy(dtype=float, copy=True)
-    return TrainingTable(x, y, names[goal], skipped, notes)
+    y = x.pop(names[goal])
+    if skipped := lines[y.isna()].tolist():
+        notes.append(
+            f"Skipped {len(skipped):,} of {len(lines):,} rows, which have no target: "
+            f"row{'s' * (len(skipped) > 1)} {listing(skipped)}."
+        )
+        x, y = x.loc[y.notna()], y.dropna()
+    if gaps := [str(name) for name, cells in x.items() if 0 < cells.count() < len(x)]:
+        notes.append(f"Fitting rows with missing values in {listing(gaps)}.")
+    return TrainingTable(
+        x,
+        y.to_numpy(float if wanted[goal].kind == "number" else object),
+        names[goal],
+        skipped,
+        notes,
+    )
 
 
-def _read_categories(
-    column: Column, kinds: np.ndarray, forced: bool, notes: list[str]
-) -> pd.Categorical:
-    present = kinds != MISSING
-    # Among words, NA may be North America or Namibia, so the user can claim it as a category.
-    if (kinds == TEXT).any() and (doubtful := column.cells == "NA").any():
-        if forced:
-            present |= doubtful
-        else:
-            notes.append(
-                f"'NA' in column {column.name!r} counts as missing. If it is a category, use "
-                f"--categorical {column.name!r}."
+def _claimed(column: Column, kinds: np.ndarray, forced: bool, notes: list[str]) -> tuple[str, ...]:
+    """Among words, NA may be North America or Namibia, so the user can claim it as a category."""
+    if not ((kinds == TEXT).any() and (column.cells == "NA").any()):
+        return ()
+    if not forced:
+        notes.append(
+            f"'NA' in column {column.name!r} counts as missing. If it is a category, use "
+            f"--categorical {column.name!r}."
+        )
+    return ("NA",) * forced
+
+
+def _parse(
+    columns: dict[int, Column],
+    kinds: dict[int, np.ndarray],
+    wanted: dict[int, Wanted],
+    reading: Reading,
+    source: Source,
+    remedies: Mapping[int, str],
+) -> pd.DataFrame:
+    """The wanted columns' values. Numbers are respelled in `columns`, with a decimal point."""
+    numeric = [i for i in wanted if wanted[i].kind == "number"]
+    marks = reading.decimal, values.proven_mark(kinds[i] for i in numeric), source.usual_mark
+    parsed, orders = {}, {}
+    for i, (kind, known, order, required) in wanted.items():
+        column, remedy = columns[i], remedies.get(i, "")
+        if kind == "category" or (not required and TEXT in kinds[i] and kind == "number"):
+            parsed[column.name] = values.to_categories(column, known)
+        elif kind == "date":
+            parsed[column.name], orders[column.name] = values.to_dates(
+                column, kinds[i], reading.date_order, order, remedy
             )
-    labels = values.find_categories(column, present)
-    notes.append(f"Read column {column.name!r} as categories: {listing(labels)}.")
-    return values.to_categories(column, labels)
+        else:
+            column.refuse(kinds[i] == TEXT, _NOT_A_NUMBER + remedy)
+            columns[i] = values.plain_numbers(column, kinds[i], *marks)
+            parsed[column.name] = values.to_floats(columns[i], kinds[i])
+    frame = pd.DataFrame(parsed, copy=False)
+    frame.attrs["date_orders"] = orders
+    return frame
 
 
 def _check_total_row(frame: pd.DataFrame, target: str, line: int, notes: list[str]) -> None:
@@ -128,55 +191,28 @@ def _check_total_row(frame: pd.DataFrame, target: str, line: int, notes: list[st
                 "or rename the category."
             )
     y = frame[target].to_numpy()
+    if y.dtype.kind != "f":
+        return
     with np.errstate(all="ignore"):
         if len(y) > 3 and abs(np.nansum(y[:-1]) / y[-1] - 1) < 1e-6:
             notes.append(f"Row {line}'s target is the sum of those above. If a total, delete it.")
 
 
-def _drop_incomplete(
-    frame: pd.DataFrame, lines: np.ndarray, notes: list[str]
-) -> tuple[pd.DataFrame, list[int]]:
-    missing = frame.isna().to_numpy()
-    incomplete = missing.any(axis=1)
-    skipped: list[int] = lines[incomplete].tolist()
-    if not skipped:
-        return frame, skipped
-    where = listing([name for name, gaps in zip(frame, missing.T, strict=True) if gaps.any()])
-    if incomplete.all():
-        raise ValueError(
-            f"Every row has a missing value, in column {where}. Fill them in, or leave out a "
-            "column with --ignore."
-        )
-    notes.append(
-        f"Skipped {len(skipped):,} of {len(lines):,} rows for missing values in {where}: "
-        f"row{'s' * (len(skipped) > 1)} {listing(skipped)}."
-    )
-    frame = frame.loc[~incomplete].reset_index(drop=True)
-    for name in frame.select_dtypes("category"):
-        frame[name] = frame[name].cat.remove_unused_categories()
-    return frame, skipped
-
-
 def read_inputs(
-    path: str | PathLike[str],
-    columns: Mapping[str, Sequence[str] | None],
-    *,
-    decimal: str | None = None,
+    path: str | PathLike[str], columns: Mapping[str, Wanted], reading: Reading = _USUAL
 ) -> InputTable:
-    """Read rows to predict for. `columns` gives each fitted column's categories, or None."""
-    with open_table(Path(path), list(columns), decimal) as source:
+    """Read rows to predict for. The `columns` come back under the model's names."""
+    required = [name for name, column in columns.items() if column.required]
+    with open_table(Path(path), required, reading.decimal) as source:
         names = header_names(source)
-        fitted = dict(zip(locate(names, columns, "that the model needs"), columns, strict=True))
+        there = [n for n in columns if n in required or name_key(n) in map(name_key, names)]
+        fitted = dict(zip(locate(names, there, "that the model needs"), there, strict=True))
         echo = read_columns(source, names, range(len(names)))
-    kinds = {i: values.kinds_of(echo[i]) for i, name in fitted.items() if columns[name] is None}
-    proven, parsed = values.proven_mark(kinds.values()), {}
-    for i, name in fitted.items():
-        if (known := columns[name]) is None:
-            echo[i].refuse(kinds[i] == TEXT, _NOT_A_NUMBER)
-            echo[i] = values.plain_numbers(echo[i], kinds[i], decimal, proven, source.usual_mark)
-            parsed[name] = values.to_floats(echo[i], kinds[i])
-        else:
-            parsed[name] = values.to_categories(echo[i], known)
+    kinds = {i: values.kinds_of(echo[i]) for i in fitted}
+    x = _parse(echo, kinds, {i: columns[name] for i, name in fitted.items()}, reading, source, {})
+    proven = values.proven_mark(
+        kinds[i] for i, name in fitted.items() if columns[name].kind == "number"
+    )
     # The output has decimal points, so other columns lose their commas if they are surely numbers.
     for i in echo.keys() - fitted.keys():
         if (np.strings.find(echo[i].cells, ",") >= 0).any():
@@ -184,7 +220,8 @@ def read_inputs(
             if TEXT not in kind:
                 with suppress(ValueError):
                     mark = proven or values.proven_mark([kind])
-                    echo[i] = values.plain_numbers(echo[i], kind, decimal, mark, None)
-    x = pd.DataFrame(parsed, copy=False)
-    complete = np.asarray(x.notna().all(axis=1))
-    return InputTable(x, complete, echo[min(echo)].lines, tuple(echo.values()))
+                    echo[i] = values.plain_numbers(echo[i], kind, reading.decimal, mark, None)
+    lines = echo[min(echo)].lines
+    if after := lines[:-1][np.diff(lines) > 1].tolist():
+        source.notes.append(f"Passed over empty rows or wrapped lines after row {listing(after)}.")
+    return InputTable(x.set_axis(there, axis=1), lines, tuple(echo.values()), source.notes)

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from .columns import Column, listing
+from .columns import Column
+from .dates import ORDERS, is_date, read_dates
+from .labels import distinct_labels, match_labels
 
-MAX_CATEGORIES = 64
 _MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL")
 _MINUS = "\N{MINUS SIGN}"
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
@@ -46,13 +47,16 @@ def kinds_of(column: Column) -> np.ndarray:
     return np.fromiter(map(kind_of, column.cells), np.uint8, len(column.cells))
 
 
-def is_numeric(column: Column, kinds: np.ndarray) -> bool:
-    """Whether numbers and amounts are half of the column's cells, or of its distinct values."""
+def kind_of_column(column: Column, kinds: np.ndarray) -> str:
+    """`"date"` or `"number"` if half of its cells, or of its distinct values, look like those."""
     if not (kinds == TEXT).any():
-        return True
+        return "number"
     counts = pd.Series(column.cells[kinds != MISSING][:100_000].tolist()).value_counts()
-    numeric = np.array([bool(_QUANTITY.match(str(label))) for label in counts.index])
-    return bool(max(numeric.mean(), np.average(numeric, weights=counts.to_numpy())) >= 0.5)
+    for kind, test in (("date", is_date), ("number", _QUANTITY.match)):
+        found = np.array([bool(test(str(label))) for label in counts.index])
+        if max(found.mean(), np.average(found, weights=counts.to_numpy())) >= 0.5:
+            return kind
+    return "category"
 
 
 def proven_mark(columns: Iterable[np.ndarray]) -> str | None:
@@ -103,31 +107,30 @@ def to_floats(column: Column, kinds: np.ndarray) -> np.ndarray:
     return values
 
 
-def find_categories(column: Column, present: np.ndarray) -> list[str]:
-    """The sorted distinct values of the cells marked `present`."""
-    labels: set[str] = set()
-    for line, cell in zip(column.lines[present], column.cells[present], strict=True):
-        if cell in labels:
-            continue
-        labels.add(cell)
-        if _SHEET_ERROR.fullmatch(cell):
-            column.refuse(column.cells == cell, "is a spreadsheet error. Correct it or empty it.")
-        if len(labels) > MAX_CATEGORIES:
-            raise ValueError(
-                f"Column {column.name!r} has more than {MAX_CATEGORIES} categories by row {line} "
-                f"({listing([cell])}), so it is likely an identifier or free text. Leave it out "
-                f"with --ignore {column.name!r}, or merge its categories."
-            )
-    return sorted(labels)
-
-
-def to_categories(column: Column, known: Sequence[str]) -> pd.Categorical:
-    """The cells as the `known` categories, with NaN where one is missing."""
-    codes = dict.fromkeys(_MISSING, -1) | {label: code for code, label in enumerate(known)}
-    found = np.fromiter((codes.get(cell, -2) for cell in column.cells), np.int32)
+def to_dates(
+    column: Column, kinds: np.ndarray, stated: str | None, usual: str | None, remedy: str
+) -> tuple[np.ndarray, str | None]:
+    """The dates, with NaT where one is missing, and the order that they needed."""
+    values, order, doubtful = read_dates(column.cells, stated, usual)
     column.refuse(
-        found == -2,
-        f"is not a category that the model was fitted on, which are {listing(known, 20)}. "
-        "Correct it, empty it, or fit again with such rows.",
+        doubtful,
+        f"could have the day or the month first. Say which: --date-order {' or '.join(ORDERS)}.",
     )
-    return pd.Categorical.from_codes(found, categories=pd.Index(known))
+    manner = f" that can be read {order}" if order else ""
+    column.refuse(
+        np.isnat(values) & (kinds != MISSING),
+        f"is not a date{manner}. Correct it or empty it.{remedy}",
+    )
+    return values, order
+
+
+def to_categories(column: Column, known: Sequence[str] = ()) -> pd.Categorical:
+    """The cells as categories, with NaN for one that marks a missing value and is not `known`."""
+    codes, distinct = pd.factorize(column.cells.astype(object))
+    errors = np.array([bool(_SHEET_ERROR.fullmatch(cell)) for cell in distinct])
+    column.refuse(errors[codes], "is a spreadsheet error. Correct it or empty it.")
+    present = np.array([cell in known or cell not in _MISSING for cell in distinct])
+    labels = distinct_labels(distinct[present])
+    return pd.Categorical.from_codes(
+        np.where(present, match_labels(distinct, labels), -1)[codes], pd.Index(labels)
+    )

@@ -14,7 +14,9 @@ import scipy.special
 from ...data._scaling import hold_out
 from ...models._checks import NoFormula, as_choice, as_count, as_inputs, as_targets
 from ...models._networks.base import Network, with_width
+from .._posterior.base import Posterior
 from .._posterior.diagnostics import judge_also
+from .._posterior.sampled import DrawnPosterior
 from .._runtime.memory import require_pointwise
 from .._runtime.tasks import progress_bar, run_tasks, serial_blas
 from .._samplers.exact_gp import ExactGP
@@ -76,6 +78,8 @@ def compare(
         x, y, x_test, y_test = x[train], y[train], x[test], y[test]
     x_test = as_inputs(x_test, "x_test", x.shape[1])
     y_test = None if y_test is None else as_targets(y_test, len(x_test), "y_test")
+    if y_test is not None:
+        model.likelihood._check_targets(y_test, "y_test")
     schedule = Schedule(num_chains, num_warmup, num_samples)
     sweep, execution = Sweep(widths, methods, schedule, fixed), Execution(seed, progress, executor)
     jobs = plan_jobs(model, x, sweep)
@@ -102,8 +106,8 @@ class Job(NamedTuple):
 
 def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
     """Check every fit of a comparison before any starts."""
-    ExactGP().resolve(model, x)
     widths, methods, schedule, fixed = sweep
+    make_plan(ExactGP(), model, x, schedule)
     methods = [methods] if isinstance(methods, str) else methods
     if np.ndim(widths) != 1 or len(widths) == 0 or len(methods) == 0:
         raise ValueError(f"Expected some widths and methods, but got {widths!r} and {methods!r}.")
@@ -130,10 +134,12 @@ def run_jobs(
     (x_test, y_test), executor = held_out, execution.executor
     if len(x_test) > MAX_TEST_ROWS:
         raise ValueError(f"x_test takes at most {MAX_TEST_ROWS:,} rows, but got {len(x_test):,}.")
-    gp = Plan(ExactGP(), sweep.schedule).run(problem, execution)
-    exact = gp.predict(x_test)
+    limit = make_plan(ExactGP(), problem.model, problem.x, sweep.schedule)
+    gp = limit.run(problem, execution)
+    advice = limit.advice(problem, gp.diagnostics) if gp.diagnostics.problems else ""
+    warn_unless_converged(gp.diagnostics, "The GP's fit", advice, stacklevel=4)
     local = Execution(execution.seed, execution.progress and executor is None)
-    task = functools.partial(_fit_one, problem, held_out, (exact.mean, exact.std), local)
+    task = functools.partial(_fit_one, problem, held_out, _function_at(gp, x_test), local)
     if executor is None:
         fits = [task(job) for job in jobs]
     else:
@@ -147,24 +153,46 @@ def run_jobs(
     return Comparison(gp, tuple(fits), x_test, y_test, slope)
 
 
-def _fit_one(
-    problem: Problem, held_out: tuple, exact: tuple, execution: Execution, job: Job
-) -> ComparedFit:
-    (_, x, y), (x_test, y_test), (mean, std), model = problem, held_out, exact, job.model
-    start = time.perf_counter()
-    posterior: Any = job.plan.run(Problem(model, x, y), execution)
-    seconds = time.perf_counter() - start
-    require_pointwise(int(np.prod(posterior._draws_shape)), len(x_test))
-    # A kernel's draws give their own means, which have far less noise than draws of the function.
+class _Function(NamedTuple):
+    """The identified latent values at the held-out rows, flattened over any classes."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    draws: np.ndarray | None
+    """Each draw's mean, `(chains, draws, values)`. None where `mean` has no Monte Carlo error."""
+
+
+def _function_at(posterior: Posterior, x: np.ndarray) -> _Function:
+    """A kernel's draws give their own means, which have far less noise than draws of f."""
+    likelihood, shape = posterior.model.likelihood, posterior._draws_shape
+    require_pointwise(int(np.prod(shape + likelihood._latents)), len(x))
     with jax.enable_x64(True), serial_blas:
-        latent = posterior._latent(x_test)
-    means, diagnostics = latent.means.reshape(*posterior._draws_shape, -1), posterior.diagnostics
+        means, variances, weights, _ = posterior._latent(x)
+    if likelihood._latents:  # The share of each function's own variance that is identified.
+        variances = variances * likelihood._identified(np.eye(means.shape[1]))[0, 0]
+    variances = (variances + 0 * means).reshape(len(means), -1)
+    means = likelihood._identified(means).reshape(len(means), -1)
+    mean = (weights * means).sum(0)
+    std = np.sqrt((weights * ((means - mean) ** 2 + variances)).sum(0))
+    drawn = isinstance(posterior, DrawnPosterior)
+    return _Function(mean, std, means.reshape(*shape, -1) if drawn else None)
+
+
+def _fit_one(
+    problem: Problem, held_out: tuple, exact: _Function, execution: Execution, job: Job
+) -> ComparedFit:
+    (_, x, y), (x_test, y_test), model = problem, held_out, job.model
+    start = time.perf_counter()
+    posterior = job.plan.run(Problem(model, x, y), execution)
+    seconds = time.perf_counter() - start
+    _, spread, means = _function_at(posterior, x_test)
+    diagnostics, std = posterior.diagnostics, exact.std
+    assert means is not None
     if diagnostics.rhat is not None:
         diagnostics = judge_also(diagnostics, means)
     uncertain = std > 0 if (std > 0).any() else slice(None)  # Where features vanish, both are 0.
-    gap = _mean_gap((means - mean)[..., uncertain] / std[uncertain])
-    predictive = model.likelihood._predictive(latent)
-    spread = np.sqrt(predictive.moments()[1])
+    both = [means] if exact.draws is None else [means, exact.draws]
+    gap = _mean_gap(*((draws - exact.mean)[..., uncertain] / std[uncertain] for draws in both))
     try:
         correction = mean_correction(model, x, y, x_test)
         theory = float(np.mean(abs(correction[uncertain]) / std[uncertain]))
@@ -176,7 +204,7 @@ def _fit_one(
         **gap,
         first_order_gap=theory,
         std_ratio=float(np.mean(spread[uncertain] / std[uncertain])),
-        **scores(predictive.moments()[0], predictive, y_test),
+        **scores(posterior.predict(x_test), y_test),
         rhat=diagnostics.rhat,
         ess=diagnostics.ess,
         divergences=diagnostics.divergences,
@@ -189,16 +217,18 @@ def _fit_one(
     )
 
 
-def _mean_gap(standardised: np.ndarray) -> dict[str, Any]:
-    """The gap, and its standard error and noise floor by a bootstrap of batch means."""
+def _mean_gap(standardised: np.ndarray, *limit: np.ndarray) -> dict[str, Any]:
+    """The gap, and its standard error and noise floor by a bootstrap of batch means.
+
+    If the GP was sampled too, the noise of its draws, the `limit`, counts as well.
+    """
     mean = standardised.mean((0, 1))
-    parts = np.array_split(standardised, min(_BATCHES_PER_CHAIN, standardised.shape[1]), axis=1)
-    batches = np.concatenate([part.mean(1) for part in parts]) - mean
-    gap, count = float(np.abs(mean).mean()), len(batches)
+    each = [_batch_means(draws) for draws in (standardised, *limit)]
+    gap, count = float(np.abs(mean).mean()), min(map(len, each))
     error = floor = threshold = np.nan
     if count > 1:
-        noise = np.random.default_rng(0).normal(size=(1000, count)) @ batches
-        noise /= np.sqrt(count * (count - 1))
+        batches = np.concatenate([b / np.sqrt(len(b) * (len(b) - 1)) for b in each])
+        noise = np.random.default_rng(0).normal(size=(1000, len(batches))) @ batches
         error, by_chance = np.abs(mean + noise).mean(1).std(), np.abs(noise).mean(1)
         # The noise's size is itself an estimate, so its tail is widened from a normal to a t.
         tail = 1 - _FALSE_GAPS / 2
@@ -210,3 +240,9 @@ def _mean_gap(standardised: np.ndarray) -> dict[str, Any]:
         "mean_gap_floor": float(floor),
         "distinguishable": bool(gap > threshold and gap > _ROUNDING),
     }
+
+
+def _batch_means(draws: np.ndarray) -> np.ndarray:
+    """The means of consecutive stretches of each chain, less the mean of all."""
+    parts = np.array_split(draws, min(_BATCHES_PER_CHAIN, draws.shape[1]), axis=1)
+    return np.concatenate([part.mean(1) for part in parts]) - draws.mean((0, 1))

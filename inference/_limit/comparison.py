@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._posterior.base import Posterior
+from .._posterior.prediction import Prediction
 from .._runtime.memory import MAX_POINTWISE
 from .check import Estimate
 
@@ -19,7 +20,7 @@ class ComparedFit:
     """One finite network's figures on the held-out rows. What does not apply is None.
 
     Attributes:
-        mean_gap: The average of `|finite mean - GP mean| / GP std`.
+        mean_gap: The average of `|finite mean - GP mean| / GP std`, for the latent function.
         mean_gap_error: Its Monte Carlo standard error.
         mean_gap_floor: The gap that Monte Carlo noise alone would show.
         first_order_gap: The same gap by `mean_correction`, where that applies.
@@ -100,7 +101,7 @@ class Comparison:
 
         (slope, error), exact = self.slope or (None, None), self.gp.predict(self.x_test)
         return {
-            "gp": scores(exact.mean, exact, self.y_test),
+            "gp": scores(exact, self.y_test),
             "gp_loo": leave_one_out(self.gp),
             "fits": [{name: plain(getattr(fit, name)) for name in fields} for fit in self.fits],
             "slope": plain(slope),
@@ -124,7 +125,8 @@ class Comparison:
             )
         if fits[0].method == "svi":
             sentences.append("SVI's own approximation error is part of these gaps.")
-        if failed := [f"{f.method} at width {f.width}" for f in self.fits if not f.converged]:
+        failed = [f"{f.method} at width {f.width}" for f in self.fits if not f.converged]
+        if failed := ["the GP"] * (not self.gp.diagnostics.converged) + failed:
             listed = ", ".join(failed)
             sentences.append(f"These fits did not converge, so do not rely on them: {listed}.")
         else:
@@ -149,18 +151,21 @@ class Comparison:
         return [fit for fit in usable if fit.method != "svi"][-_SLOPE_WIDTHS:]
 
 
-def scores(mean: np.ndarray, predictive: Any, y: np.ndarray | None) -> dict[str, Any]:
-    """The root mean squared error and the mean negative log density."""
+def scores(prediction: Prediction, y: np.ndarray | None) -> dict[str, Any]:
+    """The root mean squared error, of each indicator for classes, and the negative log density."""
     if y is None:
         return {"rmse": None, "nll": None}
-    rmse = np.sqrt(np.mean((mean - y) ** 2))
-    return {"rmse": float(rmse), "nll": float(-predictive.log_density(y).mean())}
+    mean = prediction.mean
+    observed = y if mean.ndim == 1 else y[:, None] == np.arange(mean.shape[1])
+    rmse = np.sqrt(np.mean((mean - observed) ** 2))
+    return {"rmse": float(rmse), "nll": float(-prediction.log_density(y).mean())}
 
 
 def leave_one_out(posterior: Posterior) -> dict[str, Any]:
     """`elpd_loo`, its error and its Pareto k; all None if the draws at every row are too many."""
     total = error = pareto_k = None
-    if np.prod(posterior._draws_shape) * len(posterior._y) <= MAX_POINTWISE:
+    latents = posterior.model.likelihood._latents
+    if np.prod(posterior._draws_shape + latents) * len(posterior._y) <= MAX_POINTWISE:
         terms, pareto_k = posterior._leave_one_out()
         total, error = float(terms.sum()), float(np.sqrt(len(terms) * terms.var()))
     return {"elpd_loo": total, "elpd_loo_error": error, "elpd_loo_pareto_k": pareto_k}

@@ -4,11 +4,21 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ... import data
 from ...data._scaling import Scaling
-from ...models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, RBFFeatures
+from ...models import (
+    Bernoulli,
+    Gaussian,
+    MPSHiddenNetwork,
+    NeuralKernelMPS,
+    Poisson,
+    PureMPS,
+    RBFFeatures,
+    StudentT,
+)
 from ...models._networks.base import with_width
 from .._runtime.memory import require_pointwise
 from .._samplers.gibbs.method import Gibbs
@@ -93,12 +103,14 @@ class Study:
         if lengthscales := getattr(getattr(model, "feature_map", None), "lengthscale", None):
             listed = ", ".join(f"{value:.3g}" for value in lengthscales)
             scales.append(f"RBF lengthscales {listed} (in each column's standard deviations)")
-        noise = "inferred" if model.likelihood._priors else "fixed"
+        noise = f"The likelihood is {type(model.likelihood).__name__}."
+        if not model.likelihood._is_discrete:
+            kind = "inferred" if model.likelihood._priors else "fixed"
+            noise += f" The noise is {kind}, {comparison.gp.noise_std.mean():.3g}."
         return (
             f"{self.name}: {len(self.problem.x):,} training and {len(self.x_test):,} held-out "
             f"rows. {type(model).__name__} with {model.num_sites} sites, {model.boundary} "
-            f"boundary. {self.origin}: {', '.join(scales)}. The noise is {noise}, "
-            f"{comparison.gp.noise_std.mean():.3g}."
+            f"boundary. {self.origin}: {', '.join(scales)}. {noise}"
         )
 
     def exports(self, comparison: Comparison) -> Any:
@@ -116,43 +128,72 @@ class Study:
         ]
 
 
-def toy_study(toy: str, architecture: Architecture) -> Study:
-    """One of the toy sets. A single column feeds three sites of the paper's features."""
+def toy_study(toy: str | None, architecture: Architecture, likelihood: str = "auto") -> Study:
+    """One of the toy sets, by default the likelihood's own.
 
-    def build(noise_std: float) -> Any:
-        scales = _TOY_SCALES[architecture.name]
-        return architecture.build(_TOY_SITES, likelihood=Gaussian(noise_std), **scales)
+    A single column feeds three sites of the paper's features.
+    """
+    discrete = {"classes": Bernoulli(), "counts": Poisson(3.0)}
+    toy = toy or (likelihood if likelihood in discrete else "curve")
+    if likelihood not in (("auto", toy) if toy in discrete else ("auto", "normal", "student-t")):
+        raise ValueError(f"The toy set '{toy}' does not go with --likelihood {likelihood}.")
+
+    def build(own: Any, num_sites: int = _TOY_SITES, **changes: Any) -> Any:
+        return architecture.build(
+            num_sites, likelihood=own, **_TOY_SCALES[architecture.name] | changes
+        )
 
     makers = {
         "curve": data.curve,
         "gap": data.curve_with_gap,
         "surface": data.surface,
         "friedman": data.friedman,
-        "gp": lambda: data.gp_draw(build(0.1).limit_kernel(), 16),
+        "gp": lambda: data.gp_draw(build(Gaussian(0.1)).limit_kernel(), 16),
+        "classes": data.classes,
+        "counts": data.counts,
     }
     rows, name = makers[toy](), f"The toy set '{toy}'"
-    if rows.x.shape[1] > 1:
-        arrays = (rows.x, rows.y, rows.x_test, rows.y_test)
-        return standardised_study(name, architecture, Units(), *arrays)
-    return Study(name, Problem(build(rows.noise_std), rows.x, rows.y), rows.x_test, rows.y_test)
+    arrays = (rows.x, rows.y.astype(float), rows.x_test, rows.y_test.astype(float))
+    own = discrete.get(toy) or (
+        StudentT(4.0, rows.noise_std) if likelihood == "student-t" else Gaussian(rows.noise_std)
+    )
+    if rows.x.shape[1] > 1 and toy not in discrete:
+        return standardised_study(name, architecture, Units(), own, *arrays)
+    model = build(own, 2 * rows.x.shape[1] if toy == "classes" else _TOY_SITES)
+    return Study(
+        name,
+        Problem(_with_std(model, rows.x, 4.0) if toy == "classes" else model, *arrays[:2]),
+        *arrays[2:],
+    )
+
+
+def _with_std(model: Any, x: np.ndarray, std: float) -> Any:
+    """The model whose prior has this standard deviation on average over the rows."""
+    with jax.enable_x64(True):
+        factor = std / np.sqrt(model._kernel(x, None).mean())
+    return dataclasses.replace(
+        model, **{name: factor * getattr(model, name) for name in model._output_scales}
+    )
 
 
 def standardised_study(
-    name: str, architecture: Architecture, units: Units, *arrays: np.ndarray
+    name: str, architecture: Architecture, units: Units, likelihood: Any, *arrays: np.ndarray
 ) -> Study:
-    """Standardise the columns. The target is only centred, so that results are in its units."""
+    """Standardise the columns. A numeric target is only centred, so results keep its units."""
     x, y, x_test, y_test = arrays
-    scaling, shift, noise = Scaling.standardising(x), float(y.mean()), Gaussian(1.0)
+    scaling, shift = Scaling.standardising(x), 0.0 if likelihood._is_discrete else float(y.mean())
     x, x_test = scaling.apply(x), scaling.apply(x_test)
     if architecture.name == "neural-kernel":
-        model = architecture.build(_TOY_SITES, likelihood=noise)
+        model = architecture.build(_TOY_SITES, likelihood=likelihood)
     else:
         both = np.concatenate([x, x_test])
         bounds = both.min(0) - 0.01, both.max(0) + 0.01
         features = RBFFeatures((bounds[1] - bounds[0]) / 2, bounds)
-        model = architecture.build(x.shape[1], feature_map=features, likelihood=noise)
+        model = architecture.build(x.shape[1], feature_map=features, likelihood=likelihood)
     units = units._replace(
-        column_shift=scaling.shift[0], column_scale=scaling.scale[0], target_shift=shift
+        column_shift=scaling.shift[0],
+        column_scale=scaling.scale[0],
+        target_shift=units.target_shift + shift,
     )
     problem, origin = Problem(model, x, y - shift), "Fitted by marginal likelihood"
     return Study(
@@ -161,6 +202,15 @@ def standardised_study(
 
 
 def fit_scales(problem: Problem) -> Any:
-    """`fit_hyperparameters`, on as many rows as it handles quickly."""
-    rows = np.random.default_rng(0).permutation(len(problem.x))[:_TUNING_ROWS]
-    return fit_hyperparameters(problem.model, problem.x[rows], problem.y[rows])
+    """`fit_hyperparameters`, on as many rows as it handles quickly.
+
+    Any other likelihood is stood in for by normal noise on its rough normal form.
+    """
+    (model, x, y), likelihood = problem, problem.model.likelihood
+    rows = np.random.default_rng(0).permutation(len(x))[:_TUNING_ROWS]
+    if likelihood._is_plain_noise(len(y)):
+        return fit_hyperparameters(model, x[rows], y[rows])
+    form = likelihood._normal_form(y, likelihood._guess(y, np.zeros(())) | likelihood._fixed)
+    stand_in = dataclasses.replace(model, likelihood=Gaussian(1.0))
+    fitted = fit_hyperparameters(stand_in, x[rows], np.atleast_2d(form.target)[0, rows])
+    return dataclasses.replace(fitted, likelihood=likelihood)

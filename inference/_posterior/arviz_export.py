@@ -35,7 +35,7 @@ class Export(NamedTuple):
 
 def groups(record: Export) -> dict[str, xr.Dataset]:
     """ArviZ's groups."""
-    latent: dict[str, Any] = {"f": (_POINTWISE, record.f)}
+    latent: dict[str, Any] = {"f": ((*_POINTWISE, "class")[: record.f.ndim], record.f)}
     for name, values in record.draws.items():
         axes = tuple(f"{name}_axis{axis}" for axis in range(values.ndim - 2))
         latent[name] = ((*_SAMPLES, *axes), values)

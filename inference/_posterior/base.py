@@ -10,14 +10,13 @@ import jax
 import numpy as np
 import scipy.special
 
-from ...models._checks import as_inputs
-from ...models._likelihoods.base import Latent, Predictive
+from ...models._checks import as_inputs, as_targets
+from ...models._likelihoods.base import Latent, Likelihood, Predictive
 from ...models._networks.base import Network
 from ...models._tensor.spectra import bond_spectra
 from .._runtime.memory import require_pointwise
 from .diagnostics import Diagnostics
 from .prediction import Prediction
-from .schema import Record
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,31 +38,39 @@ class Posterior(abc.ABC):
 
     @property
     def noise_std(self) -> np.ndarray:
-        """Draws of the noise's standard deviation, `(chains, draws)`."""
-        return self._parameters["noise_std"]
+        """Draws of the noise's standard deviation, `(chains, draws)`.
+
+        For `Heteroscedastic` that is its typical size, and for `StudentT` its scale.
+        """
+        for name in self._parameters.keys() & {"noise_std", "noise_scale"}:
+            return self._parameters[name]
+        raise AttributeError(f"{type(self.model.likelihood).__name__} has no noise to add to f.")
 
     def predict(self, x: Any) -> Prediction:
         """The predictive distribution at new rows. Memory is bounded for any number of them."""
         return self._predict(self._as_inputs(x))
 
     def sample(self, x: Any) -> np.ndarray:
-        """Joint draws of the noise-free function, `(chains, draws, rows)`."""
-        return self._checked_sample(self._as_inputs(x))
+        """Joint draws of the latent function, `(chains, draws, rows)`.
+
+        Under `Categorical`, a last axis holds each class's function.
+        """
+        return self.model._rows_first(self._checked_sample(self._as_inputs(x)))
 
     def mean_function(self) -> Callable[[Any], jax.Array]:
-        """The function's posterior mean, as a JAX function from `(rows, columns)` to `(rows,)`.
+        """The latent function's posterior mean, in JAX, from `(rows, columns)` to `(rows,)`.
 
         It serves `jax.grad`, `jit` and `vmap`, and works at the caller's precision.
         """
-        return lambda x: self._mean(as_inputs(x, num_columns=self._x.shape[1]))
+        return lambda x: self._mean(as_inputs(x, num_columns=self._x.shape[1])).T
 
     def weights(self) -> dict[str, np.ndarray]:
         """Draws of the model's sample sites by name, each `(chains, draws, ...)`.
 
-        An inferred noise is among them. They serve `model.apply(weights, x)` and
+        The likelihood's are among them. They serve `model.apply(weights, x)` and
         `Predictive(model, weights, batch_ndims=2)`. The arrays are read-only.
         """
-        inferred = {name: self._parameters[name] for name in self.model.likelihood._priors}
+        inferred = {name: self._parameters[name] for name in self._likelihood_at(1)._inferred}
         draws = self._weights() | inferred
         return {name: np.broadcast_to(values, values.shape) for name, values in draws.items()}
 
@@ -71,7 +78,8 @@ class Posterior(abc.ABC):
         """Each site's core with its scale absorbed, `(chains, draws, left, features, right)`.
 
         Contracted with the sites' features, they give the chain's output. The hidden network's
-        middle core has an axis for the hidden units before `left`.
+        middle core has an axis for the hidden units before `left`. Under `Categorical`, an axis for
+        the classes follows the draws, here and in `weights` and `bond_spectra`.
         """
         model: Any = self.model
         weights, layout = self._weights(), self.model._layout(self._x.shape[1])
@@ -90,8 +98,9 @@ class Posterior(abc.ABC):
         if layout is None or layout.is_ring:
             raise ValueError('One bond does not cut a ring in two. Fit with boundary="open".')
         # The hidden units' index counts among the middle core's features.
-        cores = [np.moveaxis(core, -3, 2) for core in cores]
-        return bond_spectra([c.reshape(*c.shape[:3], -1, c.shape[-1]) for c in cores])
+        batch = 2 + len(self.model.likelihood._latents)
+        cores = [np.moveaxis(core, -3, batch) for core in cores]
+        return bond_spectra([c.reshape(*c.shape[: batch + 1], -1, c.shape[-1]) for c in cores])
 
     def to_arviz(self, *, weights: bool = False) -> Any:
         """Export to ArviZ: an `InferenceData` for ArviZ 0.x, and an `xarray.DataTree` for 1.x.
@@ -108,7 +117,7 @@ class Posterior(abc.ABC):
         """Write one netCDF file, atomically, that `load` reads back. It holds the training rows."""
         from .netcdf import write  # xarray is slow to import.
 
-        write(self._record(), path)
+        write(self, path)
 
     # What each kind of posterior provides.
 
@@ -139,10 +148,6 @@ class Posterior(abc.ABC):
     def _mean(self, x: Any) -> jax.Array:
         """`mean_function`, for checked or traced rows."""
 
-    @abc.abstractmethod
-    def _record(self) -> Record:
-        """What is stored, in the schema's words."""
-
     def _weights(self) -> dict[str, np.ndarray]:
         raise ValueError(
             f'A posterior of method="{self.method}" has no weights. Fit with "gibbs" or "nuts".'
@@ -155,7 +160,7 @@ class Posterior(abc.ABC):
     def _pointwise_log_likelihood(self) -> np.ndarray:
         """Each training row's, `(draws, rows)`. Its harmonic mean is the row's left-out density."""
         f = self._checked_sample(self._x)
-        values = self.model.likelihood._log_density(self._y, f, self._parameters)
+        values = self._likelihood_at()._log_density(self._y, f, self._parameters)
         return values.reshape(-1, len(self._y))
 
     def _leave_one_out(self) -> tuple[np.ndarray, float | None]:
@@ -171,51 +176,60 @@ class Posterior(abc.ABC):
 
     # What they share.
 
+    def _likelihood_at(self, num_rows: int | None = None) -> Likelihood:
+        """The likelihood of the training rows, or of the first few."""
+        return self.model.likelihood._at(self._x[:num_rows])
+
     def _as_inputs(self, x: Any) -> np.ndarray:
         return as_inputs(x, num_columns=self._x.shape[1])
 
     def _predict(self, x: np.ndarray) -> Prediction:
-        return Prediction(self._predictive, x, self._floats_per_row)
+        return Prediction(self._predictive, x, self._floats_per_row, self._as_targets)
+
+    def _as_targets(self, y: Any, num_rows: int) -> np.ndarray:
+        y = as_targets(y, num_rows)
+        self.model.likelihood._check_targets(y)
+        return y
 
     def _predictive(self, x: np.ndarray) -> Predictive:
-        return self.model.likelihood._predictive(self._latent(x))
+        return self.model.likelihood._at(x)._predictive(self._latent(x))
 
     def _checked_sample(self, x: np.ndarray) -> np.ndarray:
-        require_pointwise(int(np.prod(self._draws_shape)), len(x))
+        require_pointwise(int(np.prod(self._draws_shape + self.model.likelihood._latents)), len(x))
         with jax.enable_x64(True):
             return self._sample(x)
-
-    def _common_fields(self) -> dict[str, Any]:
-        """The part of the record that every posterior has."""
-        return {
-            "model": self.model,
-            "method": self.method,
-            "diagnostics": self.diagnostics,
-            "_x": self._x,
-            "_y": self._y,
-            "_seed": self._seed,
-        }
 
     def _groups(self, weights: bool = False, shift: float = 0.0) -> dict[str, Any]:
         """ArviZ's groups, at the training rows, for targets `shift + y`."""
         from .arviz_export import Export, groups
 
-        likelihood, parameters = self.model.likelihood, self._parameters
-        f, y = shift + self._checked_sample(self._x), shift + self._y
-        inferred = {name: parameters[name] for name in likelihood._priors}
+        y, f, log_likelihood, replicated = self._observed(shift)
+        drawn, constants = self._exported_parameters()
         return groups(
             Export(
                 method=self.method,
                 x=self._x,
-                y=y,
-                f=f,
-                draws=inferred | (self._weights_to_export() if weights else {}),
-                constants=likelihood._fixed,
+                y=y.astype(replicated.dtype),
+                f=self.model._rows_first(f),
+                draws=drawn | (self._weights_to_export() if weights else {}),
+                constants=constants,
                 stats=self._stats(),
-                log_likelihood=likelihood._log_density(y, f, parameters),
-                replicated=likelihood._simulate(f, parameters, self._rng("replicates")),
+                log_likelihood=log_likelihood,
+                replicated=replicated,
             )
         )
+
+    def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
+        """The targets, and for each draw the function, their log densities and replicates."""
+        likelihood, parameters = self._likelihood_at(), self._parameters
+        f, y = shift + self._checked_sample(self._x), shift + self._y
+        replicated = likelihood._simulate(f, parameters, self._rng("replicates"))
+        return y, f, likelihood._log_density(y, f, parameters), replicated
+
+    def _exported_parameters(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Those that are drawn, and those that are fixed."""
+        likelihood = self._likelihood_at(1)
+        return {name: self._parameters[name] for name in likelihood._inferred}, likelihood._fixed
 
     def _weights_to_export(self) -> dict[str, np.ndarray]:
         return {}

@@ -40,6 +40,8 @@ class Diagnostics:
         thinning: One draw in this many was kept.
         tail_ess: The smallest effective sample size of the 5% and 95% quantiles.
         pareto_k: For SVI, the tail shape of the ratios of the posterior to the guide.
+        monte_carlo_error: How far a rerun would move a prediction, over its standard deviation: a
+            root mean square over the training rows, from the spread between chains.
     """
 
     problems: tuple[str, ...] = ()
@@ -52,6 +54,7 @@ class Diagnostics:
     thinning: int = 1
     tail_ess: float | None = None
     pareto_k: float | None = None
+    monte_carlo_error: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -99,6 +102,18 @@ def _verdict(
     if divergences and divergences > MOST_DIVERGENT * num_draws:
         problems.append(f"{divergences} of {num_draws} transitions diverged")
     return Diagnostics(tuple(problems), rhat, ess, divergences, tail_ess=tail)
+
+
+def rerun_error(predictions: np.ndarray, variances: np.ndarray) -> float:
+    """`monte_carlo_error`, from each draw's predictions `(chains, draws, ...)` and their variances.
+
+    Two runs differ by the root of two standard errors. A lone chain's halves are compared.
+    """
+    halves = np.array_split(predictions[0], min(2, predictions.shape[1]))
+    means = np.array([draws.mean(0) for draws in (predictions if len(predictions) > 1 else halves)])
+    if len(means) < 2:
+        return np.nan
+    return float(np.sqrt(2 * np.mean(means.var(0, ddof=1) / len(means) / (variances + 1e-300))))
 
 
 def judge_elbo(elbo: np.ndarray) -> Diagnostics:

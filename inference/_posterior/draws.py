@@ -1,5 +1,6 @@
 """What a fit keeps of each draw, and the network's function for many draws at once."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ _MIN_BATCH = 64
 
 
 class Draws(NamedTuple):
-    """Every array leads with `(chains, draws)`; `f` is at the probe rows."""
+    """Every array leads with `(chains, draws)`; `f` has the identified values at the probes."""
 
     weights: dict[str, np.ndarray]
     """Or the sites of a random kernel."""
@@ -51,12 +52,13 @@ def pooled(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
-    """The function, `(draws, rows)`, in batches small enough to stay in the processor's cache."""
-    num_draws = len(next(iter(weights.values())))
-    batch = max(_MIN_BATCH, _CACHE_FLOATS // model._floats_per_row(x.shape[1]))
+    """The function, `(draws, *latents, rows)`, in batches that stay in the processor's cache."""
+    num_draws, latents = len(next(iter(weights.values()))), model.likelihood._latents
+    floats = model._floats_per_row(x.shape[1]) * math.prod(latents)
+    batch = max(_MIN_BATCH, _CACHE_FLOATS // floats)
     rows_at_once = min(len(x), batch)
     draws_at_once = batch // rows_at_once
-    f = np.empty((num_draws, len(x)))
+    f = np.empty((num_draws, *latents, len(x)))
     with np.errstate(over="ignore", invalid="ignore"):
         for row in range(0, len(x), rows_at_once):
             rows = slice(row, row + rows_at_once)
@@ -64,7 +66,7 @@ def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> n
             for draw in range(0, num_draws, draws_at_once):
                 chosen = slice(draw, draw + draws_at_once)
                 part = {name: values[chosen] for name, values in weights.items()}
-                f[chosen, rows] = model._forward(part, inputs)
+                f[chosen, ..., rows] = model._forward(part, inputs)
     require_finite(f, x)
     return f
 

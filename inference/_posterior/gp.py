@@ -22,7 +22,7 @@ from .._runtime.linalg import eigenbasis, normal_root
 from .._runtime.memory import require_gp_size
 from .base import Posterior
 from .draws import require_finite
-from .schema import Record
+from .schema import stored
 
 _NUM_NODES = 160
 """On a stretch of some twelve posterior standard deviations, far more than the error needs."""
@@ -41,6 +41,7 @@ class _Solution(NamedTuple):
     log_marginal_likelihood: float
 
 
+@stored("GPPosterior")
 @dataclasses.dataclass(frozen=True, eq=False)
 class GPPosterior(Posterior):
     """The posterior of `fit(..., method="gp")`. Its draws are independent."""
@@ -136,9 +137,6 @@ class GPPosterior(Posterior):
         solution = self._solution
         coefficients = solution.weights @ self._coordinates(solution.nodes)[0] @ self._whitener()
         return jnp.asarray(coefficients) @ self.model._kernel(jnp.array(self._x), jnp.asarray(x))
-
-    def _record(self) -> Record:
-        return Record("GPPosterior", self._common_fields() | {"_shape": self._shape})
 
 
 def _quadrature(

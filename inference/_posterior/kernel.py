@@ -21,7 +21,7 @@ from .._runtime.tasks import run_tasks
 from . import bartlett
 from .draws import pooled, require_finite
 from .sampled import DrawnPosterior
-from .schema import Record
+from .schema import stored
 
 MAX_JOINT_ROWS = 500
 """Every draw factorises a matrix of this size at each bond, which takes a minute or so in all."""
@@ -65,6 +65,7 @@ class Conditional(NamedTuple):
         return self.mean()[..., rows] + (root @ normal[..., None])[..., 0] * std * (prior > 0)
 
 
+@stored("KernelPosterior")
 @dataclasses.dataclass(frozen=True, eq=False)
 class KernelPosterior(DrawnPosterior):
     """A posterior held as draws of the network's random kernel at the training rows."""
@@ -141,9 +142,6 @@ class KernelPosterior(DrawnPosterior):
         message = 'method="kernel" has no weights to export. Fit with method="gibbs" to get them.'
         warnings.warn(message, stacklevel=4)
         return {}
-
-    def _record(self) -> Record:
-        return Record("KernelPosterior", self._common_fields() | {"_draws": self._draws})
 
     @property
     def _pooled(self) -> tuple:

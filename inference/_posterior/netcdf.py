@@ -13,10 +13,10 @@ import jax
 import numpy as np
 import xarray as xr
 
-from .schema import FORMAT, Record, describe
+from .schema import FORMAT, describe
 
 
-def write(record: Record, path: str | os.PathLike[str]) -> None:
+def write(record: Any, path: str | os.PathLike[str]) -> None:
     """Write beside `path` and then rename, so that an existing file is never left half written."""
     arrays: dict[str, np.ndarray] = {}
     with jax.enable_x64(True):

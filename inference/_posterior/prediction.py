@@ -22,8 +22,13 @@ class Prediction:
     """The posterior predictive distribution at some rows, computed in blocks when asked for."""
 
     def __init__(
-        self, mixture: Callable[[np.ndarray], Predictive], x: np.ndarray, num_components: int
+        self,
+        mixture: Callable[[np.ndarray], Predictive],
+        x: np.ndarray,
+        num_components: int,
+        _as_targets: Callable[[Any, int], np.ndarray] = as_targets,
     ) -> None:
+        self._as_targets = _as_targets
         length = max(_MIN_BLOCK_ROWS, BLOCK_FLOATS // num_components)
         self._predictive, self._x = mixture, x
         self._starts, self._length = range(0, len(x), length), length
@@ -33,37 +38,58 @@ class Prediction:
 
     @property
     def mean(self) -> np.ndarray:
-        """The mean of the function, `(rows,)`."""
-        return self._moments[0].copy()
+        """The expected response, such as a probability or a rate, `(rows,)`.
+
+        Under `Categorical`, this and the standard deviations have a last axis for the classes.
+        """
+        return self._moments[0].T.copy()
 
     @property
     def std(self) -> np.ndarray:
-        """The standard deviation of the noise-free function, `(rows,)`."""
-        return np.sqrt(self._moments[1])
+        """The standard deviation of the expected response, which has no noise, `(rows,)`."""
+        return np.sqrt(self._moments[1].T)
 
     @property
     def observation_std(self) -> np.ndarray:
         """The standard deviation of a new observation, noise included, `(rows,)`."""
-        return np.sqrt(self._moments[2])
+        return np.sqrt(self._moments[2].T)
 
-    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The central interval `(lower, upper)` that holds a new observation with this chance."""
-        tail = (1 - as_fraction(level, "level")) / 2
-        lower, upper = self._map(lambda m, _: np.stack([m.quantile(tail), m.quantile(1 - tail)]))
-        return lower, upper
+    @property
+    def probabilities(self) -> np.ndarray:
+        """Each class's probability, `(rows, classes)`, for `Bernoulli` and `Categorical`."""
+
+        def on_block(predictive: Any, _: slice) -> np.ndarray:
+            if not hasattr(predictive, "probabilities"):
+                raise AttributeError("Only classes have probabilities. Use mean or log_density.")
+            return predictive.probabilities()
+
+        return self._map(on_block).T
+
+    def interval(
+        self, level: float = 0.9, *, noise_free: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval `(lower, upper)` that holds a new observation with this chance.
+
+        For counts its ends are whole numbers, and it holds at least that chance.
+
+        Args:
+            noise_free: Bound the expected response instead, as `std` describes it.
+        """
+        level = as_fraction(level, "level")
+        lower, upper = self._map(lambda predictive, _: _ends(predictive, level, noise_free))
+        return lower.T, upper.T
 
     def log_density(self, y: Any) -> np.ndarray:
         """The log density of new observations, noise included, `(rows,)`."""
-        y = as_targets(y, len(self._x))
+        y = self._as_targets(y, len(self._x))
         return self._map(lambda predictive, rows: predictive.log_density(y[rows]))
 
-    def _summary(self, level: float) -> np.ndarray:
-        """A new observation's mean, standard deviation and interval in one pass, `(4, rows)`."""
+    def _summary(self, level: float, noise_free: bool = False) -> np.ndarray:
+        """The mean, standard deviation and interval in one pass, `(4, rows)`."""
 
         def on_block(predictive: Predictive, _: slice) -> np.ndarray:
-            mean, _function_variance, variance = predictive.moments()
-            ends = [predictive.quantile((1 + side * level) / 2) for side in (-1, 1)]
-            return np.stack([mean, np.sqrt(variance), *ends])
+            moments, ends = predictive.moments(), _ends(predictive, level, noise_free)
+            return np.stack([moments[0], np.sqrt(moments[1 if noise_free else 2]), *ends])
 
         return self._map(on_block)
 
@@ -80,3 +106,8 @@ class Prediction:
             return function(predictive, rows)
 
         return np.concatenate(run_tasks(on_block, self._starts), axis=-1)
+
+
+def _ends(predictive: Predictive, level: float, noise_free: bool) -> np.ndarray:
+    quantile = predictive.function_quantile if noise_free else predictive.quantile
+    return np.stack([quantile((1 - level) / 2), quantile((1 + level) / 2)])

@@ -1,6 +1,7 @@
 """Posteriors that are held as draws, and those of a network's weights in particular."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from ...models._likelihoods.base import Latent
 from ...models._networks.base import Network
 from .base import Posterior
 from .draws import Draws, core_norms, evaluate, pooled
-from .schema import Record
+from .schema import stored
 
 _BATCH_FLOATS = 2**20
 """`mean_function` works on as many draws at once as take 8 MB."""
@@ -33,18 +34,19 @@ class DrawnPosterior(Posterior):
 
     @property
     def _floats_per_row(self) -> int:
-        return self._draws.log_likelihood.size
+        return self._draws.log_likelihood.size * math.prod(self.model.likelihood._latents)
 
     def _stats(self) -> dict[str, np.ndarray]:
         return self._draws.stats
 
 
+@stored("SampledPosterior")
 @dataclasses.dataclass(frozen=True, eq=False)
 class SampledPosterior(DrawnPosterior):
     """A posterior held as draws of the network's weights."""
 
     def _latent(self, x: np.ndarray) -> Latent:
-        means = self._function(x).reshape(-1, len(x))
+        means = np.concatenate(self._function(x))
         weights = np.full((len(means), 1), 1 / len(means))
         return Latent(means, np.zeros((1, 1)), weights, pooled(self._parameters))
 
@@ -52,9 +54,9 @@ class SampledPosterior(DrawnPosterior):
         return self._function(x)
 
     def _function(self, x: np.ndarray) -> np.ndarray:
-        """The network's output for each draw, `(chains, draws, rows)`."""
+        """The network's output for each draw, `(chains, draws, *latents, rows)`."""
         f = evaluate(self.model, pooled(self._draws.weights), x)
-        return f.reshape(*self._draws_shape, len(x))
+        return f.reshape(*self._draws_shape, *f.shape[1:])
 
     def _mean(self, x: Any) -> jax.Array:
         weights = {name: jnp.array(w, float) for name, w in pooled(self._draws.weights).items()}
@@ -72,11 +74,8 @@ class SampledPosterior(DrawnPosterior):
     def _weights_to_export(self) -> dict[str, np.ndarray]:
         return self._draws.weights
 
-    def _record(self) -> Record:
-        return Record("SampledPosterior", self._common_fields() | {"_draws": self._draws})
-
 
 def _average(model: Network, weights: dict, inputs: jax.Array, batch_size: int) -> jax.Array:
     """The mean over draws. A gradient computes each batch again, so that memory stays bounded."""
-    forward = jax.checkpoint(lambda draw: model._forward(draw, inputs))  # pyright: ignore
+    forward = jax.checkpoint(lambda draw: model._outputs(draw, inputs))  # pyright: ignore
     return jax.lax.map(forward, weights, batch_size=batch_size).mean(0)

@@ -4,8 +4,10 @@ These names are the file format. They are written out here, so that renaming a c
 field changes no file. To change one of them, raise `FORMAT` and migrate in `load`.
 """
 
+import dataclasses
 import inspect
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -17,7 +19,7 @@ from .diagnostics import Diagnostics
 from .draws import Draws
 
 FORMAT = 2
-"""Format 2 only adds to format 1, and what it adds has defaults."""
+"""What it adds to format 1 has defaults, and `load` migrates format 1's `TablePosterior`."""
 
 _CHAIN = ("likelihood", "num_sites", "bond_dim", "amplitude", "boundary", "core_prior")
 _NEURONS = ("activation", "weight_std", "bias_std")
@@ -33,6 +35,12 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
     ),
     "ShallowNetwork": (models.ShallowNetwork, ("likelihood", "num_hidden", *_NEURONS, *_READOUT)),
     "Gaussian": (models.Gaussian, ("std",)),
+    "Bernoulli": (models.Bernoulli, ()),
+    "Categorical": (models.Categorical, ("num_classes",)),
+    "Poisson": (models.Poisson, ("base_rate",)),
+    "NegativeBinomial": (models.NegativeBinomial, ("concentration", "base_rate")),
+    "StudentT": (models.StudentT, ("df", "scale")),
+    "Heteroscedastic": (models.Heteroscedastic, ("std", "variation", "bounds")),
     "PaperFeatures": (models.PaperFeatures, ()),
     "CosineSineFeatures": (models.CosineSineFeatures, ()),
     "PolynomialFeatures": (models.PolynomialFeatures, ("degree",)),
@@ -43,7 +51,7 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
         (
             *("problems", "rhat", "ess", "divergences"),
             *("core_norm_rhat", "core_norm_ess", "elbo", "thinning"),
-            *("tail_ess", "pareto_k"),
+            *("tail_ess", "pareto_k", "monte_carlo_error"),
         ),
     ),
 }
@@ -53,17 +61,49 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "GPPosterior": (*_POSTERIOR, "_shape"),
     "SampledPosterior": (*_POSTERIOR, "_draws"),
     "KernelPosterior": (*_POSTERIOR, "_draws"),
-    "TablePosterior": (*_POSTERIOR, "_draws", "columns", "target", "_shift", "_named", "_lost"),
+    "LatentGPPosterior": (*_POSTERIOR, "_draws"),
+    "GPTablePosterior": (*_POSTERIOR, "_table", "_shape", "_kernels", "_observations", "_boxes"),
+    "ChainTablePosterior": (*_POSTERIOR, "_table", "_draws", "_lost", "_least_variance"),
+    "Table": (
+        *("columns", "target", "classes", "named"),
+        *("response", "weights", "typical_noise", "notes"),
+    ),
+    "LinkResponse": ("likelihood", "shift"),
+    "NoisyResponse": (
+        *("transform", "axes", "varies", "df"),
+        *("positive", "whole", "noise", "calibration", "doubts"),
+    ),
+    "Transform": ("power", "origin", "unit", "reach", "shift", "scale"),
+    "Spread": ("fitted", "sites", "weights"),
+    "Axes": ("categorical", "probes"),
+    "Kernels": ("axes", "hyperparameters", "amplitudes", "noise_stds"),
+    "Observations": ("targets", "noise_std", "relative", "fixed"),
+    "Boxes": ("partition", "anchors", "coordinates", "roots"),
+    "Partition": ("cuts", "boxes"),
     "ColumnChoice": (
         *("name", "categories", "lower", "upper"),
         *("num_features", "warp", "lengthscale", "roughness"),
+        *("kind", "sites", "date_order"),
     ),
     "Draws": ("weights", "f", "log_likelihood", "stats"),  # And each parameter, by its name.
 }
-"""Records that their owners fill in, and that `load` turns back into objects."""
+"""Records whose classes take their fields by position, so that their own may be renamed."""
+CLASSES: dict[str, type] = {}
+"""The class of each of `RECORDS`."""
+Kind = TypeVar("Kind", bound=type)
 
 
-class Record(NamedTuple):
+def stored(name: str) -> Callable[[Kind], Kind]:
+    """Mark a dataclass or a named tuple as the class of this record."""
+
+    def mark(kind: Kind) -> Kind:
+        CLASSES[name] = kind
+        return kind
+
+    return mark
+
+
+class _Record(NamedTuple):
     """One of `RECORDS`, with a value for each of its fields."""
 
     kind: str
@@ -109,14 +149,22 @@ def distribution(name: str) -> Any:
     return kind if isinstance(kind, type) and issubclass(kind, dist.Distribution) else None
 
 
-def _as_record(value: Any) -> Record | None:
-    if isinstance(value, Record):
-        return Record(value.kind, {name: value.fields[name] for name in RECORDS[value.kind]})
+def _as_record(value: Any) -> _Record | None:
+    for name, kind in CLASSES.items():
+        if type(value) is kind:
+            own = (
+                value._fields
+                if isinstance(value, tuple)
+                else [f.name for f in dataclasses.fields(value)]
+            )  # pyright: ignore
+            return _Record(
+                name, {n: getattr(value, o) for n, o in zip(RECORDS[name], own, strict=True)}
+            )
     if isinstance(value, Draws):
         weights, parameters, *others = value
         first, *rest = zip(RECORDS["Draws"], (weights, *others), strict=True)
-        return Record("Draws", dict([first, *parameters.items(), *rest]))
+        return _Record("Draws", dict([first, *parameters.items(), *rest]))
     for name, (kind, fields) in VALUES.items():
         if type(value) is kind:
-            return Record(name, {field: getattr(value, field) for field in fields})
+            return _Record(name, {field: getattr(value, field) for field in fields})
     return None

@@ -1,8 +1,8 @@
-"""A Cholesky factor in place, with Python's lock released so that chains in threads overlap.
+"""Cholesky factors and their inverses in place, with Python's lock released so threads overlap.
 
 SciPy's wrappers hold the lock, and NumPy's spends as long on copies as on the factor, which
-benchmarks/cholesky.py measures. So this calls the LAPACK routine that SciPy exports for compiled
-code. If SciPy no longer exports it in the expected form, NumPy's function takes over.
+benchmarks/cholesky.py measures. So this calls the LAPACK routines that SciPy exports for compiled
+code. If SciPy no longer exports one in the expected form, a public function takes over.
 """
 
 import ctypes
@@ -11,9 +11,10 @@ import re
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf  # pyright: ignore
+from scipy.linalg.lapack import dlauum, dpotrf, dtrtri  # pyright: ignore
 
-_SIGNATURE = re.compile(rb"void \(char \*, int \*, \w+_d \*, int \*, int \*\)")
+_SIGNATURE = rb"void \((char \*, ){%d}int \*, \w+_d \*, int \*, int \*\)"
+_OPTIONS = {"dpotrf": (b"L",), "dtrtri": (b"L", b"N"), "dlauum": (b"L",)}
 _LARGEST_UNDER_LOCK = 64
 """A factor this small takes less time than handing the lock to another thread and back."""
 
@@ -35,27 +36,50 @@ def factor_in_place(matrix: np.ndarray) -> np.ndarray:
     return factor
 
 
+def invert_factor(factor: np.ndarray) -> np.ndarray:
+    """The inverse of a result of `factor_in_place`, which it may reuse, with zeros above."""
+    for column in range(1, len(factor)):
+        factor[:column, column] = 0
+    if len(factor) <= _LARGEST_UNDER_LOCK or (routine := exported_routine("dtrtri")) is None:
+        return dtrtri(factor, lower=True, overwrite_c=True)[0] if len(factor) else factor
+    return _with_routine(routine, factor, "dtrtri")[0]
+
+
+def square_factor(factor: np.ndarray) -> np.ndarray:
+    """`factor.T @ factor`, for a result of `invert_factor`, which it may reuse."""
+    if len(factor) <= _LARGEST_UNDER_LOCK or (routine := exported_routine("dlauum")) is None:
+        lower = dlauum(factor, lower=True, overwrite_c=True)[0]
+    else:
+        lower = _with_routine(routine, factor, "dlauum")[0]
+    whole = np.add(lower, lower.T, order="C")
+    whole.flat[:: len(whole) + 1] /= 2
+    return whole
+
+
 @functools.cache
-def exported_routine() -> Callable[..., None] | None:
-    """SciPy's `dpotrf`, if its capsule is there and declares the signature that we call."""
+def exported_routine(name: str = "dpotrf") -> Callable[..., None] | None:
+    """SciPy's routine, if its capsule is there and declares the signature that we call."""
     try:
         from scipy.linalg import cython_lapack  # pyright: ignore
 
-        capsule, api = cython_lapack.__pyx_capi__["dpotrf"], ctypes.pythonapi
+        capsule, api = cython_lapack.__pyx_capi__[name], ctypes.pythonapi
         get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
         get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         signature = get_name(("PyCapsule_GetName", api))(capsule)
         address = get_pointer(("PyCapsule_GetPointer", api))(capsule, signature)
     except (ImportError, AttributeError, KeyError, ValueError):
         return None
-    if not _SIGNATURE.fullmatch(signature):
+    if not re.fullmatch(_SIGNATURE % len(_OPTIONS[name]), signature):
         return None
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (4 + len(_OPTIONS[name])))(address)
 
 
-def _with_routine(routine: Callable[..., None], factor: np.ndarray) -> tuple[np.ndarray, bool]:
+def _with_routine(
+    routine: Callable[..., None], factor: np.ndarray, name: str = "dpotrf"
+) -> tuple[np.ndarray, bool]:
     size, failure = ctypes.c_int(len(factor)), ctypes.c_int(0)
-    routine(b"L", ctypes.byref(size), factor.ctypes.data, ctypes.byref(size), ctypes.byref(failure))
+    side = ctypes.byref(size)
+    routine(*_OPTIONS[name], side, factor.ctypes.data, side, ctypes.byref(failure))
     return factor, failure.value != 0
 
 

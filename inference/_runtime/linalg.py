@@ -4,11 +4,9 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
-import scipy.linalg
-from scipy.linalg.lapack import dpotri  # pyright: ignore
 
 from ...models._arrays import Array, namespace
-from .cholesky import factor_in_place
+from .cholesky import factor_in_place, invert_factor, square_factor
 
 ROUNDING = 1e-14
 """A Gram matrix's rounding error, over its trace: some tens of float64's epsilon."""
@@ -28,13 +26,30 @@ def normal_root(matrix: np.ndarray) -> np.ndarray:
     return (vectors * np.sqrt(values)) @ vectors.T
 
 
+def whitener(covariance: np.ndarray) -> np.ndarray:
+    """The inverse of the lower Cholesky factor of `covariance`, which is overwritten."""
+    return invert_factor(factor_in_place(covariance))
+
+
+def invert(covariance: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverse and the log determinant of `covariance`, which is overwritten."""
+    inverse = whitener(covariance)
+    log_determinant = -2 * float(np.log(inverse.diagonal()).sum())
+    return square_factor(inverse), log_determinant
+
+
 def log_marginal_likelihood(covariance: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """A GP's `log p(y)` (Eq. 4), and its gradient by the `covariance`, which is overwritten."""
-    factor = factor_in_place(covariance)
-    solution = scipy.linalg.cho_solve((factor, True), y, check_finite=False)
-    value = -(y @ solution + len(y) * np.log(2 * np.pi)) / 2 - np.log(factor.diagonal()).sum()
-    inverse = np.tril(dpotri(factor, lower=True, overwrite_c=True)[0])
-    return float(value), (np.outer(solution, solution) - inverse - np.tril(inverse, -1).T) / 2
+    inverse = whitener(covariance)
+    whitened = inverse @ y
+    solution = whitened @ inverse
+    value = (
+        np.log(inverse.diagonal()).sum() - (whitened @ whitened + len(y) * np.log(2 * np.pi)) / 2
+    )
+    gradient = square_factor(inverse)
+    gradient -= np.outer(solution, solution)
+    gradient *= -0.5
+    return float(value), gradient
 
 
 def add_noise(matrix: Array, variance: Array) -> tuple[Array, Array]:

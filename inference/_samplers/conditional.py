@@ -37,7 +37,7 @@ def draw_block(
     if prefers_weight_space(block.size, y.shape[-1]):
         return draw_from_sums(*design_sums(block, y), form.variance, streams, spread)
     # Matheron's rule: draw from the prior, then correct by the kernel regression of the misfit.
-    matrix, variance = add_noise(_upper_gram(block), form.variance)
+    matrix, variance = add_noise(upper_gram(block), form.variance)
     prior, noise = spread * streams.normal(block.size), streams.normal(y.shape[-1])
     misfit = y - block.apply(prior) - noise * (spread * np.sqrt(variance))[:, None]
     return prior + block.adjoint(_solve(matrix, misfit, streams))
@@ -101,7 +101,7 @@ def log_fit_from_sums(products: Array, projection: Array, squares: Array, varian
     return (occam - (squares - explained) / variance) / 2
 
 
-def _upper_gram(block: LinearBlock) -> np.ndarray:
+def upper_gram(block: LinearBlock) -> np.ndarray:
     """`block.gram()`, of which a large one has only its upper triangle, made in cached strips."""
     count = block.factors[0].shape[-1]
     if count <= _STRIP:

@@ -1,27 +1,35 @@
-"""`method="gp"`: the limit GP, which needs no sampling."""
+"""`method="gp"`: the limit GP, in closed form under plain normal noise and otherwise sampled."""
 
 import dataclasses
-from typing import Self
+import functools
+import math
 
 import numpy as np
 
 from ...models._networks.base import Network
-from .._posterior.diagnostics import Diagnostics
+from ...models._tensor.blocks import LinearBlock
+from .._posterior.diagnostics import Diagnostics, judge_chains
 from .._posterior.gp import GPPosterior
+from .._posterior.latent_gp import VALUES, LatentGPPosterior
+from .._runtime.linalg import eigenbasis
 from .._runtime.memory import require_gp_size
-from .method import Method
-from .runner import Execution, Problem, Schedule
+from .._runtime.streams import Streams
+from .hamiltonian import Approximation, HamiltonianStep, one_function
+from .method import Method, SampledMethod, completed, count_functions
+from .parameters import move_own_weights, slice_each
+from .runner import Execution, Problem, Schedule, State, initial_parameters, run_chains
+
+_CHEAP_ROWS = 200
+"""Up to here a factorisation costs no more than the rest of a step, and chains share one batch."""
 
 
 @dataclasses.dataclass(frozen=True)
 class ExactGP(Method):
     name = "gp"
 
-    def resolve(self, model: Network, x: np.ndarray) -> Self:
+    def resolve(self, model: Network, x: np.ndarray) -> Method:  # pyright: ignore
         require_gp_size(len(x), 'Fit the finite network instead, with method="auto".')
-        if not model.likelihood._is_plain_noise(len(x)):
-            raise ValueError("The exact GP needs normal noise of one size.")
-        return self
+        return self if model.likelihood._is_plain_noise(len(x)) else LatentGP()
 
     def budget(self, model: Network, x: np.ndarray, schedule: Schedule) -> Schedule:
         return schedule
@@ -29,4 +37,95 @@ class ExactGP(Method):
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> GPPosterior:
         model, x, y = problem
         shape = (schedule.num_chains, schedule.num_samples)
-        return GPPosterior(model, self.name, Diagnostics(), x, y, execution.seed, shape)
+        exact = Diagnostics(monte_carlo_error=0.0)
+        return GPPosterior(model, self.name, exact, x, y, execution.seed, shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class LatentGP(SampledMethod):
+    """Samples the GP at the training rows, as one linear block whose Gram matrix is the kernel."""
+
+    name = "gp"
+
+    def resolve(self, model: Network, x: np.ndarray) -> "LatentGP":
+        return self
+
+    def draw_floats(self, model: Network, x: np.ndarray) -> int:
+        return len(x) * count_functions(model)
+
+    def working_floats(self, model: Network, x: np.ndarray) -> int:
+        return len(x) ** 2 * (3 + 2 * count_functions(model))
+
+    def narrower(self, model: Network, x: np.ndarray) -> list[str]:
+        return ["fewer rows"]
+
+    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> LatentGPPosterior:
+        model, x, y = problem
+        values, vectors = eigenbasis(model._kernel(x, x))
+        kept = (values > 0) | (np.arange(len(x)) == len(x) - 1)
+        root = LinearBlock((np.ascontiguousarray((vectors * np.sqrt(values))[:, kept].T),))
+        factory = functools.partial(LatentChains, root=root, num_warmup=schedule.num_warmup)
+        batched = len(x) <= _CHEAP_ROWS
+        draws = run_chains(factory, problem, schedule, execution, label="gp", batched=batched)
+        diagnostics = completed(judge_chains(draws.judged(), None), problem, schedule, draws)
+        return LatentGPPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
+
+
+class LatentChains:
+    """A batch of chains of the GP's whitened coordinates, `(chains, functions, rank)`."""
+
+    def __init__(
+        self, problem: Problem, streams: Streams, root: LinearBlock, num_warmup: int
+    ) -> None:
+        self.likelihood, self.y, self.root = problem.likelihood, problem.y, root
+        self.streams, self.num_warmup, self.count = streams, num_warmup, 0
+        self.parameters = initial_parameters(self.likelihood, self.y, streams)
+        self.steps = [HamiltonianStep() for _ in range(math.prod(self.likelihood._latents))]
+        self.own_step = HamiltonianStep()
+        self._factorise()
+        means = [a.solve(a.form.precision * a.form.target) for a in self.approximations]
+        self.coordinates = np.stack(means, 1)
+        self.f = root.apply(self.coordinates)
+
+    def step(self) -> None:
+        likelihood, streams, adapting = self.likelihood, self.streams, self.count < self.num_warmup
+        for index, (step, approximation) in enumerate(
+            zip(self.steps, self.approximations, strict=True)
+        ):
+            terms = likelihood._along(self.y, self._values(), self.parameters, index)
+            moved = step.move(self.coordinates[:, index], approximation, terms, streams, adapting)
+            self.coordinates[:, index], self.f[:, index] = moved, self.root.apply(moved)
+        if likelihood._latents:  # What the likelihood cannot see follows the prior.
+            fresh = streams.normal(*self.coordinates.shape[1:])
+            self.coordinates = fresh + likelihood._identified(self.coordinates - fresh)
+            self.f = self.root.apply(self.coordinates)
+        f = self._values()
+        self.parameters = slice_each(
+            likelihood, self.parameters, likelihood._given(self.y, f), streams
+        )
+        if likelihood._num_own_weights:
+            self.parameters = move_own_weights(
+                likelihood, self.y, f, self.parameters, self.own_step, streams, adapting
+            )
+        self.count += 1
+        if len(self.y) <= _CHEAP_ROWS:
+            stale = adapting or bool(likelihood._inferred)
+        else:  # Many rows pin the parameters, so the last form of warm-up stays good.
+            stale = adapting and (self.count.bit_count() == 1 or self.count == self.num_warmup)
+        if stale:
+            self._factorise()
+
+    def state(self) -> State:
+        f = self._values().copy()
+        return State({VALUES: f}, self.parameters, f, {})
+
+    def _values(self) -> np.ndarray:
+        return self.f if self.likelihood._latents else self.f[:, 0]
+
+    def _factorise(self) -> None:
+        likelihood, self.approximations = self.likelihood, []
+        rough = likelihood._normal_form(self.y, self.parameters)
+        for index, step in enumerate(self.steps):
+            form = one_function(rough, index if likelihood._latents else None, len(self.streams))
+            form = form if likelihood._has_normal_form else step.form(form)
+            self.approximations.append(Approximation.of(self.root, form))

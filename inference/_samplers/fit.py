@@ -59,7 +59,8 @@ def fit(
             normal and NUTS otherwise, but `"kernel"` where it can if the weights are too many
             to keep every draw.
         seed: The same seed gives the same draws, with any `executor`.
-        num_chains: The number of chains. SVI and the GP arrange independent draws in as many.
+        num_chains: The number of chains. SVI, and the GP under normal noise of one size, arrange
+            independent draws in as many.
         num_warmup: The steps that each chain discards.
         num_samples: The draws of each chain. They are thinned if they would exceed 512 MiB.
         progress: Show a progress bar on stderr.
@@ -69,7 +70,8 @@ def fit(
         guide: For SVI: `"mean-field"` (the default), `"low-rank"` or `"full-rank"`.
         num_steps: For SVI: the optimiser's steps, 2,000 by default.
         num_sweeps: For SVI: exact Gibbs sweeps applied to each draw from the guide. By default 1
-            for a collapsed pure or neural-kernel MPS with normal cores, and otherwise 0.
+            for a pure or neural-kernel MPS with normal cores, unless its noise is normal and not
+            collapsed; otherwise 0.
 
     Returns:
         The posterior. If it did not converge, a `ConvergenceWarning` says why.
@@ -104,6 +106,8 @@ def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"A fit takes at most {MAX_FIT_ROWS:,} rows, but got {len(x):,}.")
     x = as_inputs(x)
     y = as_targets(y, len(x))
+    model.likelihood._check_targets(y)
+    model.likelihood._check_inputs(x)
     with jax.enable_x64(True):
         model._check_kernel(x)
     return x, y

@@ -19,7 +19,7 @@ from .._posterior.diagnostics import Diagnostics, judge_chains
 from .._posterior.kernel import Conditional, KernelPosterior, kernel_floats
 from .._runtime.streams import Streams
 from .conditional import log_fit_from_gram
-from .method import SampledMethod
+from .method import SampledMethod, completed
 from .nuts import NUTSChain
 from .runner import Execution, Problem, Schedule, State, run_chains
 from .target import TREE_VECTORS, Target
@@ -39,7 +39,10 @@ class RandomKernel(SampledMethod):
     def resolve(self, model: Network, x: np.ndarray) -> Self:
         model._randomness(x.shape[1])
         if not model.likelihood._is_plain_noise(len(x)):
-            raise NoFormula('method="kernel" integrates the function out, so needs normal noise.')
+            raise NoFormula(
+                'method="kernel" integrates the function out, so it needs normal noise of one '
+                'size. Use "gibbs" or "nuts" for the network, or "gp" for its limit.'
+            )
         if len(x) > MAX_KERNEL_ROWS:
             raise NoFormula(
                 f'method="kernel" takes at most {MAX_KERNEL_ROWS} rows, but got {len(x):,}. Use '
@@ -85,9 +88,8 @@ class RandomKernel(SampledMethod):
         diagnostics = judge_chains(np.dstack([draws.judged(), means]), draws.divergences)
         typical = {name: np.median(values) for name, values in draws.parameters.items()}
         problems = (*diagnostics.problems, *filter(None, [_blur(model, x, typical)]))
-        diagnostics = dataclasses.replace(
-            diagnostics, problems=problems, thinning=schedule.thinning
-        )
+        diagnostics = dataclasses.replace(diagnostics, problems=problems)
+        diagnostics = completed(diagnostics, problem, schedule, draws._replace(f=means))
         return KernelPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
 
 
@@ -109,7 +111,7 @@ class KernelTarget(Target):
         sites, count = sample_weights(self.network_sites()), len(self.y)
         for name, source in self._sources.items():
             numpyro.factor(f"{name}_shape", bartlett.log_correction(source, sites[name], count))
-        likelihood = self.model.likelihood
+        likelihood = self.likelihood
         parameters = likelihood._sample_parameters()
         form = likelihood._normal_form(self.y, parameters)
         perfect_fit = likelihood._log_density(self.y, form.target, parameters).sum()
@@ -122,7 +124,7 @@ class KernelTarget(Target):
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
         sites, parameters = self.unpack(z)
-        form = self.model.likelihood._normal_form(self.y, parameters)
+        form = self.likelihood._normal_form(self.y, parameters)
         conditional = Conditional.given(self._kernel(sites), form)
         f = conditional.draw(slice(None), streams.normal(len(self.y)))
         return State(sites, parameters, f, stats | {"mean": conditional.mean()})
@@ -153,4 +155,5 @@ class KernelTarget(Target):
 
 
 def _build(problem: Problem) -> KernelTarget:
-    return KernelTarget(problem.model, problem.model._encode(problem.x), problem.y)
+    model, x, y = problem
+    return KernelTarget(model, model._encode(x), problem.likelihood, y)

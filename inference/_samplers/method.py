@@ -2,14 +2,15 @@
 
 import abc
 import dataclasses
+import math
 from typing import ClassVar, Self
 
 import numpy as np
 
 from ...models._networks.base import Network
 from .._posterior.base import Posterior
-from .._posterior.diagnostics import Diagnostics, judge_chains, rhat_and_ess
-from .._posterior.draws import MAX_PROBES, Draws, core_norms
+from .._posterior.diagnostics import Diagnostics, judge_chains, rerun_error, rhat_and_ess
+from .._posterior.draws import MAX_PROBES, Draws, core_norms, probe_rows
 from .._posterior.sampled import SampledPosterior
 from .._runtime import memory
 from .._runtime.tasks import num_cores
@@ -71,7 +72,8 @@ class SampledMethod(Method):
         thinning = max(schedule.thinning, self.thinning(model, x, schedule))
         schedule = dataclasses.replace(schedule, thinning=thinning)
         stored = 2 * size * num_chains * schedule.num_kept  # Joining the chains copies them.
-        working = min(num_chains, num_cores()) * self.working_floats(model, x)
+        own = 3 * len(x) * model.likelihood._at(x[:1])._num_own_weights
+        working = min(num_chains, num_cores()) * (self.working_floats(model, x) + own)
         what = f"This fit of {size:,} numbers a draw to {len(x):,} rows"
         remedies = [*self.narrower(model, x), *["fewer chains"] * (num_chains > 1)]
         memory.require_memory(stored + working, what, f"Use {' or '.join(remedies)}.")
@@ -107,12 +109,29 @@ class WeightMethod(SampledMethod):
         """The result, judged as Markov chains unless the method brings its own `diagnostics`."""
         model, x, y = problem
         diagnostics = diagnostics or _judge(model, draws, x.shape[1])
-        diagnostics = dataclasses.replace(diagnostics, thinning=schedule.thinning)
+        diagnostics = completed(diagnostics, problem, schedule, draws)
         return SampledPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
 
 
+def completed(
+    diagnostics: Diagnostics, problem: Problem, schedule: Schedule, draws: Draws
+) -> Diagnostics:
+    """With the thinning, and the Monte Carlo error at the probes, on the latent scale."""
+    likelihood, shape = problem.likelihood, (count_functions(problem.model), len(problem.y))
+    typical = {name: values.mean((0, 1)) for name, values in draws.parameters.items()}
+    noise = np.broadcast_to(
+        1 / likelihood._normal_form(problem.y, typical).precision, shape
+    ).ravel()
+    error = rerun_error(draws.f, draws.f.var((0, 1)) + noise[probe_rows(len(noise))])
+    return dataclasses.replace(diagnostics, thinning=schedule.thinning, monte_carlo_error=error)
+
+
 def count_weights(model: Network, num_columns: int) -> int:
-    return sum(weight.size for weight in model.weights(num_columns).values())
+    return sum(weight.size for weight in model._sites(num_columns).values())
+
+
+def count_functions(model: Network) -> int:
+    return math.prod(model.likelihood._latents)
 
 
 def has_normal_weights(model: Network, num_columns: int) -> bool:

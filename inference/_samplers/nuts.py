@@ -34,7 +34,7 @@ class NUTS(WeightMethod):
 
     def resolve(self, model: Network, x: np.ndarray) -> Self:
         # NUTS needs something to move, and one site with fixed noise is all linear block.
-        more = len(model.weights(x.shape[1])) > 1 or bool(model.likelihood._priors)
+        more = len(model.weights(x.shape[1])) > 1 or bool(model.likelihood._at(x[:1])._inferred)
         return type(self)(resolve_collapse(self.collapse, model, x) and more)
 
     def working_floats(self, model: Network, x: np.ndarray) -> int:

@@ -10,10 +10,14 @@ import jax
 import numpy as np
 
 from ...models._checks import as_count
+from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
 from ...models._networks.base import Network
 from .._posterior.draws import MAX_PROBES, Draws, probe_rows
 from .._runtime.streams import Streams
 from .._runtime.tasks import progress_bar, raise_if_cancelled, run_tasks
+
+_OWN_SPREAD = 0.3
+"""A likelihood's own weights start this near 0, so that no row starts out ignored."""
 
 
 class Problem(NamedTuple):
@@ -22,6 +26,11 @@ class Problem(NamedTuple):
     model: Network
     x: np.ndarray
     y: np.ndarray
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The model's, at these rows."""
+        return self.model.likelihood._at(self.x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,17 +92,20 @@ class Sampler(Protocol):
 SamplerFactory = Callable[[Problem, Streams], Sampler]
 
 
-def initial_parameters(problem: Problem, streams: Streams) -> dict[str, np.ndarray]:
+def initial_parameters(
+    likelihood: Likelihood, y: np.ndarray, streams: Streams
+) -> dict[str, np.ndarray]:
     """Each chain's start: the likelihood's own guess, moved inside the prior's support."""
-    likelihood = problem.model.likelihood
     start = {name: np.full(len(streams), value) for name, value in likelihood._fixed.items()}
-    guesses = likelihood._guess(problem.y, streams.uniform()) if likelihood._priors else {}
+    guesses = likelihood._guess(y, streams.uniform()) if likelihood._priors else {}
     for name, prior in likelihood._priors.items():
         lower = float(getattr(prior.support, "lower_bound", 0))
         upper = float(getattr(prior.support, "upper_bound", np.inf))
         near_lower = min(upper, 3 * lower) if lower else upper
         inside = (guesses[name] > lower) & (guesses[name] < upper)
         start[name] = np.where(inside, guesses[name], (lower + near_lower) / 2)
+    if count := likelihood._num_own_weights:
+        start[OWN_WEIGHTS] = _OWN_SPREAD * streams.normal(count)
     return start
 
 
@@ -128,12 +140,12 @@ def _run_group(
     seeds: Sequence[np.random.SeedSequence],
 ) -> Draws:
     sampler = factory(problem, Streams(seeds))
-    kept, structure = [], None
+    likelihood, kept, structure = problem.likelihood, [], None
     for step in range(1 - schedule.num_warmup, schedule.num_samples + 1):
         raise_if_cancelled()
         sampler.step()
         if step > 0 and step % schedule.thinning == 0:
-            leaves, structure = jax.tree.flatten(_reduce(sampler.state(), problem))
+            leaves, structure = jax.tree.flatten(_reduce(sampler.state(), likelihood, problem.y))
             if not kept:
                 kept = [
                     np.empty((len(v), schedule.num_kept, *v.shape[1:]), v.dtype) for v in leaves
@@ -146,9 +158,9 @@ def _run_group(
     return jax.tree.unflatten(structure, kept)
 
 
-def _reduce(state: State, problem: Problem) -> Draws:
+def _reduce(state: State, likelihood: Likelihood, y: np.ndarray) -> Draws:
     """What is kept of a state."""
-    y = problem.y
-    log_likelihood = problem.model.likelihood._given(y, state.f)(state.parameters)
-    f = state.f if len(y) <= MAX_PROBES else state.f[..., probe_rows(len(y))]
+    log_likelihood = likelihood._given(y, state.f)(state.parameters)
+    f = likelihood._identified(state.f).reshape(len(state.f), -1)
+    f = f if f.shape[-1] <= MAX_PROBES else f[:, probe_rows(f.shape[-1])]
     return Draws(state.weights, state.parameters, f, log_likelihood, state.stats)

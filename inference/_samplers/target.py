@@ -12,12 +12,13 @@ from numpyro.distributions import constraints
 from numpyro.infer.util import potential_energy
 
 from ...models._arrays import Array, Frozen
+from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
 from ...models._networks.base import Network
 from ...models._networks.sites import sample_weights
 from ...models._priors import NORMAL, Weight, constrain, unconstrain
 from .._runtime.streams import Streams
 from .conditional import draw_block, log_evidence
-from .method import count_weights
+from .method import count_functions, count_weights
 from .runner import Problem, State, initial_parameters
 
 TREE_VECTORS = 50
@@ -52,6 +53,8 @@ class Target(Frozen):
 
     model: Network
     inputs: Array
+    likelihood: Likelihood
+    """The model's, at the rows."""
     y: Array
 
     @abc.abstractmethod
@@ -88,8 +91,10 @@ class Target(Frozen):
             prior = weight.prior.distribution
             scale = weight.prior.std if prior.support is constraints.real else 1.0
             sites[name] = Site(weight.shape, prior, scale)
+        if count := self.likelihood._num_own_weights:
+            sites[OWN_WEIGHTS] = Site((count,), NORMAL.distribution)
         spread = min(1.0, 2 / math.sqrt(len(self.y)))  # Of a log scale that all the rows inform.
-        return sites | {n: Site((), p, spread) for n, p in self.model.likelihood._priors.items()}
+        return sites | {n: Site((), p, spread) for n, p in self.likelihood._priors.items()}
 
     @property
     def size(self) -> int:
@@ -106,20 +111,20 @@ class Target(Frozen):
 
     def initial(self, streams: Streams) -> np.ndarray:
         """Dispersed starting points, `(chains, size)`."""
-        z, priors = streams.normal(self.size), self.model.likelihood._priors
-        start = initial_parameters(Problem(self.model, self.inputs, self.y), streams)
+        z, priors = streams.normal(self.size), self.likelihood._priors
+        start = initial_parameters(self.likelihood, self.y, streams)
         for place, (name, prior) in enumerate(priors.items(), self.size - len(priors)):
             z[:, place] = np.array(unconstrain(prior, start[name])) / self.sites[name].scale
         return z
 
     def unpack(self, z: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The network's sites and all the likelihood's parameters, at points `(chains, size)`."""
-        values, likelihood = self._unravel(z), self.model.likelihood
+        values, likelihood = self._unravel(z), self.likelihood
         for name, site in self.sites.items():
             if site.prior is not NORMAL.distribution:
                 values[name] = np.asarray(constrain(site.prior, values[name])[0])
         parameters = {name: np.full(len(z), value) for name, value in likelihood._fixed.items()}
-        return values, parameters | {name: values.pop(name) for name in likelihood._priors}
+        return values, parameters | {name: values.pop(name) for name in likelihood._inferred}
 
     def _unravel(self, z: Array) -> dict[str, Array]:
         values, start = {}, 0
@@ -144,38 +149,41 @@ class WeightTarget(Target):
 
     @classmethod
     def build(cls, problem: Problem, collapse: bool) -> Self:
-        return cls(problem.model, problem.model._encode(problem.x), problem.y, collapse)
+        model, x, y = problem
+        return cls(model, model._encode(x), problem.likelihood, y, collapse)
 
     def numpyro_model(self) -> None:
         if not self.collapse:
-            self.model._joint(self.inputs, self.y)
+            self.model._joint(self.inputs, self.likelihood, self.y)
             return
         block = self.model._block(sample_weights(self.network_sites()), self.inputs)
-        parameters = self.model.likelihood._sample_parameters()
-        numpyro.factor("y", log_evidence(self.model.likelihood, self.y, parameters, block))
+        parameters = self.likelihood._sample_parameters()
+        numpyro.factor("y", log_evidence(self.likelihood, self.y, parameters, block))
 
     def network_sites(self) -> dict[str, Weight]:
         collapsed = self.model.linear if self.collapse else None
-        return {n: w for n, w in self.model._shapes(self.inputs).items() if n != collapsed}
+        sites = self.model._sites(self.model._num_columns(self.inputs))
+        return {name: weight for name, weight in sites.items() if name != collapsed}
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
         """A collapsed block is redrawn exactly."""
         model, (weights, parameters) = self.model, self.unpack(z)
         block = model._block(weights, self.inputs)
         if self.collapse:
-            drawn = draw_block(block, model.likelihood._normal_form(self.y, parameters), streams)
+            drawn = draw_block(block, self.likelihood._normal_form(self.y, parameters), streams)
             weights[model.linear] = drawn.reshape(-1, *self._linear.shape)
-        f = block.apply(weights[model.linear].reshape(len(z), -1))
+        f = block.apply(weights[model.linear].reshape(len(z), *self.likelihood._latents, -1))
         return State(weights, parameters, f, stats)
 
     @property
     def stays_near_prior(self) -> bool:
-        return self.collapse
+        return self.collapse and not self.likelihood._num_own_weights
 
     @property
     def floats_per_draw(self) -> int:
         per_row = self.model._floats_per_row(self.model._num_columns(self.inputs))
-        return self.size + len(self.y) * (per_row + min(len(self.y), self._linear.size))
+        per_row = (per_row + min(len(self.y), self._linear.size)) * count_functions(self.model)
+        return self.size + len(self.y) * per_row
 
     @property
     def _linear(self) -> Weight:
@@ -200,4 +208,4 @@ def gradient_floats(model: Network, x: np.ndarray, collapse: bool) -> int:
     linear = model.weights(num_columns)[model.linear].size
     solve = 6 * min(linear, num_rows) * num_rows if collapse else 0
     tape = num_rows * model._floats_per_row(num_columns) * (layout.num_sites if layout else 1)
-    return tape + solve + TREE_VECTORS * count_weights(model, num_columns)
+    return tape * count_functions(model) + solve + TREE_VECTORS * count_weights(model, num_columns)

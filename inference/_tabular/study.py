@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ...data._table.reader import TrainingTable
 from ...models import Gaussian
@@ -12,55 +11,78 @@ from .._limit.study import Architecture, Study, Units, fit_scales, standardised_
 from .._runtime.memory import require_gp_size
 from .._samplers.gibbs.method import Gibbs
 from .._samplers.runner import Execution
-from . import pilot
-from .encoding import encode_by_name, used_columns
-from .pipeline import Settings, draft, tune
-from .validation import choose_held_out
+from . import chain, pipeline
+from .encoding import encode, site_owners
+from .response import Rows
+from .target import as_codes
+from .validation import split_at_random
 
 _HELD_OUT = 0.2
 
 
-def table_study(table: TrainingTable, name: str, architecture: Architecture, seed: int) -> Study:
+def table_study(
+    table: TrainingTable, name: str, architecture: Architecture, seed: int, likelihood: str = "auto"
+) -> Study:
     """Hold out the rows that `tngp fit` would, and let its pipeline choose the features.
 
-    A neural kernel makes its own features, so it reads standardised columns and indicators.
+    A numeric target is not transformed, so that the figures are in its units. A neural kernel makes
+    its own features, so it reads standardised columns and indicators.
     """
     if len(table.y) < 5:
         raise ValueError(f"A comparison needs at least 5 complete rows, but got {len(table.y)}.")
-    if np.ptp(table.y) == 0 or np.all(table.x.nunique() < 2):
+    if len(set(table.y)) < 2 or np.all(table.x.nunique() < 2):
         raise ValueError("The target and at least one other column must vary, but are constant.")
-    held = choose_held_out(table.x, _HELD_OUT, seed)
+    if likelihood == "auto" and table.y.dtype.kind == "f" and not np.isin(table.y, (0, 1)).all():
+        likelihood = "normal"
+    held = split_at_random(table.x, table.y, _HELD_OUT, seed, likelihood).held
     require_gp_size(int((~held).sum()), "Compare on a sample of the table.")
+    settings = pipeline.Settings(likelihood=likelihood)
+    draft = pipeline.draft(table.x[~held], table.y[~held], settings)
+    columns, classes, start = draft.table.columns, draft.table.classes, draft.start
+    y_test = as_codes(table.y[held], int(held.sum()), classes) if classes else table.y[held]
+    start.response.check_targets(y_test)
+    tested = start._replace(
+        rows=Rows(encode(table.x.loc[held], columns), y_test, np.ones(len(y_test)))
+    )
+    drafted = pipeline.network(draft, start, settings, least=2)[0]
+    (_, x, y), (_, x_test, y_test) = (chain.chain_problem(f, drafted) for f in (start, tested))
+    shift = float(np.mean(start.rows.y - y))
+    units = Units(site_owners(columns)[0].name, target=table.target, target_shift=shift)
+    is_normal, is_pure = likelihood == "normal", architecture.name == "pure"
+    own = Gaussian(1.0) if is_normal and not is_pure else drafted.likelihood
     if architecture.name == "neural-kernel":
-        frame = pd.get_dummies(table.x, drop_first=True, dtype=float)
-        frame = frame.loc[:, frame.nunique() > 1]
-        x, units = frame.to_numpy(), Units(str(frame.columns[0]), target=table.target)
-        arrays = (x[~held], table.y[~held], x[held], table.y[held])
-        return standardised_study(name, architecture, units, *arrays)
+        x, x_test = np.split(
+            _indicators(np.r_[start.rows.x, tested.rows.x], start.kernel.axes.categorical), [len(x)]
+        )
+        return standardised_study(name, architecture, units, own, x, y, x_test, y_test)
 
-    settings = Settings(bond_dim=2)  # The study sets the bond, so none is searched for.
-    design = draft(table.x[~held], table.y[~held], settings)
-    is_pure = architecture.name == "pure"
-
-    def adapt(chain: Any) -> Any:
+    def adapt(network: Any) -> Any:
         """The pipeline's chain, with the boundary that was asked for, or as a hidden layer."""
         if is_pure:
-            return dataclasses.replace(chain, boundary=architecture.boundary)
-        arguments = {"feature_map": chain.feature_map, "likelihood": Gaussian(1.0)}
-        return architecture.build(chain.num_sites, **arguments)
+            return dataclasses.replace(network, boundary=architecture.boundary)
+        return architecture.build(
+            network.num_sites, feature_map=network.feature_map, likelihood=own
+        )
+
+    problem = chain.chain_problem(start, adapt(drafted))
 
     def tuned(execution: Execution) -> Any:
-        model = adapt(tune(design, settings, execution).model)
-        return model if is_pure else fit_scales(design.problem._replace(model=model))
+        fit = pipeline.tune(draft, settings, execution)[0]
+        model = adapt(pipeline.network(draft, fit, settings)[0])
+        return model if is_pure else fit_scales(problem._replace(model=model))
 
     architecture.build(1)  # Refuses a fixed width that this network does not have.
-    return Study(
-        name,
-        design.problem._replace(model=adapt(design.model)),
-        encode_by_name(table.x[held], design.columns),
-        table.y[held] - design.shift,
-        Units(used_columns(design.columns)[0].name, target=table.target, target_shift=design.shift),
-        tuned,
-        "Its features are those that `tngp fit` chooses. Fitted by marginal likelihood",
-        Gibbs(pilot.start_sweeps) if is_pure else Gibbs(),
-    )
+    origin = "Its features are those that `tngp fit` chooses. Fitted by marginal likelihood"
+    gibbs = Gibbs(chain.start_sweeps) if is_pure else Gibbs()
+    return Study(name, problem, x_test, y_test, units, tuned, origin, gibbs)
+
+
+def _indicators(x: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+    """Numbers, with their mean where they are missing, and an indicator for each later category."""
+    columns = [
+        values[:, None] == np.arange(1, np.nanmax(values) + 1)
+        if is_category
+        else np.nan_to_num(values, nan=np.nanmean(values))[:, None]
+        for values, is_category in zip(x.T, categorical, strict=True)
+    ]
+    return np.hstack(columns).astype(float)

@@ -45,8 +45,7 @@ class Gaussian(Likelihood):
         return NormalMixture(latent.means, latent.variances, noise, latent.weights)
 
     def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
-        """Well below the targets' size, or a chain would start by reading them all as noise."""
-        return {"noise_std": (np.sqrt(np.mean(y**2)) or 1.0) * (0.1 + 0.3 * uniform)}
+        return {"noise_std": guess_noise(y, uniform)}
 
     def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         return NormalForm(y, _variance(parameters))
@@ -55,6 +54,11 @@ class Gaussian(Likelihood):
         residual, count = y - f, y.shape[-1]
         typical = np.sqrt(np.vecdot(residual, residual) / count)  # All that the rows contribute.
         return lambda parameters: count * normal_log_density(typical, _variance(parameters))
+
+
+def guess_noise(y: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """Well below the targets' size, or a chain would start by reading them all as noise."""
+    return (np.sqrt(np.mean(y**2)) or 1.0) * (0.1 + 0.3 * uniform)
 
 
 def _variance(parameters: Parameters) -> Array:

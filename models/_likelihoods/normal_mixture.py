@@ -41,6 +41,11 @@ class NormalMixture(NamedTuple):
         stds = np.sqrt(self.variances + self.noise_variances)
         return self.average(scipy.special.ndtr((y - self.means) / stds))
 
+    def function_quantile(self, probability: float) -> np.ndarray:
+        """A trace of noise makes a mixture of points continuous."""
+        trace = 1e-6 * self.moments()[1] + 1e-300
+        return self._replace(noise_variances=trace[None]).quantile(probability)
+
     def quantile(self, probability: float) -> np.ndarray:
         """A new observation's quantile, by Newton's method inside a shrinking bracket."""
         stds = np.sqrt(self.variances + self.noise_variances) + np.zeros_like(self.means)

@@ -74,7 +74,10 @@ class Network(Frozen):
 
     def __post_init__(self) -> None:
         if not isinstance(self.likelihood, Likelihood):
-            raise ValueError(f"likelihood must be Gaussian(std), but got {self.likelihood!r}.")
+            raise ValueError(
+                "likelihood must be Gaussian(std), Bernoulli() or another likelihood of "
+                f"tngp.models, but got {self.likelihood!r}."
+            )
         for name in ("widths", "linear"):
             if not hasattr(self, name):
                 raise TypeError(f"{type(self).__name__} must set the class attribute {name!r}.")
@@ -103,19 +106,23 @@ class Network(Frozen):
     # What follows from that.
 
     def __call__(self, x: Any, y: Any = None) -> None:
-        """The NumPyro model. Beside the weights, its sites are `f`, `y` and `noise_std`."""
+        """The NumPyro model. Beside the weights, its sites are `f`, `y` and the likelihood's."""
         x = as_inputs(x)
-        y = None if y is None else jnp.asarray(as_targets(y, len(x)))
-        self._joint(self._checked_inputs(x), y)
+        y = None if y is None else as_targets(y, len(x))
+        if y is not None and not is_traced(y):
+            self.likelihood._check_targets(y)
+        self._joint(self._checked_inputs(x), self.likelihood._at(x), y)
 
     def latent(self, x: Any, name: str | None = None) -> Array:
         """Sample the weights inside your own NumPyro model, and return the function, `(rows,)`.
+
+        Under `Categorical`, here and in `apply`, a last axis holds each class's function.
 
         Args:
             name: The sites are called `NAME/...`, and `NAME/f` records the result. Each network
                 in a model needs its own name.
         """
-        return self._latent(self._checked_inputs(as_inputs(x)), site_prefix(name))
+        return self._latent(self._checked_inputs(as_inputs(x)), site_prefix(name)).T
 
     def apply(self, weights: Weights, x: Any, name: str | None = None) -> Array:
         """The function at the rows of `x`: pure JAX, for `grad`, `jit` and `vmap`.
@@ -129,11 +136,11 @@ class Network(Frozen):
             Shape `(..., rows)`, at the caller's precision.
         """
         x = as_inputs(x)
-        own, batch = select_weights(self.weights(x.shape[1]), weights, site_prefix(name))
-        forward = functools.partial(self._forward, inputs=jnp.asarray(self._encode(x)))
+        own, batch = select_weights(self._sites(x.shape[1]), weights, site_prefix(name))
+        forward = functools.partial(self._outputs, inputs=jnp.asarray(self._encode(x)))
         for _ in batch:
             forward = jax.vmap(forward)
-        return forward(own)
+        return self._rows_first(forward(own))
 
     def limit_kernel(self) -> tinygp.kernels.Kernel:
         """The covariance of the GP that this network tends to as its widths grow."""
@@ -156,12 +163,27 @@ class Network(Frozen):
 
     # The NumPyro model, on `inputs` from `_encode`, which samplers compute once.
 
-    def _joint(self, inputs: Array, y: Array | None) -> None:
-        self.likelihood._observe(self._latent(inputs, ""), y)
+    def _joint(self, inputs: Array, likelihood: Likelihood, y: Array | None) -> None:
+        likelihood._observe(self._latent(inputs, ""), y)
 
     def _latent(self, inputs: Array, prefix: str) -> Array:
-        weights = sample_weights(self._shapes(inputs), prefix)
-        return numpyro.deterministic(f"{prefix}f", self._forward(weights, inputs))
+        weights = sample_weights(self._sites(self._num_columns(inputs)), prefix)
+        f = self._outputs(weights, inputs)
+        return jnp.asarray(numpyro.deterministic(f"{prefix}f", f.T)).T
+
+    def _sites(self, num_columns: int) -> dict[str, Weight]:
+        """`weights`, with a first axis for the functions if the likelihood reads several."""
+        latents, shapes = self.likelihood._latents, self.weights(num_columns)
+        return {name: Weight((*latents, *w.shape), w.prior) for name, w in shapes.items()}
+
+    def _outputs(self, weights: Weights, inputs: Array) -> Array:
+        """The functions of one draw of `_sites` in JAX, `(*latents, rows)`."""
+        forward = functools.partial(self._forward, inputs=inputs)
+        return (jax.vmap(forward) if self.likelihood._latents else forward)(weights)
+
+    def _rows_first(self, f: Array) -> Array:
+        """From `(..., *latents, rows)` to the public order, `(..., rows, *latents)`."""
+        return f.mT if self.likelihood._latents else f
 
     def _checked_inputs(self, x: Array) -> Array:
         self.weights(x.shape[1])

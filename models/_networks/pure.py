@@ -29,7 +29,7 @@ class PureMPS(FixedFeatureNetwork):
         feature_map: `phi`: one of the feature maps, or a JAX function from a number to a vector.
         core_prior: A NumPyro distribution, or one for each site; normal by default. It gives the
             shape only: draws are divided by its standard deviation.
-        likelihood: `Gaussian(std)`. By default the noise is inferred under `HalfNormal(1)`.
+        likelihood: The distribution of `y` given `f`. By default `Gaussian(HalfNormal(1))`.
 
     Example:
         >>> kernel = PureMPS(num_sites=2, bond_dim=4).limit_kernel()

@@ -14,7 +14,7 @@ from tngp.inference._limit.study import Architecture
 from tngp.inference._samplers.runner import Execution
 from tngp.inference._tabular.pipeline import Settings, fit_table
 from tngp.inference._tabular.study import table_study
-from tngp.inference._tabular.validation import choose_held_out
+from tngp.inference._tabular.validation import split_at_random
 
 QUICK = ["--warmup", "50", "--samples", "100"]
 
@@ -52,8 +52,10 @@ def test_a_table_is_studied_with_the_model_that_fit_would_build(table):
     rows = read_training(table, "$\\x$<script>")
     study = table_study(rows, "t.csv", Architecture("pure", "open"), seed=0)
     studied = study.tune(Execution(seed=0))
-    kept = ~choose_held_out(rows.x, 0.2, seed=0)
-    fitted = fit_table(rows.x[kept], rows.y[kept], Settings(num_warmup=1, num_samples=1))
+    kept = ~split_at_random(rows.x, rows.y, 0.2, seed=0).held
+    fitted = fit_table(
+        rows.x[kept], rows.y[kept], Settings(likelihood="normal", num_warmup=1, num_samples=1)
+    )
     assert eqx.tree_equal(studied.with_width(fitted.model.bond_dim), fitted.model)
 
 
@@ -89,6 +91,39 @@ def test_other_architectures_on_a_toy_set(model, tmp_path):
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("data:image/png") == 2
 
 
+@pytest.mark.parametrize("likelihood", ["classes", "counts", "student-t"])
+def test_other_likelihoods_approach_their_gp(likelihood, tmp_path):
+    options = [
+        "--method",
+        "gibbs",
+        "--boundary",
+        "open",
+        "--widths",
+        "8,256" if likelihood == "student-t" else "1,8",
+        "--warmup",
+        50,
+        "--samples",
+        400,
+    ]
+    assert run("--likelihood", likelihood, "--out", tmp_path, *options).exit_code == 0
+    narrow, wide = json.loads((tmp_path / "summary.json").read_text())["fits"]
+    assert wide["mean_gap"] < narrow["mean_gap"] - 3 * np.hypot(
+        narrow["mean_gap_error"], wide["mean_gap_error"]
+    )
+
+
+@pytest.mark.parametrize("model", ["pure", "neural-kernel"])
+def test_a_table_of_classes_with_missing_inputs(model, tmp_path):
+    rows = data.classes(80, 3)
+    table = pd.DataFrame(
+        {"a": rows.x[:, 0], "b": rows.x[:, 1], "kind": np.array(list("pqr"))[rows.y]}
+    )
+    table.assign(a=table["a"].mask(table.index < 3)).to_csv(tmp_path / "t.csv", index=False)
+    options = ["--model", model, "--widths", 3, "--out", tmp_path, "--warmup", 20, "--samples", 20]
+    assert run(tmp_path / "t.csv", "--target", "kind", *options).exit_code == 0
+    assert json.loads((tmp_path / "summary.json").read_text())["gp"]["nll"] < np.log(3)
+
+
 @pytest.mark.slow
 def test_the_demo_converges_and_approaches_the_gp(tmp_path):
     assert run("--out", tmp_path).exit_code == 0
@@ -111,6 +146,8 @@ def test_the_demo_converges_and_approaches_the_gp(tmp_path):
         (["--widths", "2,999999"], "GiB of memory"),
         (["--model", "deep"], "deep"),
         (["--phys-dim", "4"], "--phys-dim does not apply to --model pure"),
+        (["--toy", "curve", "--likelihood", "counts"], "does not go with"),
+        (["--likelihood", "classes", "--method", "kernel"], "integrates the function out"),
         (["--out", "TABLE"], "Cannot write to the folder"),
     ],
 )

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 
 import numpy as np
@@ -28,7 +29,7 @@ def houses(count, seed):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("fit"), houses(400, 0)
-    table.loc[[3, 8], "floor area"] = np.nan
+    table.loc[[3, 8], "price"] = table.loc[5, "floor area"] = np.nan
     table.to_csv(folder / "train.csv", index=False)
     files = ["--out", folder / "model.nc", "--report", folder / "report.html"]
     result = run("fit", folder / "train.csv", "--target", "price", *files)
@@ -46,17 +47,19 @@ def predict(folder, table, path, *options):
 def test_fit_reports_its_choices_skipped_rows_error_coverage_and_verdict(folder):
     stdout, stderr = ((folder / name).read_text() for name in ("stdout", "stderr"))
     assert "Skipped 2 of 400 rows" in stderr
-    assert re.search(r"town +3 categories +3.*\nsame +constant", stdout)
+    assert re.search(r"town +3 categories .*\nsame +constant", stdout)
+    assert stdout.startswith("On 80 held-out rows, a prediction of price is typically off by")
+    assert max(map(len, stdout.splitlines())) <= 80
     assert "Fitted 398 rows" in stdout
-    scores = re.search(r"On 80 held-out rows: RMSE ([\d.]+).* cover ([\d.]+)%", stdout)
+    scores = re.search(r"\nRMSE +([\d.]+).*\n90% intervals cover +([\d.]+)%", stdout, re.DOTALL)
     assert abs(float(scores[1]) / 5 - 1) < 4 / np.sqrt(2 * 80)
     assert abs(float(scores[2]) - 90) < 4 * 30 / np.sqrt(80)
-    assert stdout.splitlines()[-1].startswith("Converged: R-hat")
+    assert stdout.splitlines()[-1].startswith("Converged: ")
 
 
 def test_the_report_has_its_figures_and_text_stays_text(folder):
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 3
+    assert page.count("<img") == 5
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
 
@@ -65,27 +68,37 @@ def test_predict_keeps_every_row_and_agrees_with_the_library(folder, tmp_path):
     table = houses(30, 1)[["price", "town", "floor area"]]
     table.loc[1, "floor area"], table.loc[2, "floor area"] = np.nan, 9000
     result = predict(folder, table.rename(columns=str.upper), tmp_path / "new.csv", "--level", 0.8)
-    assert "No prediction for 1 of 30 rows (row 3)" in result.stderr
+    assert "A value is missing in 1 of 30 rows (row 3)" in result.stderr
     assert "(row 4), 'floor area' is far outside" in result.stderr
     output = pd.read_csv(io.StringIO(result.stdout))
     assert list(output) == ["PRICE", "TOWN", "FLOOR AREA", "mean", "std", "lower", "upper"]
-    assert output.iloc[1, 3:].isna().all()
-    assert output["std"].idxmax() == 2
+    assert set(output["std"].nlargest(2).index) == {1, 2}
     assert "'=1+1" in set(output["TOWN"])
-    exact = load(folder / "model.nc").predict(table.dropna())
+    exact = load(folder / "model.nc").predict(table)
     expected = [exact.mean, exact.observation_std, *exact.interval(0.8)]
-    np.testing.assert_allclose(output.dropna().iloc[:, 3:].T, expected, rtol=1e-9)
+    np.testing.assert_allclose(output.iloc[:, 3:].T, expected, rtol=1e-9)
 
 
 def test_held_out_rows_reach_no_part_of_the_trial_fit(folder, tmp_path, monkeypatch):
-    sizes, original = [], pipeline.tuning.fit_kernel
+    sizes, original = [], pipeline.tune
 
-    def spy(kernel, x, y, noise_std):
-        sizes.append(len(y))
-        return original(kernel, x, y, noise_std)
+    def spy(drafted, *others):
+        sizes.append(len(drafted.rows.y))
+        return original(drafted, *others)
 
-    monkeypatch.setattr(pipeline.tuning, "fit_kernel", spy)
-    options = ["--features", "Floor_Area=4", "--bond-dim", 3, "--holdout", 0.5, *QUICK]
+    monkeypatch.setattr(pipeline, "tune", spy)
+    options = [
+        "--features",
+        "Floor_Area=4",
+        "--bond-dim",
+        3,
+        "--holdout",
+        0.5,
+        "--samples",
+        1,
+        "--chains",
+        1,
+    ]
     result = run(
         "fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m", *options
     )
@@ -116,7 +129,7 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pipeline.pilot, "start_sweeps", interrupt)
+    monkeypatch.setattr(pipeline, "tune", interrupt)
     (tmp_path / "m.nc").write_bytes(b"old")
     result = run("fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m.nc")
     assert result.exit_code == 130
@@ -126,9 +139,7 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"town": ["east", "north"]}, [], "Row 2, column 'town': 'east'"),
         ({"floor area": [1, "#DIV/0!"]}, [], "Row 3, column 'floor area': '#DIV/0!'"),
-        ({"Mean": 1}, [], "'Mean' would clash"),
         ({}, ["--level", 90], "--level must lie strictly between 0 and 1"),
     ],
 )
@@ -147,7 +158,12 @@ def test_a_mistake_in_predict(folder, tmp_path, change, options, message):
         ("fit train.csv --target price --out train.csv/x.nc", "Cannot write to the folder"),
         ("fit train.csv --target price --out x.nc --features many", "takes a whole number"),
         ("fit train.csv --target price --out x.nc --lengthscale size=2", "no column 'size'"),
-        ("fit train.csv --target price --out x.nc --noise-std 0", "noise_std must be"),
+        ("fit train.csv --target price --out x.nc --noise-std 0", "--noise-std must be"),
+        ("fit train.csv --target price --out x.nc --likelihood counts", "takes whole numbers"),
+        ("fit train.csv --target same --out x.nc --likelihood classes", "one class only"),
+        ("fit train.csv --target price --out x.nc --holdout-by size", "no column 'size'"),
+        ("fit train.csv --target price --out x.nc --test absent.csv", "absent.csv"),
+        ("explain train.csv", "not a netCDF file"),
         ("predict train.csv train.csv", "not a netCDF file"),
         ("predict absent.nc train.csv", "absent.nc"),
     ],
@@ -165,4 +181,111 @@ def test_one_column_keeps_its_missing_rows(tmp_path):
     options = ["--target", "price", "--out", tmp_path / "model.nc", "--holdout", 0, *QUICK]
     run("fit", tmp_path / "t.csv", *options)
     result = predict(tmp_path, pd.DataFrame({"floor area": [50, None, 70]}), tmp_path / "new.csv")
-    assert pd.read_csv(io.StringIO(result.stdout))["mean"].isna().tolist() == [False, True, False]
+    assert pd.read_csv(io.StringIO(result.stdout))["std"].idxmax() == 1
+
+
+def fit(table, tmp_path, target, *options):
+    table.to_csv(tmp_path / "t.csv", index=False)
+    result = run(
+        "fit", tmp_path / "t.csv", "--target", target, "--out", tmp_path / "model.nc", *options
+    )
+    assert result.exit_code == 0, result.stderr
+    return " ".join(result.stdout.split()), result.stderr
+
+
+def test_unusual_rows_get_a_warning_and_a_clashing_column_another_name(folder, tmp_path):
+    table = houses(3, 3).assign(town=["east", "north", "north"], same=[1, 1, 900], Mean=7)
+    result = predict(folder, table, tmp_path / "new.csv")
+    assert "(row 2), 'town' has a category that the fit did not see: 'east'" in result.stderr
+    assert "(row 4), 'same' differs from 1" in result.stderr
+    output = pd.read_csv(io.StringIO(result.stdout))
+    assert (output["input_Mean"].tolist(), output["std"].idxmax()) == ([7] * 3, 0)
+
+
+def test_noise_free_predictions_describe_the_function(folder, tmp_path):
+    table = houses(5, 1)
+    output = pd.read_csv(
+        io.StringIO(predict(folder, table, tmp_path / "n.csv", "--noise-free").stdout)
+    )
+    draws = np.concatenate(load(folder / "model.nc").sample(table))
+    np.testing.assert_allclose(output["std"], draws.std(0), rtol=4 / np.sqrt(2 * len(draws)))
+    np.testing.assert_allclose(output["upper"] - output["lower"], 3.29 * output["std"], rtol=0.01)
+
+
+def test_explain_as_text_json_and_rows(folder, tmp_path):
+    text = run("explain", folder / "model.nc").stdout
+    assert text.startswith("By its share of the variation, what matters most is ")
+    summary = json.loads(run("explain", folder / "model.nc", "--json").stdout)
+    assert [row["column"] for row in summary["importance"]] == ["floor area", "town", "same"]
+    (table := houses(5, 1)).to_csv(tmp_path / "n.csv", index=False)
+    output = pd.read_csv(
+        io.StringIO(run("explain", folder / "model.nc", tmp_path / "n.csv").stdout)
+    )
+    assert list(output)[4:] == ["baseline", "shapley_floor area", "shapley_town", "shapley_same"]
+    np.testing.assert_allclose(
+        output.iloc[:, 4:].sum(axis=1), load(folder / "model.nc").predict(table).mean
+    )
+
+
+@pytest.mark.parametrize("labels", [("No", "=Yes"), (0, 1), ("low", "middle", "high")])
+def test_classes_and_probabilities(labels, tmp_path):
+    table = houses(160, 0)
+    table["price"] = np.array(labels)[pd.qcut(table["price"], len(labels), labels=False)]
+    stdout, stderr = fit(table, tmp_path, "price", "--report", tmp_path / "r.html")
+    assert "Likelihood: " + ("two classes" if len(labels) == 2 else "classes") in stderr
+    assert ("AUC" in stdout, "the base rates log loss" in stdout) == (len(labels) == 2, True)
+    assert "Which classes it confuses" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    output = pd.read_csv(io.StringIO(predict(tmp_path, table, tmp_path / "n.csv").stdout))
+    if labels == (0, 1):
+        assert list(output)[4:] == ["mean", "std", "lower", "upper"]
+        assert np.mean(output["mean"].round() == table["price"]) > 0.9
+    else:
+        assert list(output)[4:] == ["prediction", *(f"p_{label}" for label in sorted(labels))]
+        np.testing.assert_allclose(output.iloc[:, 5:].sum(axis=1), 1)
+        assert np.mean(output["prediction"] == output["price"]) > 0.8
+        assert "=Yes" not in set(output["prediction"])
+
+
+def test_a_test_file_scores_the_final_model(tmp_path):
+    (fresh := houses(50, 1)).to_csv(tmp_path / "test.csv", index=False)
+    stdout, stderr = fit(houses(130, 0), tmp_path, "price", "--test", tmp_path / "test.csv")
+    errors = load(tmp_path / "model.nc").predict(fresh).mean - fresh["price"]
+    assert (stdout.startswith("On 50 test rows"), "trial" in stderr) == (True, False)
+    ours, _, average = map(float, re.search(r"RMSE (\S+) ± \S+ (\S+) ± \S+ (\S+)", stdout).groups())
+    assert ours == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-3)
+    assert average == pytest.approx(
+        np.sqrt(np.mean((fresh["price"] - houses(130, 0)["price"].mean()) ** 2)), rel=1e-3
+    )
+
+
+def test_random_rows_flatter_a_forecast_and_groups(tmp_path):
+    rng = np.random.default_rng(0)
+    days, shops = pd.date_range("2024-01-01", periods=200), rng.integers(0, 20, 200)
+    sales = rng.normal(0, 1, 200).cumsum() + rng.normal(0, 5, 20)[shops] - 90
+    table = pd.DataFrame(
+        {"day": days.strftime("%d.%m.%Y"), "shop": [f"s{s}" for s in shops], "sales": sales}
+    )
+    texts = [
+        fit(table, tmp_path, "sales", *by)[0]
+        for by in ([], ["--holdout-by", "DAY"], ["--holdout-by", "shop"])
+    ]
+    random, later, others = (float(re.search(r"RMSE (\S+) ±", text)[1]) for text in texts)
+    assert min(later, others) > 1.5 * random
+    assert ["flatter a forecast" in text for text in texts] == [True, False, False]
+    assert "40 held-out rows with the latest 'day'" in texts[1]
+    assert "whole groups of 'shop'" in texts[2]
+
+
+def test_a_fit_no_better_than_the_average_says_so_first(tmp_path):
+    table = houses(170, 0).assign(price=np.random.default_rng(1).normal(size=170))
+    assert fit(table, tmp_path, "price")[0].startswith(
+        "This model is no better than the target's average"
+    )
+
+
+def test_intervals_that_fail_are_called_a_problem(tmp_path):
+    fresh = houses(200, 1)
+    fresh["price"] += np.random.default_rng(0).normal(0, 12, 200)
+    fresh.to_csv(tmp_path / "test.csv", index=False)
+    stdout = fit(houses(130, 0), tmp_path, "price", "--test", tmp_path / "test.csv")[0]
+    assert re.search("calibration has a problem: .* too narrow", stdout)

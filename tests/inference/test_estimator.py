@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,10 +37,10 @@ def houses(count, seed):
     return x, f + rng.normal(0, NOISE, count), f
 
 
-@pytest.fixture(scope="module")
-def fitted():
+@pytest.fixture(scope="module", params=[None, 8], ids=["gp", "chain"])
+def fitted(request):
     x, y, _ = houses(300, 0)
-    return MPSRegressor(num_warmup=50, num_samples=150).fit(x, y)
+    return MPSRegressor(request.param, num_warmup=50, num_samples=150).fit(x, y)
 
 
 def test_it_recovers_the_function_the_noise_and_calibrated_intervals(fitted):
@@ -58,16 +59,20 @@ def test_it_recovers_the_function_the_noise_and_calibrated_intervals(fitted):
     assert fitted.columns_[2].categories == ("north", "south", "west")
 
 
-def function_coverage(seed):
+def function_coverage(seed, bond_dim):
     """How often the 90% band of the noise-free function holds the true one, for one table."""
     x, y, _ = houses(300, seed)
     fresh, _, f = houses(500, 100 + seed)
-    prediction = MPSRegressor(**QUICK | {"num_samples": 40}).fit(x, y).posterior_.predict(fresh)
+    model = MPSRegressor(bond_dim, likelihood="normal", **QUICK | {"num_samples": 40}).fit(x, y)
+    prediction = model.posterior_.predict(fresh)
     return np.mean(abs(f - prediction.mean) < 1.645 * prediction.std)
 
 
-@pytest.mark.parametrize("factor", [1.0, pytest.param(0.5, id="planted")])
-def test_the_functions_band_covers_the_function(factor, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bond_dim", "factor"), [(None, 1), (8, 1), pytest.param(8, 0.5, id="planted")]
+)
+def test_the_functions_band_covers_the_function(bond_dim, factor, monkeypatch):
     """A table's rows share their errors, so the standard error is taken between tables."""
     draw = Streams.normal
 
@@ -75,7 +80,7 @@ def test_the_functions_band_covers_the_function(factor, monkeypatch):
         return draw(self, *shape) * (factor if np.prod(shape) > 20 else 1)  # Large cores only.
 
     monkeypatch.setattr(Streams, "normal", normal)
-    shares = [function_coverage(seed) for seed in range(6)]
+    shares = [function_coverage(seed, bond_dim) for seed in range(6)]
     # The truth is smoother than a prior draw, so the band may cover more than it promises.
     covers = 0.9 - 4 * scipy.stats.sem(shares) < np.mean(shares) < 0.99
     assert covers == (factor == 1)
@@ -98,10 +103,10 @@ def test_columns_match_by_name_and_mistakes_are_named(fitted):
     np.testing.assert_array_equal(fitted.predict(shuffled), fitted.predict(x))
     with pytest.raises(ValueError, match="lacks the column 'age'"):
         fitted.predict(x.drop(columns="age"))
-    with pytest.raises(ValueError, match=r"Row 3 .* column 'town': 'east' is not a category"):
+    with pytest.warns(UserWarning, match="In 2 of 5 rows, 'town' has a category .*'east'"):
         fitted.predict(x.assign(town=["west"] * 3 + ["east"] * 2))
-    with pytest.raises(ValueError, match=r"Row 1 .* column 'town': NaN"):
-        fitted.predict(x.assign(town=["west", None, "west", "west", "west"]))
+    with pytest.raises(ValueError, match=r"Row 1 .* column 'age': 'old' is not a finite"):
+        fitted.predict(x.assign(age=[1, "old", 2, 3, 4]))
     with pytest.raises(ValueError, match="Expected 3 columns in x, but got 2"):
         fitted.posterior_.predict(np.ones((4, 2)))
 
@@ -144,8 +149,10 @@ def test_every_choice_can_be_overridden():
         ({"lengthscale": [1, 2]}, {}, "2 entries, but x has 3"),
         ({}, {"age": np.inf}, "column 'age': inf is not a finite"),
         ({}, {"age": ["#DIV/0!", *map(str, range(79))]}, "'age' holds numbers as text.*DIV"),
-        ({}, {"age": pd.Timestamp(2020, 1, 1)}, "'age' has type datetime"),
-        ({}, {"town": [f"t{i}" for i in range(80)]}, "80 categories, and the limit is 64"),
+        ({}, {"age": 1j}, "'age' has type complex"),
+        ({"likelihood": "counts"}, {}, "at row 0 .* takes whole numbers"),
+        ({"likelihood": "student-t", "noise_std": 1}, {}, "does not go with student-t"),
+        ({"minutes": 0}, {}, "minutes must be a finite, positive"),
         ({}, {"area": 1, "age": 1, "town": "x"}, "all are constant"),
     ],
 )
@@ -166,7 +173,15 @@ def test_too_large_a_table_is_refused_before_it_is_copied(shape, limit):
 def test_short_chains_warn():
     x, y, _ = houses(80, 0)
     with pytest.warns(ConvergenceWarning, match="effective sample size"):
-        MPSRegressor(**QUICK).fit(x, y)
+        MPSRegressor(num_chains=2, num_warmup=2, num_samples=8).fit(x[:12], y[:12])
+
+
+def test_steady_predictions_are_no_cause_for_a_warning():
+    x, y, _ = houses(300, 0)
+    with warnings.catch_warnings(action="error"):
+        model = MPSRegressor(4, **QUICK).fit(x, y)
+    assert not model.diagnostics_.converged
+    assert model.verdict_.startswith("Predictions are steady")
 
 
 def test_pipeline_cross_validation_and_grid_search():
@@ -191,7 +206,7 @@ def test_an_executor_changes_no_draw_and_survives_cloning_and_pickling():
 def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
     monkeypatch.setattr(_prediction, "_MAX_CACHED", 0)
     monkeypatch.setattr(_prediction, "BLOCK_FLOATS", 2**16)
-    x = houses(4000, 3)[0]
+    x = houses(8000, 3)[0]
     tracemalloc.start()
     mean = fitted.predict(x)
     peak = tracemalloc.get_traced_memory()[1]
@@ -201,7 +216,7 @@ def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([MPSRegressor(3, num_chains=1, num_warmup=10, num_samples=5)])
+@parametrize_with_checks([MPSRegressor(num_chains=1, num_warmup=2, num_samples=2, minutes=1e-3)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -214,8 +229,7 @@ def test_frames_with_numbers_for_names_nullable_and_boolean_columns():
     np.testing.assert_array_equal(model.predict(x[[2, 0, 1]]), model.predict(x))
     np.testing.assert_array_equal(model.predict(x.astype(float)), model.predict(x))
     x.loc[5, 1] = pd.NA
-    with pytest.raises(ValueError, match=r"Row 5 .* column '1': NaN"):
-        model.predict(x)
+    assert np.isfinite(model.predict(x)).all()
 
 
 def test_an_outlier_does_not_hide_the_gap_beside_it():

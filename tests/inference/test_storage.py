@@ -32,6 +32,9 @@ CASES = {
     "svi": (models.ShallowNetwork(3, activation="relu", likelihood=models.Gaussian(0.3)), "svi"),
     "kernel": (models.MPSHiddenNetwork(2, 20, 3, boundary="open"), "kernel"),
     "bonds": (models.PureMPS(3, (2, 3), boundary="open"), "gibbs"),
+    "classes": (models.PureMPS(2, 2, likelihood=models.Categorical(3)), "gibbs"),
+    "counts": (models.PureMPS(2, 2, likelihood=models.NegativeBinomial()), "gp"),
+    "varying": (models.PureMPS(2, 2, likelihood=models.Heteroscedastic(bounds=([0, 0], 2))), "gp"),
     "truncated": (
         models.NeuralKernelMPS(2, 2, likelihood=models.Gaussian(dist.TruncatedNormal(low=0.1))),
         "gibbs",
@@ -40,7 +43,8 @@ CASES = {
 
 
 def quick(model, method="gibbs"):
-    return fit(model, X, X.sum(1), method, **SHORT)
+    y = X.sum(1).round() if model.likelihood._is_discrete else X.sum(1)
+    return fit(model, X, y, method, **SHORT)
 
 
 @pytest.fixture
@@ -56,7 +60,7 @@ def test_a_posterior_comes_back_whole(name, tmp_path):
     assert (type(again), type(again.model)) == (type(posterior), type(posterior.model))
     np.testing.assert_equal(*(dataclasses.asdict(p.diagnostics) for p in (again, posterior)))
     np.testing.assert_array_equal(
-        again.predict(X / 2).interval(), posterior.predict(X / 2).interval()
+        *(p.predict(X / 2).interval(noise_free=True) for p in (again, posterior))
     )
     for group in ("posterior", "sample_stats", "log_likelihood", "observed_data"):
         assert again.to_arviz()[group].equals(posterior.to_arviz()[group])
@@ -84,15 +88,30 @@ def test_files_of_each_format_predict_what_they_did_when_saved(path, then):
     np.testing.assert_allclose(prediction.observation_std, then["std"], rtol=1e-7)
 
 
-@pytest.mark.parametrize("path", sorted(FORMAT_1.glob("*.nc")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(set(FORMAT_1.glob("*.nc")) - {FORMAT_1 / "table.nc"}), ids=lambda path: path.name
+)
 def test_the_schema_writes_what_the_first_release_wrote(path, tmp_path):
     load(path).save(tmp_path / "again.nc")
     with h5netcdf.File(path) as old, h5netcdf.File(tmp_path / "again.nc") as new:
-        added = ', "tail_ess": null, "pareto_k": null'
+        added = ', "tail_ess": null, "pareto_k": null, "monte_carlo_error": null'
         assert new.attrs["description"].replace(added, "") == old.attrs["description"]
         assert set(new.variables) == set(old.variables)
         for name in old.variables:
             np.testing.assert_array_equal(new[name][...], old[name][...])
+
+
+def test_the_first_releases_table_is_migrated_whole(saved):
+    posterior, then = load(saved), json.loads((FORMAT_1 / "then.json").read_text())["table.nc"]
+    posterior.save(saved)
+    again, x = load(saved), np.array(then["x"], object)
+    np.testing.assert_array_equal(again.predict(x).interval(), posterior.predict(x).interval())
+    with h5netcdf.File(FORMAT_1 / "table.nc") as old:
+        np.testing.assert_allclose(again.noise_std, old["draws.noise_std"][...])
+        np.testing.assert_array_equal(again.weights()["_centre"], old["draws.weights.centre"][...])
+        np.testing.assert_array_equal(again.to_arviz()["observed_data"]["y"], old["y"][...])
+    x[:, 0] = None
+    assert again.predict(x).observation_std[0] > then["std"][0]
 
 
 def test_the_schema_lists_every_argument_of_the_classes_that_it_stores():

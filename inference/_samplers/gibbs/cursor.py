@@ -51,8 +51,16 @@ class Cursor:
 
     def values(self) -> np.ndarray:
         """The function at every row, `(chains, rows)`."""
-        flat = self.core.reshape(len(self.core), -1)
+        return self.apply(self.core.reshape(len(self.core), -1))
+
+    def apply(self, flat: np.ndarray) -> np.ndarray:
+        """What `values` would be with this current core, `(chains, size)`."""
         return np.concatenate([block.apply(flat) for block in self.blocks()], axis=-1)
+
+    def adjoint(self, values: np.ndarray) -> np.ndarray:
+        """The adjoint of `apply`."""
+        parts = zip(self.blocks(), self.rows.slices, strict=True)
+        return np.sum([block.adjoint(values[:, rows]) for block, rows in parts], axis=0)
 
     def advance(self) -> None:
         """Cross the next bond, and turn at the chain's ends."""

@@ -32,10 +32,15 @@ def _trajectory(target: Target, start: IntegratorState, angle: Any, num_steps: A
 
 
 class HMCWithinGibbs:
-    """One chain. The linear block is integrated out of the HMC step, and drawn after it."""
+    """One chain. A normal form lets the linear block be integrated out, and drawn after the step.
+
+    Without one, HMC moves that block too.
+    """
 
     def __init__(self, problem: Problem, streams: Streams, num_warmup: int) -> None:
-        self.target = WeightTarget.build(problem, collapse=True)
+        self.target = WeightTarget.build(
+            problem, collapse=problem.model.likelihood._has_normal_form
+        )
         self.on_device = jax.device_put(self.target)
         self.streams, self.num_warmup = streams, num_warmup
         self.count, self.log_step, self.stats = 0, math.log(_FIRST_ANGLE), {}

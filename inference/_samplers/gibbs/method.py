@@ -12,7 +12,7 @@ from ....models._networks.base import Network
 from ..._posterior.base import Posterior
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import raise_if_cancelled
-from ..method import WeightMethod, has_normal_weights
+from ..method import WeightMethod, count_functions, has_normal_weights
 from ..runner import Execution, Problem, Schedule, State, initial_parameters, run_chains
 from ..target import gradient_floats
 from .hmc import HMCWithinGibbs
@@ -32,27 +32,25 @@ _SCOUTING_STEPS = 30
 
 @dataclasses.dataclass(frozen=True)
 class Gibbs(WeightMethod):
-    start: Callable[[Problem, Streams], Sweeps] | None = None
-    """Makes the sweeps. By default that is `from_prior`."""
+    start: Callable[..., Sweeps] | None = None
+    """Makes the sweeps from a problem, streams and `num_warmup`. The default is `from_prior`."""
 
     name = "gibbs"
 
     @staticmethod
     def applies(model: Network, num_columns: int) -> bool:
-        return model.likelihood._has_normal_form and has_normal_weights(model, num_columns)
+        return has_normal_weights(model, num_columns)
 
     def resolve(self, model: Network, x: np.ndarray) -> Self:
         if not self.applies(model, x.shape[1]):
-            raise ValueError(
-                'Gibbs sweeps need normal cores and normal noise. Use method="nuts" or "auto".'
-            )
+            raise ValueError('Gibbs sweeps need normal cores. Use method="nuts" or "auto".')
         return self
 
     def working_floats(self, model: Network, x: np.ndarray) -> int:
         structure = model._multilinear(x.shape[1])
         if structure is None:
-            return gradient_floats(model, x, collapse=True)
-        return rows_for(structure, x).working_floats(structure, len(x))
+            return gradient_floats(model, x, collapse=model.likelihood._has_normal_form)
+        return rows_for(structure, x).working_floats(structure, len(x)) * count_functions(model)
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
         model, x, _ = problem
@@ -60,7 +58,7 @@ class Gibbs(WeightMethod):
             factory = functools.partial(HMCWithinGibbs, num_warmup=schedule.num_warmup)
             batched = False
         else:
-            factory = self.start or functools.partial(from_prior, num_warmup=schedule.num_warmup)
+            factory = functools.partial(self.start or from_prior, num_warmup=schedule.num_warmup)
             batched = runs_as_batch(model, x)
         label = self.label(model)
         draws = run_chains(factory, problem, schedule, execution, label=label, batched=batched)
@@ -75,14 +73,16 @@ def from_prior(problem: Problem, streams: Streams, num_warmup: int) -> Sweeps:
         start = _scout(problem, streams, min(num_warmup, _SCOUTING_STEPS), len(powers))
         return Sweeps(problem, streams.repeated(len(powers)), start, ladder=powers)
     fixed_features, has_bonds = structure.feature_weights is None, structure.layout.num_sites > 1
-    relaxes = fixed_features and has_bonds and not is_wide(structure, len(problem.y))
+    exact = problem.model.likelihood._has_normal_form
+    relaxes = exact and fixed_features and has_bonds and not is_wide(structure, len(problem.y))
     start, style = _prior_draws(problem, streams), OVER_RELAXED if relaxes else PLAIN
-    return Sweeps(problem, streams, start, num_annealed=num_warmup // 2, style=style)
+    hot = num_warmup // (2 if exact else 4)  # HMC needs the rest of the warm-up to adapt.
+    return Sweeps(problem, streams, start, num_annealed=hot, num_warmup=num_warmup, style=style)
 
 
 def _prior_draws(problem: Problem, streams: Streams) -> State:
-    parameters = initial_parameters(problem, streams)
-    shapes = problem.model.weights(problem.x.shape[1])
+    parameters = initial_parameters(problem.likelihood, problem.y, streams)
+    shapes = problem.model._sites(problem.x.shape[1])
     weights = {name: streams.normal(*weight.shape) for name, weight in shapes.items()}
     return State(weights, parameters, np.zeros(()), {})
 

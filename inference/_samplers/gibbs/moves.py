@@ -6,19 +6,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....models._likelihoods.base import Likelihood, NormalForm, Parameters
+from ....models._likelihoods.base import Likelihood, NormalForm, Parameters, RowTerms
 from ..._runtime.linalg import ROUNDING
 from ..._runtime.streams import Streams
 from ..conditional import draw_block, draw_from_sums, log_fit
+from ..hamiltonian import Approximation, HamiltonianStep, one_function
+from ..parameters import move_own_weights, slice_each
+from ..slice_sampling import elliptical_slice
 from .cursor import Cursor
-from .slice_sampling import elliptical_slice, slice_positive
 
 
 @dataclasses.dataclass
 class SweepState:
     """What the moves work on. Every array leads with the chain, or with its tempered copies."""
 
-    cursor: Cursor
+    cursors: list[Cursor]
+    """One for each function that the likelihood reads."""
     likelihood: Likelihood
     y: np.ndarray
     parameters: dict[str, np.ndarray]
@@ -27,10 +30,32 @@ class SweepState:
     streams: Streams
     heat: float = 0.0
     """From 1, where the noise is as large as the targets, to 0, where it is the model's."""
+    adapting: bool = False
+    index: int = 0
+    """Of the function that is being moved."""
+    held: np.ndarray | None = None
+    """If there are several functions, their values as of the start of this one's pass."""
+
+    @property
+    def cursor(self) -> Cursor:
+        return self.cursors[self.index]
+
+    def values(self) -> np.ndarray:
+        """All the functions, `(chains, *latents, rows)`."""
+        if self.likelihood._latents:
+            return np.stack([cursor.values() for cursor in self.cursors], 1)
+        return self.cursor.values()
+
+    def terms(self) -> RowTerms:
+        """The likelihood as the current function sees it."""
+        return self.likelihood._along(self.y, self.held, self.parameters, self.index)  # pyright: ignore
 
     def normal_form(self) -> NormalForm:
         """The likelihood as the weights see it: tempered, and early in warm-up, heated."""
         form = self.likelihood._normal_form(self.y, self.parameters)
+        form = one_function(
+            form, self.index if self.likelihood._latents else None, len(self.powers)
+        )
         variance = form.variance / self.powers
         if self.heat > 0:
             hot = np.maximum(np.mean(form.target**2, -1), variance)
@@ -61,14 +86,35 @@ def draw_core(state: SweepState, relaxation: float = 0.0) -> None:
     core += (1 - relaxation) * drawn.reshape(core.shape)
 
 
+def move_core(state: SweepState, steps: list[HamiltonianStep]) -> None:
+    """Update the current core by HMC. While it is hot, the rough normal form leads the way."""
+    if state.heat > 0:
+        return draw_core(state)
+    cursor, step = state.cursor, steps[state.index]
+    form, core = step.form(state.normal_form()), cursor.core
+    if cursor.rows.prefers_weight_space(core[0].size):
+        products, _ = cursor.rows.sums(cursor.site, cursor.blocks(), form)
+        approximation = Approximation.from_products(cursor, form, products)
+    else:
+        approximation = Approximation.of(cursor.block(), form)
+    flat = core.reshape(len(core), -1)
+    moved = step.move(flat, approximation, state.terms(), state.streams, state.adapting)
+    core[...] = moved.reshape(core.shape)
+
+
 def move_neurons(state: SweepState) -> None:
-    """Update the current site's feature weights with its core integrated out. Draw that next."""
+    """Update the current site's feature weights.
+
+    An exact normal form lets its core be integrated out, which must then be drawn next.
+    """
     cursor, form = state.cursor, state.normal_form()
     units = cursor.weights[str(cursor.rows.structure.feature_weights)][:, cursor.site]
 
     def log_likelihood(candidate: np.ndarray) -> np.ndarray:
         (block,) = cursor.blocks_with([cursor.rows.featurise(cursor.site, candidate)])
-        return log_fit(block, form)
+        if state.likelihood._has_normal_form:
+            return log_fit(block, form)
+        return state.terms()(block.apply(cursor.core.reshape(len(units), -1))).value.sum(-1)
 
     units[...] = elliptical_slice(units, log_likelihood, state.streams)
     cursor.refresh_site()
@@ -76,8 +122,15 @@ def move_neurons(state: SweepState) -> None:
 
 def move_parameters(state: SweepState) -> None:
     """Update the likelihood's parameters, given the function."""
-    given = state.likelihood._given(state.y, state.cursor.values())
+    given = state.likelihood._given(state.y, state.values())
     _slice_each(state, lambda parameters: state.powers * given(parameters))
+
+
+def move_own_function(state: SweepState, step: HamiltonianStep) -> None:
+    """Update the likelihood's own function, given the network's."""
+    if state.heat == 0:  # The residuals of a hot chain say nothing about the noise.
+        known = (state.likelihood, state.y, state.values(), state.parameters)
+        state.parameters = move_own_weights(*known, step, state.streams, state.adapting)
 
 
 def move_noise_without_core(state: SweepState) -> None:
@@ -120,12 +173,4 @@ class Anneal:
 
 
 def _slice_each(state: SweepState, log_likelihood: Callable[[Parameters], np.ndarray]) -> None:
-    for name, prior in state.likelihood._priors.items():
-        others = state.parameters
-        moved = slice_positive(
-            others[name],
-            prior,
-            lambda value, name=name, others=others: log_likelihood(others | {name: value}),
-            state.streams,
-        )
-        state.parameters = others | {name: moved}
+    state.parameters = slice_each(state.likelihood, state.parameters, log_likelihood, state.streams)

@@ -12,6 +12,7 @@ from ....models._features.tabulated import TabulatedFeatures
 from ....models._networks.base import Multilinear
 from ....models._tensor.layout import MPSLayout
 from ..._runtime.streams import Streams
+from ..hamiltonian import HamiltonianStep
 from ..runner import Problem, State
 from . import moves
 from .binned import BinnedRows
@@ -54,6 +55,7 @@ class Sweeps:
         start: Weights and parameters, for each row of `streams`.
         ladder: The likelihood's power in each of a chain's copies, which are consecutive rows.
         num_annealed: The first steps, in which the noise is raised.
+        num_warmup: The first steps, in which HMC adapts.
         style: How the chain is walked.
     """
 
@@ -65,23 +67,26 @@ class Sweeps:
         *,
         ladder: Sequence[float] = (1.0,),
         num_annealed: int = 0,
+        num_warmup: int = 0,
         style: Style = PLAIN,
     ) -> None:
         model, x, y = problem
-        structure, likelihood = model._multilinear(x.shape[1]), model.likelihood
+        structure, likelihood = model._multilinear(x.shape[1]), problem.likelihood
         assert structure is not None
         layout, parameters = structure.layout, dict(start.parameters)
-        self.cursor = Cursor(rows_for(structure, x)(model, structure, x), start.weights)
+        rows = rows_for(structure, x)(model, structure, x)
+        cursors = [Cursor(rows, weights) for weights in _each_function(start, likelihood._latents)]
+        self.cursor, self.num_adapting = cursors[0], num_warmup
         _require_same_function(problem, self.cursor)
         powers = np.tile(ladder, len(streams) // len(ladder))
-        self.current = moves.SweepState(self.cursor, likelihood, y, parameters, powers, streams)
+        self.current = moves.SweepState(cursors, likelihood, y, parameters, powers, streams)
         self.num_rungs, self.stride = len(ladder), _stride(structure, len(y), style)
 
-        inferred, gauge = bool(likelihood._priors), Gauge(layout.num_sites, style.gauge_entries)
+        inferred, steps = bool(likelihood._priors), [HamiltonianStep() for _ in cursors]
         pinned = len(y) <= min(layout.largest_core, _MAX_ROWS_FOR_COLLAPSED_NOISE)
         collapsed = inferred and pinned and likelihood._is_plain_noise(len(y))
 
-        def at_site(site: int) -> list[moves.Move]:
+        def at_site(site: int, gauge: Gauge) -> list[moves.Move]:
             without_core = _chosen(
                 (moves.move_neurons, structure.feature_weights is not None),
                 (moves.move_noise_without_core, collapsed and site == layout.centre),
@@ -89,19 +94,31 @@ class Sweeps:
             # A core that was integrated out has no old value to over-relax from.
             relaxation = 0.0 if without_core else style.relaxation
             draw = functools.partial(moves.draw_core, relaxation=relaxation)
+            if not likelihood._has_normal_form:
+                draw = functools.partial(moves.move_core, steps=steps)
             return [*without_core, draw, *_leaving(site, layout, gauge, style.one_way)]
 
         self.before_pass = _chosen((moves.Anneal(num_annealed), num_annealed > 0))
-        self.at_site = [at_site(site) for site in range(layout.num_sites)]
+        gauges = [Gauge(layout.num_sites, style.gauge_entries) for _ in cursors]
+        self.at_site = [[at_site(site, g) for site in range(layout.num_sites)] for g in gauges]
+        move_own_function = functools.partial(moves.move_own_function, step=HamiltonianStep())
         self.after_pass = _chosen(
             (Exchange(len(ladder)), len(ladder) > 1),
             (moves.move_parameters, inferred and not collapsed),
+            (move_own_function, likelihood._num_own_weights > 0),
         )
 
     def step(self, num_cores: int | None = None) -> None:
+        state = self.current
+        state.adapting, self.num_adapting = self.num_adapting > 0, self.num_adapting - 1
         self._make(self.before_pass)
-        for _ in range(num_cores or self.stride):
-            self._make(self.at_site[self.cursor.site])
+        state.held = state.values() if state.likelihood._latents else None
+        for index, at_site in enumerate(self.at_site):
+            state.index = index
+            for _ in range(num_cores or self.stride):
+                self._make(at_site[state.cursor.site])
+            if state.held is not None:
+                state.held[:, index] = state.cursor.values()
         self._make(self.after_pass)
 
     def _make(self, chosen: list[moves.Move]) -> None:
@@ -110,7 +127,10 @@ class Sweeps:
 
     def state(self) -> State:
         """Of each chain's untempered copy."""
-        state = State(self.cursor.weights, self.current.parameters, self.cursor.values(), {})
+        current, weights = self.current, self.cursor.weights
+        if current.likelihood._latents:
+            weights = {n: np.stack([c.weights[n] for c in current.cursors], 1) for n in weights}
+        state = State(weights, current.parameters, current.values(), {})
         if self.num_rungs == 1:
             return state
         cold = np.flatnonzero(self.current.powers == 1)
@@ -122,6 +142,11 @@ def rows_for(structure: Multilinear, x: np.ndarray) -> type[Rows]:
     layout, tabulated = structure.layout, isinstance(structure.feature_map, TabulatedFeatures)
     binnable = tabulated and not layout.is_ring and layout.num_sites == x.shape[1]
     return BinnedRows if binnable else Rows
+
+
+def _each_function(state: State, latents: tuple[int, ...]) -> list[dict[str, np.ndarray]]:
+    places = [(slice(None), *index) for index in np.ndindex(latents)]
+    return [{name: values[place] for name, values in state.weights.items()} for place in places]
 
 
 def _chosen(*candidates: tuple[moves.Move, bool]) -> list[moves.Move]:

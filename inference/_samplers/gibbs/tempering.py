@@ -22,10 +22,14 @@ _HOTTEST_ROWS = 4
 
 
 def ladder(problem: Problem) -> list[float]:
-    """Each copy's power, 1 first. That stands alone if one core can fit all the rows."""
+    """Each copy's power, 1 first. That stands alone if one core can fit all the rows, and for any
+    likelihood but plain normal noise.
+    """
     model, x, y = problem
     layout, likelihood = model._layout(x.shape[1]), model.likelihood
     if layout is None or layout.num_sites == 1 or not layout.largest_core < len(y) <= _MAX_ROWS:
+        return [1.0]
+    if not likelihood._is_plain_noise(len(y)):
         return [1.0]
     if likelihood._priors:
         lowest = _HOTTEST_ROWS / len(y)

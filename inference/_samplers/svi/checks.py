@@ -47,7 +47,7 @@ def measure_drift(problem: Problem, draws: Draws, streams: Streams) -> float:
     between = (rows + np.roll(rows, 1, axis=0)) / 2
     weights, parameters = pooled(draws.weights), pooled(draws.parameters)
     count = min(_DRIFTED_DRAWS, draws.log_likelihood.size)
-    length = WeightTarget.build(problem, True).batch_length
+    length = WeightTarget.build(problem, False).batch_length
     before, after = [], []
     for start in range(0, count, length):
         chosen = operator.itemgetter(slice(start, min(start + length, count)))
@@ -59,6 +59,6 @@ def measure_drift(problem: Problem, draws: Draws, streams: Streams) -> float:
         for _ in range(_DRIFTING_STEPS):
             sweeps.step()
         after.append(evaluate(model, sweeps.state().weights, between))
-    before, after = np.concatenate(before), np.concatenate(after)
+    before, after = (model.likelihood._identified(np.concatenate(f)) for f in (before, after))
     change = (after - before) / np.where(after.std(0) > 0, after.std(0), 1)
     return float(np.sqrt(max(0, np.mean(change.mean(0) ** 2 - change.var(0) / count))))

@@ -37,7 +37,8 @@ class SVI(WeightMethod):
         sweepable = Gibbs.applies(model, x.shape[1]) and bool(model._multilinear(x.shape[1]))
         if self.num_sweeps and not sweepable:
             raise ValueError("num_sweeps needs a pure or neural-kernel MPS with normal cores.")
-        num_sweeps = int(sweepable and collapse) if self.num_sweeps is None else self.num_sweeps
+        usual = int(sweepable and (collapse or not model.likelihood._has_normal_form))
+        num_sweeps = usual if self.num_sweeps is None else self.num_sweeps
         return type(self)(
             collapse,
             as_choice(self.guide, "guide", GUIDES),
@@ -124,5 +125,6 @@ class GuideSampler:
         if not self.num_sweeps:
             return states
         sweeps = Sweeps(self.problem, streams, states)
-        sweeps.step(self.num_sweeps * sweeps.cursor.layout.num_sites)
+        for _ in range(self.num_sweeps):
+            sweeps.step(sweeps.cursor.layout.num_sites)
         return sweeps.state()

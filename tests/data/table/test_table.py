@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tngp.data._table import files as _table_files
-from tngp.data._table.reader import check_no_clash, read_inputs, read_training, write_predictions
+from tngp.data._table.reader import Reading, Wanted, read_inputs, read_training, write_predictions
 
 CLEAN = "floor area,side,y\n1.5,north,-2.25\n1200,None,0.125\n"
-COLUMNS = {"floor area": None, "side": ["None", "north"]}
+NUMBER, CATEGORY = Wanted("number"), Wanted("category")
+COLUMNS = {"floor area": NUMBER, "side": CATEGORY}
 
 
 @pytest.fixture
@@ -61,26 +62,54 @@ SPELLINGS = {
 @pytest.mark.parametrize("text", SPELLINGS.values(), ids=SPELLINGS)
 def test_spellings_give_the_clean_result(save, text):
     assert_clean(read_training(save(text), "Y"))
-    table = read_inputs(save(text), {"SIDE": ["None", "north"], "Floor_Area": None})
+    table = read_inputs(save(text), {"SIDE": CATEGORY, "Floor_Area": NUMBER})
     assert table.x.to_dict("list") == {"SIDE": ["north", "None"], "Floor_Area": [1.5, 1200]}
+
+
+@pytest.mark.parametrize(
+    ("form", "order"),
+    [
+        *((form, None) for form in ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y", "%d-%b-%y")),
+        *((form, None) for form in ("%Y-%m-%dT%H:%M:%S+02:00", "%a, %d %b %Y %H:%M")),
+        *((form, "day-first") for form in ("%d/%m/%Y", "%d.%m.%y %H:%M")),
+        *((form, "month-first") for form in ("%m/%d/%Y", "%m-%d-%Y %I:%M %p")),
+    ],
+)
+def test_dates(save, form, order):
+    dates = pd.to_datetime(["2024-03-04 00:30", "1999-12-25 12:05"])
+    dates = dates if "%M" in form else dates.normalize()
+    cells = [f'"{cell}",1\n' for cell in dates.strftime(form)]
+    table = read_training(save("a,y\n" + "".join(cells)), "y")
+    assert (table.x["a"].tolist(), table.x.attrs["date_orders"]) == (dates.tolist(), {"a": order})
+    alone = save("a,y\n" + cells[0])
+    assert read_training(alone, "y", Reading(date_order=order)).x["a"].tolist() == [dates[0]]
+    assert read_inputs(alone, {"a": Wanted("date", date_order=order)}).x["a"].tolist() == [dates[0]]
 
 
 def test_notes_and_row_numbers(save):
     text = 'Title\n,a,c,Price\n0,1,"p\nq",2\n\n1,NA,r,3\n2,4,s,\n3,5,NA,7\n4,6,s,8\n'
     table = read_training(save(text), "price")
-    assert (table.target, table.skipped, table.y.tolist()) == ("Price", [6, 7, 8], [2, 8])
-    assert table.x["c"].cat.categories.tolist() == ["p\nq", "s"]
+    assert (table.target, table.skipped, table.y.tolist()) == ("Price", [7], [2, 3, 7, 8])
+    assert table.x["c"].cat.categories.tolist() == ["p\nq", "r", "s"]
+    assert table.x.index.tolist() == [3, 6, 8, 9]
     notes = " ".join(table.notes)
-    for phrase in ["which is row 2", "row index", "'NA' in column 'c'", "3 of 5", "rows 6, 7, 8"]:
+    for phrase in [
+        "which is row 2",
+        "row index",
+        "'NA' in column 'c'",
+        "1 of 5",
+        "row 7",
+        "missing values in 'a', 'c'",
+    ]:
         assert phrase in notes
 
 
 def test_categorical_and_ignore(save):
     path = save("id,code,land,y\n#REF!,1,NA,1\nb,2,EU,2\nc,NA,EU,4\n")
     table = read_training(path, "y", categorical=["Code", "land"], ignore=["ID"])
-    assert table.x.to_numpy().tolist() == [["1", "NA"], ["2", "EU"]]
-    inputs = read_inputs(path, {"land": ["EU", "NA"], "code": ["1", "2"]})
-    assert inputs.complete.tolist() == [True, True, False]
+    assert table.x.dropna().to_numpy().tolist() == [["1", "NA"], ["2", "EU"]]
+    inputs = read_inputs(path, {"land": Wanted("category", ["EU", "NA"]), "code": CATEGORY})
+    assert inputs.x.notna().all(axis=1).tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +126,7 @@ def test_categorical_and_ignore(save):
     ],
 )
 def test_decimal_mark(save, text, decimal, value):
-    assert read_training(save(text), "y", decimal=decimal).x["a"].tolist() == [value]
+    assert read_training(save(text), "y", Reading(decimal)).x["a"].tolist() == [value]
 
 
 @pytest.mark.parametrize(
@@ -108,10 +137,10 @@ def test_bad_cell_among_numbers(save, cell):
     with pytest.raises(ValueError, match=f"Row 4, column 'a': '{cell}'"):
         read_training(path, "y")
     with pytest.raises(ValueError, match=f"Row 4, column 'a': '{cell}'"):
-        read_inputs(path, {"a": None})
+        read_inputs(path, {"a": NUMBER})
 
 
-@pytest.mark.parametrize("form", ["{} kg", "{}%", "${}", "USD {}", "2024-01-0{}", "March {} 2024"])
+@pytest.mark.parametrize("form", ["{} kg", "{}%", "${}", "USD {}", "2024-13-0{}", "March {}"])
 def test_amounts_and_dates_do_not_become_categories(save, form):
     path = save("a,y\n" + "".join(f"{form.format(i)},{i}\n" for i in (1, 2, 3)))
     with pytest.raises(ValueError, match=r"Row 2, column 'a'.*--categorical 'a'"):
@@ -134,9 +163,11 @@ MISTAKES = [
     ('a,y\n1,2\n"1,2\n3,4\n', "Row 3 is not valid CSV"),
     ("a b,y,A_B\n1,2,3\n", "Columns 1 and 3 have duplicate names"),
     ("a,,y\n1,2,3\n", "Row 2.*column 2, which has no name"),
-    ("a,y\n1,high\n", "Row 2, column 'y'.*must be numeric"),
-    ("a,y\n,1\n", "'a' has no values"),
-    ("a,y\n,1\n2,\n", "Every row has a missing value"),
+    ("a,y\n1,2\n1,high\n", "Row 3, column 'y'.*must be numeric"),
+    ("a,y\n1,\n", "'y' has no values"),
+    ("a,y\n03/04/2024,1\n", "Row 2, column 'a'.*day or the month first.*--date-order"),
+    ("a,y\n13/04/2024,1\n04/13/2024,1\n", "Row 3, column 'a'.*read day-first"),
+    ("a,y\n2024-02-28,1\n2024-02-30,1\n", "Row 3, column 'a'.*not a date"),
     ("a;y\n1.234;1\n", "Row 2, column 'a': '1.234' could be.*--decimal"),
     ('a,y\n"1,234",1\n', "Row 2, column 'a': '1,234' could be"),
     ("a;y\n1.5;1\n1,234;2\n", "Row 3, column 'a': '1,234' could be"),
@@ -145,7 +176,6 @@ MISTAKES = [
     ("a,y\np,1\n#REF!,2\n", "Row 3, column 'a'.*spreadsheet error"),
     ("a,y\np,1\nq,2\nTotal,3\n", "Row 4, column 'a'.*totals"),
     ("a,y\n1,2\na,b,y\n1,2,3\n", "Row 3 has 3 field"),
-    ("a,y\n" + "".join(f"id{i},1\n" for i in range(65)), "64 categories by row 66.*--ignore 'a'"),
     (",".join(f"x{i}" for i in range(257)) + ",y\n", "257 input columns"),
     ("größe,y\n1,2\n".encode("latin-1"), "not UTF-8"),
 ]
@@ -160,7 +190,7 @@ def test_mistakes(save, text, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"decimal": ";"}, "--decimal must be"),
+        ({"reading": Reading(";")}, "--decimal must be"),
         ({"ignore": ["z"]}, "no column 'z' for --ignore"),
         ({"categorical": ["y"]}, "target 'y' cannot"),
     ],
@@ -204,7 +234,7 @@ def test_missing_extra(save, monkeypatch, extra, module):
 def test_parquet(tmp_path, decimal):
     frame = pd.read_csv(io.StringIO(CLEAN), keep_default_na=False).set_axis(["p", "q"])
     frame.to_parquet(tmp_path / "t.parquet")
-    assert_clean(read_training(tmp_path / "t.parquet", "y", decimal=decimal))
+    assert_clean(read_training(tmp_path / "t.parquet", "y", Reading(decimal)))
 
 
 def test_xlsx(tmp_path):
@@ -226,36 +256,32 @@ def test_inputs_keep_every_row_and_column(save):
     table = read_inputs(
         save("id;Side;FloorArea;y\n007;north;-2,3;-0,5\n\n@b;;1;\n-1,5;None;NA;2\n"), COLUMNS
     )
-    assert table.complete.tolist() == [True, False, False]
+    assert table.x.notna().all(axis=1).tolist() == [True, False, False]
     assert table.lines.tolist() == [2, 4, 5]
     assert table.cells["id"].tolist() == ["007", "@b", "-1,5"]
     np.testing.assert_array_equal(table.x["floor area"], [-2.3, 1, np.nan])
-    assert written(table, mean=np.array([0.1, np.nan, np.nan])) == (
-        'id,Side,FloorArea,y,mean\n007,north,-2.3,-0.5,0.1\n\'@b,,1,,\n"-1,5",None,NA,2,\n'
+    assert written(table, mean=np.array([0.1, 2, 3])) == (
+        'id,Side,FloorArea,y,mean\n007,north,-2.3,-0.5,0.1\n\'@b,,1,,2.0\n"-1,5",None,NA,2,3.0\n'
     )
 
 
 def test_one_column_of_decimal_commas(save):
     with pytest.raises(ValueError, match="--decimal"):
-        read_inputs(save("a\n1,5\n"), {"a": None})
-    assert read_inputs(save("a\n1,5\n"), {"a": None}, decimal=",").x["a"].tolist() == [1.5]
+        read_inputs(save("a\n1,5\n"), {"a": NUMBER})
+    assert read_inputs(save("a\n1,5\n"), {"a": NUMBER}, Reading(",")).x["a"].tolist() == [1.5]
 
 
 def test_input_mistakes(save):
-    with pytest.raises(ValueError, match=r"Row 3, column 'side': 'None' is not a.*'north'"):
-        read_inputs(save(CLEAN), {"side": ["north"]})
     with pytest.raises(ValueError, match=r"no column 'age'.*'floor area', 'side', 'y'"):
-        read_inputs(save(CLEAN), COLUMNS | {"age": None})
+        read_inputs(save(CLEAN), COLUMNS | {"age": NUMBER})
     table = read_inputs(save(CLEAN), COLUMNS)
-    check_no_clash(table, ["mean"])
-    with pytest.raises(ValueError, match="'y' would clash"):
-        check_no_clash(table, ["mean", "Y"])
+    assert written(table, Y=np.zeros(2)).startswith("floor area,side,input_y,Y\n")
     with pytest.raises(ValueError, match="shape"):
         written(table, mean=np.zeros(3))
 
 
 def test_formulas_stay_text(save):
-    table = read_inputs(save('a,=b\n-1,=1+1\n+2,"\t-2+3"\n-3e2,-\n4,"x\r=1"\n'), {"a": None})
+    table = read_inputs(save('a,=b\n-1,=1+1\n+2,"\t-2+3"\n-3e2,-\n4,"x\r=1"\n'), {"a": NUMBER})
     assert written(table) == "a,'=b\n-1,'=1+1\n+2,'-2+3\n-3e2,-\n4,\"x\n=1\"\n"
 
 
@@ -277,9 +303,9 @@ def test_round_trip(tmp_path_factory, rows, delimiter, decimal):
         csv.writer(file, delimiter=delimiter).writerows(
             [("label", "a", "y"), *zip(labels, *spelled, strict=True)]
         )
-    training = read_training(path, "y", decimal=decimal)
+    training = read_training(path, "y", Reading(decimal))
     assert training.x.to_dict("list") == {"label": labels, "a": a}
     assert training.y.tolist() == y
-    output = written(read_inputs(path, {"a": None}, decimal=decimal), mean=training.y)
+    output = written(read_inputs(path, {"a": NUMBER}, Reading(decimal)), mean=training.y)
     back = pd.read_csv(io.StringIO(output), converters=dict.fromkeys(["a", "y", "mean"], float))
     assert back.to_dict("list") == {"label": labels, "a": a, "y": y, "mean": y}

@@ -61,7 +61,7 @@ def test_the_commands_with_a_scheduler(client, tmp_path):
     for extra in ([], ["--scheduler", client.scheduler.address]):
         fitting = ["fit", tmp_path / "t.csv", "--target", "y", "--out", tmp_path / "m.nc"]
         comparing = ["compare", "--method", "gibbs", "--widths", "2,4", "--out", tmp_path]
-        for command in ([*fitting, "--holdout", "0"], comparing):
+        for command in ([*fitting, "--holdout", "0", "--bond-dim", "2"], comparing):
             arguments = [*map(str, command), *SHORT, *extra]
             assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
         gaps = [f["mean_gap"] for f in json.loads((tmp_path / "summary.json").read_text())["fits"]]

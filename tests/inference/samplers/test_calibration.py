@@ -15,11 +15,11 @@ from tngp.inference._limit.prior import draw_weights
 from tngp.inference._posterior import bartlett
 from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
+from tngp.inference._samplers import slice_sampling as _slice
 from tngp.inference._samplers import target as _target
 from tngp.inference._samplers.conditional import prefers_weight_space
 from tngp.inference._samplers.gibbs import gauge
 from tngp.inference._samplers.gibbs import rows as _rows
-from tngp.inference._samplers.gibbs import slice_sampling as _slice
 from tngp.inference._samplers.gibbs import sweeps as _gibbs
 from tngp.inference._samplers.gibbs.tempering import ladder
 from tngp.inference._samplers.runner import Problem, State

@@ -7,8 +7,7 @@ from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import conditional
 from tngp.inference._samplers.gibbs import binned as _binned
 from tngp.inference._samplers.runner import Problem
-from tngp.inference._tabular import pilot, tuning
-from tngp.inference._tabular.column_kernel import InducingPoints
+from tngp.inference._tabular import chain
 from tngp.models._likelihoods.base import NormalForm
 from tngp.models._tensor.blocks import LinearBlock
 
@@ -40,18 +39,15 @@ def direct(size, num_rows):
     return z_scores(draws, block.design(), y)
 
 
-def binned(size, monkeypatch):
+def binned(size, monkeypatch, table_network):
     monkeypatch.setattr(_binned, "_LEAST_WORK", 0)
     rng, (features, bond) = (
         np.random.default_rng(size),
         {30: (10, 3), 80: (20, 4), 300: (20, 15)}[size],
     )
     x, y = rng.uniform(size=(2000, 2)), rng.normal(0, 5, 2000)
-    kernel = tuning.ProductKernel.initial(
-        [InducingPoints(column, False) for column in x.T], [0.2, 0.2], True
-    )
-    model = pilot.build_network(kernel, [features, features], bond, 1.0)
-    sweeps = pilot.start_sweeps(Problem(model, x, y), copies(1))
+    model = table_network(x, [features, features], bond, 1.0)
+    sweeps = chain.start_sweeps(Problem(model, x, y), copies(1))
     blocks = sweeps.cursor.blocks()
     sums = sweeps.cursor.rows.sums(0, blocks, sweeps.current.normal_form())
     draws = conditional.draw_from_sums(*sums, np.full(NUM_DRAWS, VARIANCE), copies())
@@ -75,11 +71,11 @@ def test_a_draw_matches_its_closed_form(size, rows_per_weight, weight_space):
 
 
 @pytest.mark.parametrize("size", SHAPES)
-def test_a_draw_from_binned_sums_matches_its_closed_form(size, monkeypatch):
-    assert abs(binned(size, monkeypatch)).max() < 4
+def test_a_draw_from_binned_sums_matches_its_closed_form(size, monkeypatch, table_network):
+    assert abs(binned(size, monkeypatch, table_network)).max() < 4
 
 
 @pytest.mark.usefixtures("halved")
-def test_a_halved_random_part_is_caught(monkeypatch):
-    for scores in (direct(80, 80), direct(80, 320), binned(80, monkeypatch)):
+def test_a_halved_random_part_is_caught(monkeypatch, table_network):
+    for scores in (direct(80, 80), direct(80, 320), binned(80, monkeypatch, table_network)):
         assert abs(scores).max() > 4

@@ -10,6 +10,7 @@ import pytest
 from numpyro.infer.util import log_density
 
 from tngp.inference._runtime.streams import Streams
+from tngp.inference._samplers import parameters
 from tngp.inference._samplers.gibbs import moves
 from tngp.inference._samplers.gibbs.method import _prior_draws
 from tngp.inference._samplers.gibbs.sweeps import Sweeps
@@ -121,10 +122,10 @@ def test_a_cores_conditional(model, num_rows, relaxation):
     )
 
 
-def captured(move, sampler, state, monkeypatch):
+def captured(move, module, sampler, state, monkeypatch):
     """The log-likelihood that a move hands to its slice sampler."""
     found = []
-    monkeypatch.setattr(moves, sampler, lambda value, *rest: found.append(rest[-2]) or value)
+    monkeypatch.setattr(module, sampler, lambda value, *rest: found.append(rest[-2]) or value)
     move(state)
     return found[0]
 
@@ -132,7 +133,7 @@ def captured(move, sampler, state, monkeypatch):
 @pytest.mark.parametrize("move", [moves.move_parameters, moves.move_noise_without_core])
 def test_the_noises_density(move, monkeypatch):
     problem, state, values, collapsed = start(MODELS[0], 6)
-    ours, differences = captured(move, "slice_positive", state, monkeypatch), []
+    ours, differences = captured(move, parameters, "slice_positive", state, monkeypatch), []
     for std in (0.2, 0.9):
         whole = joint(problem, values | {"noise_std": std})
         whole = whole if move is moves.move_parameters else collapsed(noise_std=std)[0]
@@ -143,7 +144,10 @@ def test_the_noises_density(move, monkeypatch):
 @pytest.mark.parametrize("num_rows", [3, 20])
 def test_the_neurons_density(num_rows, monkeypatch):
     _, state, values, collapsed = start(MODELS[2], num_rows)
-    ours, differences = captured(moves.move_neurons, "elliptical_slice", state, monkeypatch), []
+    ours, differences = (
+        captured(moves.move_neurons, moves, "elliptical_slice", state, monkeypatch),
+        [],
+    )
     for own in np.random.default_rng(0).normal(size=(2, 2, 3)):
         units = np.stack([values["_units"][0], own])
         differences.append(collapsed(_units=units)[0] + (own**2).sum() / 2 - ours(own[None])[0])

@@ -67,21 +67,20 @@ def quadrature():
         (Weighted(), "gibbs", np.inf),
         (Weighted(), "gibbs", 0),
         (Weighted(), "nuts", 0),
-        (WithoutNormalForm(), "auto", 0),
+        (WithoutNormalForm(), "gibbs", 0),
+        (WithoutNormalForm(), "nuts", 0),
+        (Weighted(), "gp", 0),
     ],
 )
 def test_the_samplers_fit_it(likelihood, method, least_work, monkeypatch):
     monkeypatch.setattr(binned, "_LEAST_WORK", least_work)
     model = dataclasses.replace(MODEL, likelihood=likelihood)
     posterior = fit(model, X, Y, method, num_samples=500, progress=False)
-    draws = np.dstack([posterior.sample(KNOTS), posterior.weights()["precision"]])
+    draws = np.dstack([posterior.sample(KNOTS), posterior._parameters["precision"]])
     error = draws.std((0, 1)) / np.sqrt(rhat_and_ess(draws)[1])
     assert (abs(draws.mean((0, 1)) - quadrature()) < 4 * error).all()
 
 
-@pytest.mark.parametrize(
-    ("likelihood", "method"), [(Weighted(), "gp"), (WithoutNormalForm(), "gibbs")]
-)
-def test_a_method_that_cannot_says_so(likelihood, method):
+def test_a_method_that_cannot_says_so():
     with pytest.raises(ValueError, match="normal noise"):
-        fit(dataclasses.replace(MODEL, likelihood=likelihood), X, Y, method)
+        fit(dataclasses.replace(MODEL, likelihood=Weighted()), X, Y, "kernel")

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._runtime.streams import Streams
+from .._runtime.streams import Streams
 
 _MAX_SHRINKS = 100
 """Each roughly halves the bracket, so this many exhaust float64."""

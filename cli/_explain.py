@@ -1,0 +1,43 @@
+"""`tngp explain`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import _common as common
+
+
+def explain(
+    model: common.Model,
+    data: Annotated[
+        Path | None, typer.Argument(help="Write these rows as CSV, with their Shapley values.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Write the figures as JSON.")] = False,
+    decimal: common.Decimal = None,
+    date_order: common.DateOrder = None,
+) -> None:
+    """Say which columns matter to a model, how they act, and what each adds to a prediction."""
+    with common.reporting():
+        from .. import inference
+        from ..data._table.reader import Reading
+        from ..inference._tabular.new_rows import shapley_columns
+        from ..plots._fit_pages import explanation_text
+
+        posterior = common.load_model(model)
+        table = data and common.read_rows(data, posterior, Reading(decimal, date_order))
+        explanation = inference.explain(posterior)
+        added = shapley_columns(explanation, table.x) if table else {}
+        if as_json:
+            rows = {"rows": {name: values.tolist() for name, values in added.items()}}
+            print(json.dumps(explanation.summary() | (rows if table else {}), indent=2))
+        elif table:
+            common.note(f"With its baseline, a row's values add up to the {explanation.scale}.")
+            for line in explanation.notes:
+                common.note(
+                    f"{line} Their values average over rows that cannot occur: trust their sum."
+                )
+            common.write_rows(table, added)
+        else:
+            print(explanation_text(explanation))

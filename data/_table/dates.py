@@ -1,0 +1,87 @@
+"""Dates and times that are written as text."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+ORDERS = ("day-first", "month-first")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?P<name>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_TIME = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|[-+]\d\d:?\d\d)?"
+)
+_YEAR, _WEEKDAY = r"(?P<year>\d{4}|\d\d)", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DAYS = (
+    r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
+    r"(?P<year>[12]\d{3})-(?P<month>0[1-9]|1[0-2])",
+    rf"(?P<first>\d\d?)(?P<mark>[-/.])(?P<other>\d\d?)(?P=mark){_YEAR}",
+    rf"{_WEEKDAY}(?P<day>\d\d?)\.?[- ]{_MONTH}[- ,]+{_YEAR}",
+    rf"{_WEEKDAY}{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})",
+    rf"{_MONTH}[- ](?P<year>\d{{4}})",
+)
+_FORMS = [
+    re.compile(form, re.IGNORECASE | re.ASCII)
+    for form in (*(f"{d}(?:(?:t|,? +){_TIME})?" for d in _DAYS), _TIME)
+]
+_FIELDS = ("year", "month", "day", "first", "other", "hour", "minute", "second")
+
+
+class Dates(NamedTuple):
+    """A reading of some cells."""
+
+    values: np.ndarray
+    """As `datetime64` in local time, with NaT for what is no date. A bare time is in 1970."""
+    order: str | None
+    """The one of `ORDERS` that was needed, if any."""
+    doubtful: np.ndarray
+    """The cells that nothing settles, which could be read in either order."""
+
+
+def is_date(cell: str) -> bool:
+    return any(form.fullmatch(cell) for form in _FORMS)
+
+
+def read_dates(cells: np.ndarray, stated: str | None = None, usual: str | None = None) -> Dates:
+    """The order of `03/04/2024` is `stated`, or else shown by other cells, or `usual`."""
+    codes, distinct = pd.factorize(np.asarray(cells, object), use_na_sentinel=False)
+    year, month, day, first, other, hour, minute, second = (
+        np.array([_fields(str(c)) for c in distinct]).reshape(-1, 8).T
+    )
+    proofs = ((first > 12) & (other <= 12)).sum(), ((other > 12) & (first <= 12)).sum()
+    order = stated or (ORDERS[int(np.argmax(proofs))] if any(proofs) else usual)
+    either = ~np.isnan(first)
+    day_first, month_first = (first, other), (other, first)
+    day, month = np.where(either, month_first if order == ORDERS[1] else day_first, (day, month))
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (hour < 24) & (minute < 60) & (second < 61)
+    months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("datetime64[M]")
+    days = months + np.where(valid, day - 1, 0).astype("timedelta64[D]")
+    valid &= days.astype("datetime64[M]") == months
+    clock = (
+        np.nan_to_num(1e6 * (3600 * hour + 60 * minute + second)).round().astype("timedelta64[us]")
+    )
+    values = np.where(valid, days + clock, np.datetime64("NaT", "us"))
+    doubtful = either & valid & (first != other) & (order is None)
+    return Dates(values[codes], order if either.any() else None, doubtful[codes])
+
+
+def _fields(cell: str) -> list[float]:
+    match = next(filter(None, (form.fullmatch(cell) for form in _FORMS)), None)
+    if match is None:
+        return [np.nan] * len(_FIELDS)
+    text = {key: value for key, value in match.groupdict().items() if value}
+    found = {"year": 1970, "month": 1, "day": 1, "hour": 0, "minute": 0, "second": 0} | {
+        key: float(text[key]) for key in _FIELDS if key in text
+    }
+    if len(text.get("year", "")) == 2:  # As POSIX reads it.
+        found["year"] += 2000 if found["year"] < 69 else 1900
+    if "name" in text:
+        found["month"] = 1 + _MONTHS.index(text["name"][:3].lower())
+    if "half" in text:
+        found["hour"] = found["hour"] % 12 + 12 * (text["half"].lower() == "pm")
+    return [found.get(key, np.nan) for key in _FIELDS]

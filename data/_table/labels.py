@@ -1,0 +1,38 @@
+"""The one rule that names and matches categories and classes, wherever they come from."""
+
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_TRUTH = {"true": "1", "false": "0"}
+
+
+def label(value: object) -> str:
+    """A value as text. A whole float is written as a whole number."""
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return repr(float(value)).removesuffix(".0")
+    return str(value).strip()
+
+
+def label_key(text: str) -> str:
+    """What labels share if they name one category: `3` and `3.0`, or `True`, `TRUE` and `1`."""
+    return _TRUTH.get(text.lower()) or re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def distinct_labels(values: Iterable[object]) -> tuple[str, ...]:
+    """One label for each category, sorted as numbers if all are."""
+    labels = list(
+        {label_key(text): text for text in sorted(map(label, values), reverse=True)}.values()
+    )
+    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", label_key(text)) for text in labels)
+    return tuple(sorted(labels, key=(lambda t: (float(label_key(t)), t)) if numeric else None))
+
+
+def match_labels(values: Iterable[object], known: Sequence[str]) -> np.ndarray:
+    """Each value's place among the `known` labels, or -1. The same spelling comes first."""
+    exact = {text: place for place, text in enumerate(known)}
+    alike = {label_key(text): place for text, place in exact.items()}
+    texts = map(label, values)
+    return np.array([exact.get(text, alike.get(label_key(text), -1)) for text in texts], int)

@@ -1,0 +1,243 @@
+"""The limit GP on a table of any length, given a normal observation of each row.
+
+A few thousand rows are one box, and the GP is exact. With more, the function is a global part,
+spanned by the kernel at some anchor rows, plus a remainder that is independent between boxes of
+neighbours (Snelson and Ghahramani, 2007). Time is then linear in the rows.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf  # pyright: ignore
+
+from .._runtime.linalg import ROUNDING, whitener
+from .._runtime.tasks import num_cores, raise_if_cancelled, run_tasks
+from .partition import Partition, members
+from .product_kernel import Located, ProductKernel
+
+_ROWS_AT_ONCE = 1024
+"""Of new rows, against one box."""
+_JOINT_ROWS = 2000
+"""In one box, so many rows are drawn jointly, and any others given these."""
+
+
+class Marginals(NamedTuple):
+    """Each function's normal distribution at each row, `(functions, rows)`."""
+
+    means: np.ndarray
+    variances: np.ndarray
+
+
+class _Box(NamedTuple):
+    """One function's factorisation in one box."""
+
+    whitener: np.ndarray
+    """The inverse factor of the remainder's covariance plus the noise, `(rows, rows)`."""
+    features: np.ndarray
+    """The global part's, whitened, `(rows, anchors)`."""
+    targets: np.ndarray
+    """Whitened."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoxedGP:
+    """Independent functions with one kernel, each observed as `targets` with variance `noise`.
+
+    Attributes:
+        targets: `(functions, rows)`, like `noise`.
+        anchors: Their rows' numbers.
+        coordinates: The global part's posterior mean, `(functions, anchors)`.
+        roots: The roots of its covariance, `(functions, anchors, anchors)`.
+    """
+
+    kernel: ProductKernel
+    x: np.ndarray
+    targets: np.ndarray
+    noise: np.ndarray
+    partition: Partition
+    anchors: np.ndarray
+    coordinates: np.ndarray
+    roots: np.ndarray
+
+    @classmethod
+    def solve(
+        cls,
+        kernel: ProductKernel,
+        x: np.ndarray,
+        targets: np.ndarray,
+        noise: np.ndarray,
+        partition: Partition,
+        num_anchors: int = 0,
+    ) -> Self:
+        anchors = _choose_anchors(kernel, x, num_anchors)
+        count = len(anchors)
+        empty = np.zeros((len(targets), count)), np.zeros((len(targets), count, count))
+        prior = cls(kernel, x, targets, noise, partition, anchors, *empty)
+        if not count:
+            return prior
+
+        def sums(box: int) -> np.ndarray:
+            parts = prior._factorise(box)[2]
+            return np.stack([b.features.T @ np.c_[b.features, b.targets] for b in parts])
+
+        boxes, total = list(prior._members), np.zeros((len(targets), count, count + 1))
+        for start in range(0, len(boxes), step := 4 * num_cores()):
+            for part in run_tasks(sums, boxes[start : start + step]):
+                total += part
+        roots = np.stack([whitener(part[:, :-1] + np.eye(count)) for part in total])
+        coordinates = (roots.mT @ (roots @ total[..., -1:]))[..., 0]
+        return dataclasses.replace(prior, coordinates=coordinates, roots=roots)
+
+    def left_out(self) -> Marginals:
+        """The functions at each training row, given the other rows."""
+        found = np.empty((2, *self.targets.shape))
+
+        def fill(box: int) -> None:
+            rows = self._members[box]
+            for index, (inverse, features, targets) in enumerate(self._factorise(box)[2]):
+                shared = inverse.T @ (features @ self.roots[index].T)
+                precision = np.vecdot(inverse.T, inverse.T) - np.vecdot(shared, shared)
+                residual = (targets - features @ self.coordinates[index]) @ inverse / precision
+                found[0, index, rows] = self.targets[index, rows] - residual
+                found[1, index, rows] = 1 / precision - self.noise[index, rows]
+
+        run_tasks(fill, list(self._members))
+        return Marginals(found[0], np.maximum(found[1], self._nugget))
+
+    def predict(self, x: np.ndarray) -> Marginals:
+        found = np.empty((2, len(self.targets), len(x)))
+
+        def fill(item: tuple[int, np.ndarray]) -> None:
+            for rows, located, features, parts in self._conditionals(x, *item):
+                prior = self.kernel.variances(located) - np.vecdot(features.T, features.T)
+                for index, (mean, local, shared) in enumerate(parts):
+                    variance = prior - np.vecdot(local.T, local.T) + np.vecdot(shared.T, shared.T)
+                    found[:, index, rows] = mean, np.maximum(variance, 0) + self._nugget
+
+        run_tasks(fill, list(members(self.partition.find(x)).items()))
+        return Marginals(*found)
+
+    def draw(self, x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Joint draws, `(count, functions, rows)`."""
+        f = np.empty((count, len(self.targets), len(x)))
+        shared_normals = rng.standard_normal((len(self.targets), count, len(self.anchors)))
+        for box, inside in members(self.partition.find(x)).items():
+            spread = np.argsort(
+                np.arange(len(inside)) % -(-len(inside) // _JOINT_ROWS), stable=True
+            )
+            first: list = []
+            for rows, located, features, parts in self._conditionals(
+                x, box, inside[spread], _JOINT_ROWS
+            ):
+                if is_first := not first:
+                    leading, leading_features = located, features
+                    prior = self.kernel.among(located) - features.T @ features
+                else:
+                    prior = self.kernel.between(leading, located) - leading_features.T @ features  # pyright: ignore
+                for index, (mean, local, shared) in enumerate(parts):
+                    if is_first:
+                        covariance = prior - local.T @ local
+                        jitter = (
+                            self._nugget
+                            + ROUNDING * len(rows) * self.kernel.variances(located).max()
+                        )
+                        inverse = whitener(covariance + jitter * np.eye(len(rows)))
+                        first.append((local, inverse, rng.standard_normal((count, len(rows)))))
+                    leading_local, inverse, normals = first[index]
+                    loadings = inverse @ (prior - leading_local.T @ local)
+                    explained = sum(np.vecdot(v.T, v.T) for v in (features, local, loadings))
+                    rest = np.sqrt(np.maximum(self.kernel.variances(located) - explained, 0))
+                    own = rest * rng.standard_normal((count, len(rows)))
+                    f[:, index, rows] = (
+                        mean + shared_normals[index] @ shared + normals @ loadings + own
+                    )
+        return f
+
+    def expansion(self, box: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, and their coefficients `(functions, rows)` in the posterior mean in a box."""
+        _, features, parts = self._factorise(box)
+        pairs = zip(parts, self.coordinates, strict=True)
+        local = np.array([(b.targets - b.features @ c) @ b.whitener for b, c in pairs])
+        shared = (self.coordinates - local @ features.T) @ self._anchor_whitener
+        return self.x[np.r_[self._members[box], self.anchors]], np.c_[local, shared]
+
+    @functools.cached_property
+    def _members(self) -> dict[int, np.ndarray]:
+        return members(self.partition.boxes)
+
+    @functools.cached_property
+    def _nugget(self) -> float:
+        """The variance that rounding leaves unresolved."""
+        largest = self.kernel.variances(
+            *self.kernel.locate(self.x[:: 1 + len(self.x) // 5000])
+        ).max()
+        return ROUNDING * largest * max(map(len, self._members.values()))
+
+    @functools.cached_property
+    def _anchor_whitener(self) -> np.ndarray:
+        return whitener(self.kernel.matrix(self.x[self.anchors]))
+
+    def _features(self, x: np.ndarray) -> np.ndarray:
+        """The global part's, `(anchors, rows)`."""
+        across = self.kernel.between(*self.kernel.locate(self.x[self.anchors], x))
+        return self._anchor_whitener @ across
+
+    def _factorise(self, box: int) -> tuple[np.ndarray, np.ndarray, Iterator[_Box]]:
+        raise_if_cancelled()
+        rows = self._members[box]
+        x, features = self.x[rows], self._features(self.x[rows])
+        remainder = self.kernel.matrix(x)
+        if len(features):
+            remainder -= features.T @ features
+
+        def one(targets: np.ndarray, noise: np.ndarray) -> _Box:
+            covariance = remainder.copy()
+            covariance.flat[:: len(rows) + 1] += noise + self._nugget
+            inverse = whitener(covariance)
+            return _Box(inverse, inverse @ features.T, inverse @ targets)
+
+        return x, features, map(one, self.targets[:, rows], self.noise[:, rows])
+
+    def _conditionals(
+        self, x: np.ndarray, box: int, inside: np.ndarray, length: int = _ROWS_AT_ONCE
+    ) -> Iterator[tuple[np.ndarray, Located, np.ndarray, list]]:
+        """For a few new rows at a time: each function's mean, the loadings of what the box's rows
+        explain, and those of what the global part leaves uncertain.
+        """
+        known, known_features, parts = self._factorise(box)
+        parts = list(parts)
+        sites = np.isnan(known).any(0) | np.isnan(x[inside]).any(0)
+        placed = self.kernel.place(self.kernel.units(known), sites)
+        for start in range(0, len(inside), length):
+            raise_if_cancelled()
+            rows = inside[start : start + length]
+            located, features = (
+                self.kernel.place(self.kernel.units(x[rows]), sites),
+                self._features(x[rows]),
+            )
+            across = self.kernel.between(placed, located) - known_features.T @ features
+            found = []
+            for part, coordinates, root in zip(parts, self.coordinates, self.roots, strict=True):
+                local = part.whitener @ across
+                unexplained = features - part.features.T @ local
+                found.append(
+                    (part.targets @ local + coordinates @ unexplained, local, root @ unexplained)
+                )
+            yield rows, located, features, found
+
+
+def _choose_anchors(kernel: ProductKernel, x: np.ndarray, most: int) -> np.ndarray:
+    """The first pivots of a Cholesky factorisation, among twice as many random rows.
+
+    Complete rows lead, since an anchor with a missing value spans less.
+    """
+    if not most:
+        return np.zeros(0, int)
+    rows = np.random.default_rng(0).permutation(len(x))
+    rows = rows[np.isnan(x[rows]).any(1).argsort(stable=True)][: 2 * most]
+    matrix = kernel.matrix(x[rows])
+    _, pivots, rank, _ = dpstrf(matrix, tol=1e-8 * kernel.variance)
+    return rows[pivots[: min(rank, most)] - 1]

@@ -1,0 +1,1 @@
+"""What matters to a fit and how, computed exactly from its cores."""

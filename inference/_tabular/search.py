@@ -1,0 +1,181 @@
+"""Fits a table's kernel and response together, in rounds, until its predictions settle."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ...models._likelihoods.base import Latent, Predictive
+from .._runtime.tasks import run_tasks
+from .axes import Axes
+from .boxed_gp import BoxedGP, Marginals
+from .budget import Budget
+from .evidence import Evidence, Observations, Prior
+from .partition import Partition, members
+from .product_kernel import ProductKernel
+from .response import Response, Rows
+
+_PILOT_ROWS, _PILOT_PAIRS = (200, 400), 3e6
+"""The starts and the responses compete on so many rows: fewer as their pairs times sites grow."""
+_HURRY = 3.0
+"""Where the classes' amplitude keeps rising, a round takes this many of its steps at once."""
+_STEPS = 20
+"""Of L-BFGS in a round."""
+SETTLED = 0.05
+"""A round that moves the predictions by less than this share of their std is the last."""
+_MARGIN = 0.02
+"""In nats a row: a later response must beat the first, plainest one by this much."""
+_MAX_OPTIMISM = 0.15
+"""With more hyperparameters for each row than this, most are set by their prior."""
+_JUDGED_ROWS = 2000
+
+
+class Fit(NamedTuple):
+    """A kernel and a response on some rows."""
+
+    rows: Rows
+    response: Response
+    prior: Prior
+    kernel: ProductKernel
+    observations: Observations
+    left_out: Marginals | None = None
+    log_density: float = -math.inf
+
+    def on(self, rows: Rows) -> Self:
+        """A fresh start on other rows, from this kernel."""
+        observations = self.response.first_observations(rows)
+        observations = observations._replace(noise_std=self.observations.noise_std)
+        return self._replace(rows=rows, observations=observations, left_out=None)
+
+    def partition(self, most_rows: int) -> Partition:
+        return Partition.of(
+            self.kernel, self.rows.x, self.observations.variances.mean(0), most_rows
+        )
+
+    def solve(self, partition: Partition, num_anchors: int = 0) -> BoxedGP:
+        observed = self.observations.targets, self.observations.variances
+        return BoxedGP.solve(self.kernel, self.rows.x, *observed, partition, num_anchors)
+
+    def refitted(self, partition: Partition, num_anchors: int = 0, searching: bool = True) -> Self:
+        """With the response fitted to the GP's leave-one-out predictions."""
+        left_out = self.solve(partition, num_anchors).left_out()
+        response, observations = self.response.refit(
+            self.rows, left_out, self.observations, searching
+        )
+        return self._replace(response=response, observations=observations, left_out=left_out)
+
+    def evidence(self, partition: Partition) -> Evidence:
+        blocks = list(members(partition.boxes).values())
+        return Evidence(self.kernel, self.rows.x, self.observations, blocks, self.prior)
+
+    def maximised(self, partition: Partition, num_steps: int = _STEPS) -> Self:
+        """With a better kernel and noise."""
+        kernel, noise_std, log_density = self.evidence(partition).maximise(num_steps)
+        observations = self.observations._replace(noise_std=noise_std)
+        return self._replace(kernel=kernel, observations=observations, log_density=log_density)
+
+    def calibrated(self) -> Self:
+        """The kernel has seen the left-out rows, which flatters them by a nat a hyperparameter."""
+        optimism = min(np.count_nonzero(self.prior.spreads) / len(self.rows.y), _MAX_OPTIMISM)
+        return self._replace(response=self.response.calibrated(*self._errors, optimism))
+
+    def outliers(self) -> np.ndarray:
+        return self.response.outliers(*self._errors)
+
+    @property
+    def _errors(self) -> tuple[Rows, Marginals, float]:
+        assert self.left_out is not None
+        return self.rows, self.left_out, self.observations.noise_std
+
+    def predictive(self, rows: np.ndarray | slice = slice(None)) -> Predictive:
+        """Of each row, given the others."""
+        assert self.left_out is not None
+        means, variances = (
+            v[:, rows].reshape(1, *self.response.latents, -1) for v in self.left_out
+        )
+        parameters = {"noise_std": np.array([self.observations.noise_std])}
+        latent = Latent(means, variances, np.ones((1, 1)), parameters)
+        return self.response.predictive(latent, self.rows.x[rows])
+
+    def moved_since(self, earlier: Self) -> float:
+        """How far the left-out predictions moved, over their std, as a root mean square."""
+        if earlier.left_out is None:
+            return math.inf
+        rows = slice(None, None, -(-len(self.rows.y) // _JUDGED_ROWS))
+        (mean, _, variance), before = (fit.predictive(rows).moments() for fit in (self, earlier))
+        return float(
+            np.sqrt(np.mean((mean - before[0]) ** 2 / (variance + before[2] + 1e-300) * 2))
+        )
+
+
+def choose_start(
+    rows: Rows, responses: Sequence[Response], axes: Axes, prior: Prior, noise_std: float | None
+) -> Fit:
+    """On a few rows, find the better start for the first response, and then the best response."""
+    count = int(np.clip(math.sqrt(_PILOT_PAIRS / rows.x.shape[1]), *_PILOT_ROWS))
+    rows = rows.select(np.random.default_rng(0).permutation(len(rows.y))[:count])
+
+    def begin(response: Response, kernel: ProductKernel, noise: float, num_steps: int) -> Fit:
+        observations = response.first_observations(rows)._replace(noise_std=noise_std or noise)
+        has_noise = bool(observations.relative.any())
+        own = prior._replace(infers_noise=has_noise and noise_std is None)
+        fit = Fit(rows, response, own, kernel, observations)
+        whole = fit.partition(len(rows.y))
+        fit = fit if has_noise else fit.refitted(whole).refitted(whole)
+        return fit.maximised(whole, num_steps).refitted(whole)
+
+    first, starts = responses[0], prior.starts(axes)
+    if not first.first_observations(rows).relative.any():  # Stand-ins' evidence cannot rank starts.
+        starts = starts[:1]
+    fits = run_tasks(lambda start: begin(first, *start, 2 * _STEPS), starts)
+    best = max(fits, key=lambda fit: fit.log_density)
+    if len(responses) == 1:
+        return best
+    kernel, noise = best.kernel, max(best.observations.noise_std, 1e-3)
+    return _best(run_tasks(lambda r: begin(r, kernel, noise, 3 * _STEPS // 2), responses))
+
+
+def _best(fits: Sequence[Fit]) -> Fit:
+    """By the left-out log density and the log error together: a transform can trade them off."""
+    y, outliers = fits[0].rows.y, np.any([fit.outliers() for fit in fits], 0)
+    losses = []
+    for fit in fits:
+        predictive = fit.calibrated().predictive()
+        error = np.mean((predictive.moments()[0] - y)[~outliers] ** 2)
+        losses.append(np.log(error + 1e-300) / 2 - predictive.log_density(y)[~outliers].mean())
+    losses[0] -= _MARGIN
+    return fits[int(np.argmin(losses))]
+
+
+def settle(fit: Fit, rows: Rows, budget: Budget, done: Callable[[int], None]) -> tuple[Fit, float]:
+    """Make rounds on blocks of neighbours. Also returns how far the last one moved the fit."""
+    fit, size = fit.on(rows), budget.block_rows
+    if (
+        len(rows.y) > budget.search_rows
+    ):  # Whole blocks keep the fine structure that a sample hides.
+        boxes = fit.partition(size).boxes
+        order = np.random.default_rng(0).permutation(boxes.max() + 1)
+        kept = order[np.bincount(boxes)[order].cumsum() <= budget.search_rows]
+        fit = fit.on(rows.select(np.flatnonzero(np.isin(boxes, kept))))
+    partition, moved, rise = fit.partition(size), math.inf, 1e-9
+    fit = fit.refitted(partition).refitted(partition)
+    for number in range(budget.num_rounds):
+        if number == 1 and len(partition.cuts):  # The first round shows who is a neighbour.
+            partition = fit.partition(size)
+            fit = fit.refitted(partition)
+        fit, earlier = fit.maximised(partition), fit
+        rise, last_rise = math.log(fit.kernel.amplitude / earlier.kernel.amplitude), rise
+        if not fit.observations.relative.any() and rise > 0.3 * last_rise > 0:
+            # Stand-ins hold the amplitude back, and so it creeps up where classes are well apart.
+            amplitude = earlier.kernel.amplitude * math.exp(min(_HURRY * rise, rise + 1))
+            fit = fit._replace(
+                kernel=dataclasses.replace(fit.kernel, amplitude=amplitude)
+            ).refitted(partition)
+        fit = fit.refitted(partition).refitted(partition)
+        moved = fit.moved_since(earlier)
+        done(1)
+        if moved < SETTLED:
+            break
+    return fit, moved

@@ -1,0 +1,46 @@
+"""What a table fit's diagnostics mean for its user."""
+
+import warnings
+from typing import NamedTuple
+
+from .._posterior.diagnostics import ConvergenceWarning, Diagnostics
+
+STEADY = 0.1
+"""A rerun that moves a prediction by this share of its std changes an interval's cover by 0.2%."""
+
+
+class Verdict(NamedTuple):
+    sentence: str
+    needs_action: bool
+
+
+def verdict(
+    diagnostics: Diagnostics, remedy: str = "minutes, or num_samples if it is given"
+) -> Verdict:
+    error, problems = diagnostics.monte_carlo_error, "; ".join(diagnostics.problems)
+    rerun = f"a rerun would move a prediction by {error or 0:.2f} of its std"
+    if error == 0:  # Nothing was sampled.
+        if problems:
+            return Verdict(f"Not converged: {problems}. Raise {remedy.split(',')[0]}.", True)
+        return Verdict(
+            "Converged: the kernel has settled, and a rerun gives the same result.", False
+        )
+    if not problems:
+        figures = f"Converged: R-hat {diagnostics.rhat:.3f}, ESS {diagnostics.ess:,.0f}"
+        return Verdict(f"{figures}{f', and {rerun}' * (error is not None)}.", False)
+    if error is not None and error <= STEADY:
+        return Verdict(
+            f"Predictions are steady: {rerun}. The function's own band is not settled, since the "
+            f"chains did not converge: {problems}.",
+            False,
+        )
+    moves = f", and {rerun}" if error is not None and error > STEADY else ""
+    return Verdict(f"Not converged: {problems}{moves}. Raise {remedy}.", True)
+
+
+def warn_if_needed(diagnostics: Diagnostics, what: str) -> None:
+    """Point a `ConvergenceWarning` at the caller's caller, if they should act."""
+    sentence, needs_action = verdict(diagnostics)
+    if needs_action:
+        message = f"{what} did not converge: {sentence.removeprefix('Not converged: ')}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

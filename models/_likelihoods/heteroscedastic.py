@@ -1,0 +1,130 @@
+"""Normal noise whose size varies with the inputs."""
+
+import copy
+import warnings
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+import numpyro.distributions as dist
+
+from .._arrays import Array, is_traced, namespace
+from .._priors import as_positive_parameter
+from .._tensor.blocks import LinearBlock
+from .base import OWN_WEIGHTS, Latent, Likelihood, NormalForm, Parameters, RowTerms, Terms, per_row
+from .gaussian import guess_noise
+from .normal_mixture import NormalMixture, normal_log_density
+
+_FREQUENCIES = np.arange(1.0, 7.0)
+"""Six cosines resolve one rise and fall of the noise along a column, with room to spare."""
+_FAR = 5.0
+"""This many half-ranges from the middle of the bounds, the cosines have all but stopped moving."""
+
+
+class Heteroscedastic(Likelihood):
+    """`y = f + noise`, where the noise is normal with a log size that is additive in the columns.
+
+    That size is `std * exp(variation * g(x))`. Each column adds six cosines to `g`, whose standard
+    normal weights are the site `noise_weights`. They are scaled so that `g` has about unit
+    variance, with less at each higher frequency.
+
+    Args:
+        std: The noise's typical size: a number, or a NumPyro prior; `HalfNormal(1)` by default.
+        variation: Likewise, how much its log varies.
+        bounds: The inputs' range `(lower, upper)`, each one number or one for each column. The
+            noise levels off beyond it.
+    """
+
+    std: Any = eqx.field(default_factory=lambda: dist.HalfNormal(1.0))
+    variation: Any = 1.0
+    bounds: Any = eqx.field(static=True, default=(0.0, 1.0))
+    _basis: Array = eqx.field(init=False, default=None, repr=False)
+
+    _has_normal_form = True
+
+    def __post_init__(self) -> None:
+        self.std = as_positive_parameter(self.std, "The noise's", "std")
+        self.variation = as_positive_parameter(self.variation, "The noise's", "variation")
+        try:
+            lower, upper = np.broadcast_arrays(*(np.array(end, float) for end in self.bounds))
+            valid = lower.ndim <= 1 and (np.isfinite(upper - lower) & (lower < upper)).all()
+        except (TypeError, ValueError):
+            lower = upper = np.zeros(())
+            valid = False
+        if not valid:
+            raise ValueError(f"bounds must be (lower, upper), in order, but got {self.bounds!r}.")
+        self.bounds = tuple(tuple(np.ravel(end).tolist()) for end in (lower, upper))
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"noise_std": self.std, "noise_variation": self.variation}
+
+    def _at(self, x: Array) -> Self:
+        xp, position = namespace(x), self._position(x)
+        angles = np.pi / 2 + xp.arctan(2 * position.T[:, None])
+        sizes = np.sqrt(2 / x.shape[1] / (_FREQUENCIES**-2).sum()) / _FREQUENCIES
+        basis = sizes[:, None] * xp.cos(_FREQUENCIES[:, None] * angles)
+        bound = copy.copy(self)
+        object.__setattr__(bound, "_basis", basis.reshape(-1, len(x)))
+        return bound
+
+    def _check_inputs(self, x: np.ndarray) -> None:
+        if not is_traced(x) and (far := np.median(abs(self._position(x)), 0) > _FAR).any():
+            warnings.warn(
+                f"Column {far.argmax()} lies far outside Heteroscedastic's bounds, where the noise "
+                "barely varies. Set bounds to the inputs' range.",
+                stacklevel=4,
+            )
+
+    def _position(self, x: Array) -> Array:
+        """From -1 at the lower bound to 1 at the upper."""
+        lower, upper = map(np.array, self.bounds)
+        if len(lower) not in (1, x.shape[1]):
+            raise ValueError(f"bounds has {len(lower)} entries, but x has {x.shape[1]} columns.")
+        return (2 * x - lower - upper) / (upper - lower)
+
+    @property
+    def _num_own_weights(self) -> int:
+        return 0 if self._basis is None else len(self._basis)
+
+    def _log_ratio(self, parameters: Parameters) -> Array:
+        """The log of each row's noise over `std`, `(..., rows)`."""
+        g = LinearBlock((self._basis,)).apply(parameters[OWN_WEIGHTS])
+        return per_row(parameters["noise_variation"]) * g
+
+    def _stds(self, parameters: Parameters) -> Array:
+        log_ratio = self._log_ratio(parameters)
+        return per_row(parameters["noise_std"]) * namespace(log_ratio).exp(log_ratio)
+
+    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+        return dist.Normal(f, self._stds(parameters), validate_args=False)
+
+    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+        return normal_log_density(y - f, self._stds(parameters) ** 2)
+
+    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+        log_ratio = self._log_ratio(parameters)
+        variance = per_row(parameters["noise_std"])[..., 0] ** 2
+        return NormalForm(y, variance, namespace(log_ratio).exp(-2 * log_ratio))
+
+    def _own_function(
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters
+    ) -> tuple[LinearBlock, RowTerms]:
+        squares = ((y - f) / per_row(parameters["noise_std"])) ** 2
+
+        def terms(log_ratio: np.ndarray) -> Terms:
+            scaled = squares * np.exp(-2 * log_ratio)
+            return Terms(-log_ratio - scaled / 2, scaled - 1, np.full(scaled.shape, 2.0))
+
+        return LinearBlock((self._basis,)).scaled(per_row(parameters["noise_variation"])), terms
+
+    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        return {"noise_std": guess_noise(y, uniform), "noise_variation": 0.3 + 0.5 * uniform}
+
+    def _simulate(
+        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.normal(f, self._stds(parameters))
+
+    def _predictive(self, latent: Latent) -> NormalMixture:
+        noise = self._stds(latent.parameters) ** 2
+        return NormalMixture(latent.means, latent.variances, noise, latent.weights)

@@ -1,0 +1,136 @@
+"""Predictive distributions that average a likelihood over values of the function."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+from .base import Latent, Parameters
+
+NUM_POINTS = 512
+"""The least that stand for a mixture with variances. They give a probability to about 1e-3."""
+
+
+class Points(NamedTuple):
+    """Values of the function, `(points, *latents, rows)`, each with its weight and parameters."""
+
+    f: np.ndarray
+    weights: np.ndarray
+    parameters: Parameters
+
+    @classmethod
+    def of(cls, latent: Latent) -> "Points":
+        """Spread each component's variance over evenly placed normal scores, alike in each row."""
+        means, variances, weights, parameters = latent
+        if not variances.any():
+            return cls(means, weights, parameters)
+        copies = math.ceil(NUM_POINTS / len(means))
+
+        def repeat(values: np.ndarray) -> np.ndarray:
+            return values.repeat(copies, 0) if len(values) == len(means) else values
+
+        scores = normal_scores(copies * len(means), means.shape[1:-1])
+        f = repeat(means) + repeat(np.sqrt(variances)) * scores
+        return cls(f, repeat(weights) / copies, {n: repeat(v) for n, v in parameters.items()})
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.weights[:, 0], values, 1)
+
+    def quantile(self, values: np.ndarray, probability: float) -> np.ndarray:
+        weights = self.weights[:, 0]
+        return np.quantile(values, probability, axis=0, weights=weights, method="inverted_cdf")
+
+    def log_average(self, logs: np.ndarray) -> np.ndarray:
+        return np.asarray(scipy.special.logsumexp(logs, axis=0, b=self.weights))
+
+
+@functools.lru_cache(maxsize=16)
+def normal_scores(count: int, latents: tuple[int, ...]) -> np.ndarray:
+    """`(count, *latents, 1)`, with mean 0 and variance 1 in each function."""
+    from scipy.stats import qmc  # It is slow to import.
+
+    uniform = qmc.Sobol(math.prod(latents), rng=0).random_base2(math.ceil(math.log2(count)))
+    scores = scipy.special.ndtri((uniform[:count].argsort(0).argsort(0) + 0.5) / count)
+    return (scores / scores.std(0)).reshape(count, *latents, 1)
+
+
+class PointMixture(NamedTuple):
+    """For a numeric target. The likelihood gives `_moments`, and a continuous `_cdf`."""
+
+    likelihood: Any
+    points: Points
+
+    def moments(self) -> np.ndarray:
+        means, variances = self.likelihood._moments(self.points.f, self.points.parameters)
+        mean = self.points.average(means)
+        variance = self.points.average((means - mean) ** 2)
+        return np.stack([mean, variance, variance + self.points.average(variances)])
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        f, _, parameters = self.points
+        return self.points.log_average(self.likelihood._log_density(y, f, parameters))
+
+    def cdf(self, y: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        f, _, parameters = self.points
+        return self.points.average(self.likelihood._cdf(y, f[:, rows], parameters))
+
+    def function_quantile(self, probability: float) -> np.ndarray:
+        means = self.likelihood._moments(self.points.f, self.points.parameters)[0]
+        return self.points.quantile(means, probability)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        """For counts, the first whole number at which the distribution reaches `probability`."""
+        from scipy.optimize import elementwise
+
+        def excess(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return self.cdf(y.ravel(), rows.ravel().astype(int)).reshape(y.shape) - probability
+
+        # One central value of f sets the first bracket, since far tails may have no variance.
+        f, _, parameters = self.points
+        typical = {name: np.median(values, 0) for name, values in parameters.items()}
+        centre, variance = self.likelihood._moments(np.median(f, 0), typical)
+        spread = np.sqrt(np.nan_to_num(variance, posinf=0.0) + 1e-12 * (1 + centre**2))
+        guess, rows = centre + scipy.special.ndtri(probability) * spread, (np.arange(len(centre)),)
+        found = elementwise.bracket_root(excess, guess - spread, guess + spread, args=rows)
+        tolerances = {"fatol": 1e-9 * min(probability, 1 - probability), "xrtol": 1e-12}
+        root = elementwise.find_root(excess, found.bracket, args=rows, tolerances=tolerances).x
+        return np.maximum(np.ceil(root), 0) + 0.0 if self.likelihood._is_discrete else root
+
+
+class ClassMixture(NamedTuple):
+    """For classes. `logs` holds each point's log probabilities, `(points, classes, rows)`."""
+
+    likelihood: Any
+    points: Points
+    logs: np.ndarray
+
+    def probabilities(self) -> np.ndarray:
+        """`(classes, rows)`."""
+        return self.points.average(np.exp(self.logs))
+
+    def moments(self) -> np.ndarray:
+        """Of each class's probability, or of the second's if one function gives both."""
+        mean = self.probabilities()
+        variance = self.points.average((np.exp(self.logs) - mean) ** 2)
+        moments = np.stack([mean, variance, mean * (1 - mean).clip(0)])
+        return moments if self.likelihood._latents else moments[:, 1]
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return self.points.log_average(self.logs[:, y.astype(int), np.arange(len(y))])
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return (self._in_order() * (np.arange(2)[:, None] <= y)).sum(0)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return (self._in_order()[0] < probability).astype(float)
+
+    def function_quantile(self, probability: float) -> np.ndarray:
+        ends = self.points.quantile(np.exp(self.logs), probability)
+        return ends if self.likelihood._latents else ends[1]
+
+    def _in_order(self) -> np.ndarray:
+        if self.likelihood._latents:
+            raise ValueError("Classes have no order, and so no interval. Use probabilities.")
+        return self.probabilities()

@@ -1,0 +1,85 @@
+"""Noise with heavy tails, for data with outliers."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+import numpyro.distributions as dist
+import scipy.special
+
+from .._arrays import Array
+from .._priors import as_positive_parameter
+from .base import Latent, Likelihood, NormalForm, Parameters, Terms, per_row
+from .point_mixture import PointMixture, Points
+
+_FENCE = 10.0
+"""A chain starts from targets within so many median deviations, so that no outlier captures it."""
+
+
+class StudentT(Likelihood):
+    """`y = f + scale * t`, where `t` has Student's distribution.
+
+    Args:
+        df: The degrees of freedom: a number, or a NumPyro prior to infer them.
+        scale: Likewise; `HalfNormal(1)` by default.
+    """
+
+    df: Any = 4.0
+    scale: Any = eqx.field(default_factory=lambda: dist.HalfNormal(1.0))
+
+    def __post_init__(self) -> None:
+        self.df = as_positive_parameter(self.df, "The noise's", "df")
+        self.scale = as_positive_parameter(self.scale, "The noise's", "scale")
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"noise_df": self.df, "noise_scale": self.scale}
+
+    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+        return dist.StudentT(parameters["noise_df"], f, parameters["noise_scale"])
+
+    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+        df, scale = _unpack(parameters)
+        normaliser = np.log(scale * np.sqrt(df)) + scipy.special.betaln(df / 2, 0.5)
+        return self._terms(y, f, parameters).value - normaliser
+
+    def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
+        (df, scale), residual = _unpack(parameters), y - f
+        ratio = residual**2 / (df * scale**2)
+        weight = (df + 1) / (df * scale**2 * (1 + ratio))
+        # Over the noise, this curvature averages to Fisher's information.
+        curvature = weight * (df + 1) / (df + 3)
+        return Terms(-(df + 1) / 2 * np.log1p(ratio), weight * residual, curvature)
+
+    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+        centre = np.median(y)
+        reach = _FENCE * np.median(abs(y - centre)) or np.inf
+        return NormalForm(
+            y.clip(centre - reach, centre + reach), np.square(parameters["noise_scale"])
+        )
+
+    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        size = np.median(abs(y)) or 1.0
+        return {"noise_df": 3 + 5 * uniform, "noise_scale": size * (0.15 + 0.4 * uniform)}
+
+    def _simulate(
+        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        df, scale = _unpack(parameters)
+        return f + scale * rng.standard_t(df, f.shape)
+
+    def _predictive(self, latent: Latent) -> PointMixture:
+        return PointMixture(self, Points.of(latent))
+
+    def _moments(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """The variance is infinite up to two degrees of freedom."""
+        df, scale = _unpack(parameters)
+        with np.errstate(divide="ignore"):
+            return f, scale**2 * df / np.maximum(df - 2, 0) + 0 * f
+
+    def _cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        df, scale = _unpack(parameters)
+        return scipy.special.stdtr(df, (y - f) / scale)
+
+
+def _unpack(parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+    return per_row(parameters["noise_df"]), per_row(parameters["noise_scale"])

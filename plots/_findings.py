@@ -1,0 +1,162 @@
+"""What a table's fit means, in sentences that follow from its figures."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.stats
+
+from ..inference import Explanation
+from ..inference._tabular.posterior import TablePosterior
+from ..inference._tabular.scores import LEVELS, HeldOut
+from ..inference._tabular.verdict import Verdict, verdict
+from ._explanation import joined
+from ._style import short
+from ._tables import amount
+
+_CHANCE = 0.99
+"""A figure outside the range that chance gives this often is called a problem."""
+_FEW_ROWS = 30
+"""Fewer held-out rows say little about intervals."""
+_MATTERS = 0.02
+"""A smaller share of the variation is not named."""
+
+
+class FitResult(NamedTuple):
+    """All that `tngp fit` found."""
+
+    posterior: TablePosterior
+    explanation: Explanation
+    held: HeldOut | None
+    rows: str
+    """Which rows were scored, such as "held-out rows"."""
+    is_random: bool
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.posterior.diagnostics, "--minutes, or --samples if it is given")
+
+
+def findings(result: FitResult) -> list[str]:
+    """How far off it is, whether that beats simple models, whether its uncertainty can be trusted,
+    what matters most, and what to do next.
+    """
+    held, steps = result.held, []
+    if held is None:
+        sentences = ["No rows were held out, so the error is unknown."]
+        steps.append("score the model with --holdout or --test before you rely on it")
+    else:
+        (compared, step), (trust, trusted) = _comparison(held), _trust(held)
+        sentences = [_error(held, result.rows), compared, trust]
+        if not _beats(held, 1):
+            sentences = [compared, sentences[0], trust]
+        steps += [step] * bool(step) + ["do not rely on the stated uncertainty where it fails"] * (
+            not trusted
+        )
+    dates = [column.name for column in result.posterior.columns if column.kind == "date"]
+    if dates and held is not None and result.is_random:
+        sentences.append(
+            f"Random rows flatter a forecast, since their neighbours in {short(dates[0])!r} were "
+            "fitted."
+        )
+        steps.append(f"score a forecast with --holdout-by {short(dates[0])!r}")
+    if held is None or _beats(held, 1):
+        sentences += what_matters(result.explanation)
+    if result.verdict.needs_action:
+        steps.insert(0, "fit again with more --minutes, since this fit did not converge")
+    steps = steps or ["predict new rows with `tngp predict`, and see why with `tngp explain`"]
+    return [*sentences, f"Next, {'; and '.join(steps)}."]
+
+
+def what_matters(explanation: Explanation) -> list[str]:
+    ranked = explanation.ranking()[:3]
+    parts = [
+        f"{joined(columns, 50)} ({min(share, 1):.0%})"
+        for place, (columns, share) in enumerate(
+            zip(ranked["columns"], ranked["share"], strict=True)
+        )
+        if place == 0 or share >= _MATTERS
+    ]
+    sentence = f"By its share of the variation, what matters most is {', then '.join(parts)}."
+    return [sentence, *explanation.notes[:2]]
+
+
+def _error(held: HeldOut, rows: str) -> str:
+    start = f"On {len(held.y):,} {rows},"
+    if held.classes:
+        rate, error = held.score("error rate")[0]
+        return (
+            f"{start} the likeliest class of {short(held.target)} is wrong {rate:.1%} ± "
+            f"{error:.1%} of the time."
+        )
+    value, error = held.score("mean error")[0]
+    return (
+        f"{start} a prediction of {short(held.target)} is typically off by {amount(value)} ± "
+        f"{amount(error, 2)}."
+    )
+
+
+def _beats(held: HeldOut, model: int) -> bool:
+    """By two standard errors of the difference on the same rows."""
+    return held.gains[model].value > 2 * held.gains[model].error
+
+
+def _comparison(held: HeldOut) -> tuple[str, str]:
+    """The sentence, and any next step."""
+    simplest = "the classes' base rates" if held.classes else "the target's average"
+    if not _beats(held, 1):
+        step = "add rows or other columns, and do not act on this model's effects"
+        return f"This model is no better than {simplest}, as far as these rows can tell.", step
+    name, (ours, linear, average), _ = held.scores[0]
+
+    def lower(other: float) -> str:
+        return f"{min(1 - ours.value / other, 0.99):.0%} lower"
+
+    start = f"Its {name} is {lower(average.value)} than with {simplest}"
+    if _beats(held, 0):
+        return f"{start}, and {lower(linear.value)} than a linear model's.", ""
+    if held.gains[0].value < -2 * held.gains[0].error:
+        return f"{start}, but a linear model does better.", "try a linear model"
+    return f"{start}, and these rows cannot tell it from a linear model's.", ""
+
+
+def _by_chance(share: float, count: int, level: float) -> bool:
+    lower, upper = scipy.stats.binom.interval(_CHANCE, int(count), level)
+    return bool(lower <= round(share * count) <= upper)
+
+
+def _trust(held: HeldOut) -> tuple[str, bool]:
+    if len(held.y) < _FEW_ROWS:
+        return "These rows are too few to check its stated uncertainty.", True
+    if held.classes:
+        off = [bin_ for bin_ in held.reliability().T if not _by_chance(bin_[1], bin_[2], bin_[0])]
+        if not off:
+            return "Its probabilities can be trusted: they match how often the classes occur.", True
+        stated, observed, _ = max(off, key=lambda bin_: abs(bin_[0] - bin_[1]))
+        return (
+            f"Its probabilities have a problem: where it says {stated:.0%}, that happens "
+            f"{observed:.0%} of the time.",
+            False,
+        )
+    count, covered = len(held.y), held.score("90% intervals cover")[0].value
+    problems = []
+    if off := [level for level in LEVELS if not _by_chance(held.coverage(level), count, level)]:
+        level = max(off, key=lambda level: abs(held.coverage(level) - level))
+        size = "narrow" if held.coverage(level) < level else "wide"
+        problems.append(
+            f"{level:.0%} intervals are too {size}, and cover {held.coverage(level):.0%}"
+        )
+    fifths = np.array_split(held.mean.argsort(), 5)
+    if off := [rows for rows in fifths if not _by_chance(held.coverage(0.9, rows), len(rows), 0.9)]:
+        rows = min(off, key=lambda rows: held.coverage(0.9, rows))
+        ends = " to ".join(amount(value) for value in held.mean[rows[[0, -1]]])
+        problems.append(
+            f"for predictions from {ends}, 90% intervals cover {held.coverage(0.9, rows):.0%}"
+        )
+    if problems:
+        overall = f"90% intervals cover {covered:.0%} overall, but calibration has a problem"
+        return f"Its {overall}: {'; '.join(problems)}.", False
+    return (
+        f"Its intervals can be trusted: the 90% ones cover {covered:.0%}, for low and high "
+        "predictions alike.",
+        True,
+    )

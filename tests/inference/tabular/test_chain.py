@@ -1,0 +1,84 @@
+"""A table's finite chain: its features and its sums, each against an independent computation."""
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tngp.inference._runtime.streams import Streams
+from tngp.inference._samplers.conditional import log_fit_from_sums
+from tngp.inference._samplers.gibbs import binned as _binned
+from tngp.inference._samplers.runner import Problem
+from tngp.inference._tabular import chain
+from tngp.inference._tabular.axes import Axes
+from tngp.inference._tabular.features import SiteFeatures
+from tngp.inference._tabular.product_kernel import ProductKernel
+
+
+@given(
+    seed=st.integers(0, 99), columns=st.integers(1, 4), bond=st.integers(1, 4), ties=st.booleans()
+)
+def test_binned_sums_equal_the_design_matrixs(table_network, seed, columns, bond, ties):
+    rng = np.random.default_rng(seed)
+    x, y = rng.lognormal(size=(3000, columns)), rng.normal(size=3000)
+    x = x.round() if ties else x
+    model = table_network(x, rng.integers(1, 5, columns), bond, 0.5)
+    streams = Streams(np.random.SeedSequence(seed).spawn(2))
+    sampler = chain.start_sweeps(Problem(model, x, y), streams)
+    cursor = sampler.cursor
+    for site in range(columns):
+        blocks = cursor.blocks()
+        designs = np.concatenate([block.design() for block in blocks], axis=-1)
+        values = model.feature_map.values[site] * cursor.rows.scales[site]
+        all_moments = cursor.rows.moments(site, blocks, sampler.current.normal_form())
+        for moments, design in zip(
+            all_moments, np.broadcast_to(designs, (2, *designs.shape[-2:])), strict=True
+        ):
+            products, projection = moments.sums(values)
+            np.testing.assert_allclose(products, design @ design.T, atol=1e-9 * products.max())
+            np.testing.assert_allclose(projection, design @ y, atol=1e-9 * abs(projection).max())
+        cursor.advance()
+
+
+def test_both_ways_of_summing_give_the_same_sweeps(table_network, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(size=(400, 3)), rng.normal(size=400)
+    model = table_network(x, [3, 4, 2], 3, 0.5)
+
+    def sweep(least_work):
+        monkeypatch.setattr(_binned, "_LEAST_WORK", least_work)
+        streams = Streams(np.random.SeedSequence(0).spawn(2))
+        sweeps = chain.start_sweeps(Problem(model, x, y), streams)
+        for _ in range(3):
+            sweeps.step()
+        return sweeps.state().f
+
+    np.testing.assert_allclose(sweep(0), sweep(np.inf), atol=1e-8)
+
+
+def test_evidence_from_sums_is_the_normal_density():
+    rng = np.random.default_rng(0)
+    design, y, variance = rng.normal(size=(5, 20)), rng.normal(size=20), 0.3
+    whole = scipy.stats.multivariate_normal(cov=design.T @ design + variance * np.eye(20)).logpdf(y)
+    rest = scipy.stats.norm(0, variance**0.5).logpdf(y).sum()
+    ours = log_fit_from_sums(design @ design.T, design @ y, 0.0, np.array(variance))
+    assert ours == pytest.approx(whole - rest)
+
+
+@given(
+    setting=st.tuples(
+        *(st.floats(*ends) for ends in ((-2, 3), (-9, 2), (-2, 2), (-9, 9), (-4, 0), (-1, 1)))
+    ),
+    categorical=st.booleans(),
+)
+def test_all_the_features_reproduce_the_sites_kernel(setting, categorical):
+    x = np.random.default_rng(0).integers(0, 12, (100, 1)).astype(float)
+    kernel = ProductKernel(Axes.of(x, [categorical]), np.array([setting]), 1.0)
+    feature_map, (lost,) = SiteFeatures.of(kernel, x, [99], 0.0)
+    features = feature_map._column(x[:, 0], 0)
+    np.testing.assert_allclose(
+        features.T @ features, kernel.among(*kernel.locate(x)) - 1, atol=1e-5
+    )
+    assert np.interp(x[:, 0], feature_map.knots[0], lost).max() == 0
+    assert categorical or lost[0] == lost[-2] == 1
