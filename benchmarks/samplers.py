@@ -19,7 +19,7 @@ from numpyro.infer.util import initialize_model
 
 from tngp.inference import ConvergenceWarning, fit
 from tngp.inference._posterior.diagnostics import rhat_and_ess
-from tngp.inference._runtime.tasks import num_cores
+from tngp.inference._runtime.container import num_cores
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS
 
 NOISE, CHAINS, BLOCK = 0.03, 4, 50

@@ -33,6 +33,7 @@ def check(
 
         import numpy as np
 
+        from ..data._destination import write_file
         from ..inference import check_limit
         from ..inference._limit.study import Architecture as Named
         from ..models import minimum_width
@@ -47,15 +48,15 @@ def check(
         except NoFormula as reason:
             advice = f"No exact width can be given. {reason}"
         if out is not None:
-            common.prepare_folder(out)
+            common.prepare_folder(out, ["report.html"])
         common.note(f"Drawing {samples:,} functions at each of {len(chosen)} widths.")
         result = check_limit(network, x, chosen, fixed=fixed, num_samples=samples, seed=seed)
-        common.print_table(_tables.limit_table(result))
-        print(f"\n{result.verdict()} {advice}", flush=True)
         if out is not None:
             setting = (
                 f"{type(network).__name__} with {sites} sites, {boundary} boundary, at {len(x)} "
                 f"evenly spaced inputs from 0 to 1. {advice}"
             )
-            (out / "report.html").write_text(_pages.limit_page(result, setting), encoding="utf-8")
+            write_file(out / "report.html", _pages.limit_page(result, setting).encode())
             common.note(f"Wrote {out / 'report.html'}.")
+        common.print_table(_tables.limit_table(result))
+        print(f"\n{result.verdict()} {advice}", flush=True)

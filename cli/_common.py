@@ -3,7 +3,6 @@
 import contextlib
 import enum
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Executor
@@ -47,6 +46,10 @@ Seed = Annotated[
 ]
 Chains = Annotated[int, typer.Option(min=1, help="The number of chains.")]
 Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, '.' or ','.")]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Of a text table, such as cp1252. UTF-8 by default."),
+]
 Categorical = Annotated[list[str] | None, typer.Option(help="Read this column as categories.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="Leave this column out.")]
 PhysDim = Annotated[
@@ -62,7 +65,8 @@ Scheduler = Annotated[
 
 def note(text: str) -> None:
     """Tell the user something that is not a result."""
-    print(text, file=sys.stderr)
+    with contextlib.suppress(BrokenPipeError):  # Work is not lost because nobody is listening.
+        print(text, file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -130,6 +134,8 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     if address is None:
         yield None
         return
+    from ..inference._runtime.cluster import count_workers
+
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -139,14 +145,19 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     except (OSError, ValueError) as error:
         raise ValueError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
     with client:
-        if not client.nthreads():
+        if not count_workers(client):
             note(f"Waiting for a worker to join the scheduler at {address!r}.")
         try:
             yield client.get_executor(pure=False)
-        except (CancelledError, ImportError, KilledWorker, RuntimeError) as error:
+        except KilledWorker:
+            raise ValueError(
+                f"The workers at {address!r} kept dying on one task. They may need more memory."
+            ) from None
+        except (CancelledError, ImportError, RuntimeError) as error:
+            count_workers(client)  # It says so if the scheduler has gone.
             raise ValueError(
                 f"The cluster at {address!r} failed: {error!r}. Its workers need the same version "
-                "of tngp, and enough memory."
+                "of tngp."
             ) from None
 
 
@@ -162,13 +173,11 @@ def fixed_widths(**sizes: int | None) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if size is not None}
 
 
-def prepare_folder(folder: Path) -> None:
-    """Create an output folder, and find out now, not after the fit, if it cannot be written."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"Cannot write to the folder {str(folder)!r}: {error.strerror}.") from None
+def prepare_folder(folder: Path, names: Sequence[str], inputs: Sequence[Path | None] = ()) -> None:
+    """Find out now, and not after the work, if these files cannot be written there."""
+    from ..data._destination import Output, prepare
+
+    prepare([Output(folder / name, "ours", lambda _: True) for name in names], inputs)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

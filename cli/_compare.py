@@ -59,6 +59,7 @@ def compare(
     num_hidden: common.NumHidden = None,
     likelihood: common.LikelihoodOption = common.Likelihood.AUTO,
     date_order: common.DateOrder = None,
+    encoding: common.Encoding = None,
 ) -> None:
     """Fit networks of growing width, and measure their posteriors against the exact GP's."""
     with common.reporting():
@@ -70,6 +71,7 @@ def compare(
         chosen = common.parse_widths(usual if widths is None else widths)
         methods = [str(name) for name in method or (["auto"] if data else ["nuts", "svi"])]
 
+        from ..data._destination import write_file
         from ..data._table.reader import Reading
         from ..inference._limit import study as studies
         from ..inference._limit.compare import Sweep
@@ -86,20 +88,23 @@ def compare(
             study = studies.toy_study(toy and str(toy), architecture, str(likelihood))
         else:
             choices = {"categorical": categorical, "ignore": ignore, "likelihood": str(likelihood)}
-            table = common.read_table(data, str(target), Reading(decimal, date_order), **choices)
+            table = common.read_table(
+                data, str(target), Reading(decimal, date_order, encoding), **choices
+            )
             study = table_study(table, data.name, architecture, seed, str(likelihood))
         sweep = Sweep(chosen, methods, Schedule(chains, warmup, samples), fixed)
         study.check(sweep)
-        common.prepare_folder(out)
+        exports = [f"{name}.nc" for name in study.export_names(sweep)]
+        common.prepare_folder(out, ["summary.json", "report.html", *exports], [data])
         with common.cluster(scheduler) as executor:
             if study.tune:
                 common.note("Fitting the kernel's hyperparameters.")
             result = study.run(sweep, Execution(seed, progress=True, executor=executor))
+        page = _pages.comparison_page(result, study.describe(result), study.units)
+        write_file(out / "summary.json", f"{json.dumps(result.summary(), indent=2)}\n".encode())
+        write_file(out / "report.html", page.encode())
+        for name, groups in study.exports(result):
+            write_file(out / f"{name}.nc", export(groups))
         common.print_table(_tables.comparison_table(result))
         print(*_tables.comparison_footnotes(result), "", result.verdict(), sep="\n", flush=True)
-        (out / "summary.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
-        page = _pages.comparison_page(result, study.describe(result), study.units)
-        (out / "report.html").write_text(page, encoding="utf-8")
-        for name, groups in study.exports(result):
-            export(groups, out / f"{name}.nc")
         common.note(f"Wrote {out / 'report.html'}, summary.json and the posteriors.")

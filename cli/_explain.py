@@ -17,6 +17,7 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Write the figures as JSON.")] = False,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
+    encoding: common.Encoding = None,
 ) -> None:
     """Say which columns matter to a model, how they act, and what each adds to a prediction."""
     with common.reporting():
@@ -26,7 +27,7 @@ def explain(
         from ..plots._fit_pages import explanation_text
 
         posterior = common.load_model(model)
-        table = data and common.read_rows(data, posterior, Reading(decimal, date_order))
+        table = data and common.read_rows(data, posterior, Reading(decimal, date_order, encoding))
         explanation = inference.explain(posterior)
         added = shapley_columns(explanation, table.x) if table else {}
         if as_json:

@@ -1,5 +1,7 @@
 """`tngp fit`."""
 
+import secrets
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,8 +17,10 @@ _PER_COLUMN = f"VALUE for all columns, or COLUMN=VALUE, repeatable. {_FROM_DATA}
 def fit(
     data: Annotated[Path, typer.Argument(help="A table: CSV, TSV, xlsx or Parquet.")],
     target: Annotated[str, typer.Option(help="The column to predict.")],
-    out: Annotated[Path, typer.Option(help="The model's file, such as model.nc.")],
-    report: Annotated[Path | None, typer.Option(help="An HTML file for a report.")] = None,
+    out: Annotated[str, typer.Option(metavar="PATH", help="The model's file, such as model.nc.")],
+    report: Annotated[
+        str | None, typer.Option(metavar="PATH", help="An HTML file for a report.")
+    ] = None,
     holdout: Annotated[
         float,
         typer.Option(min=0, max=0.5, help="The share of rows that scores a trial fit; 0 skips it."),
@@ -52,6 +56,7 @@ def fit(
     scheduler: common.Scheduler = None,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
+    encoding: common.Encoding = None,
     categorical: common.Categorical = None,
     ignore: common.Ignore = None,
 ) -> None:
@@ -62,17 +67,16 @@ def fit(
                 raise ValueError(f"{flag} must be a positive number, but got {value:g}.")
         if holdout_by and (test or not holdout):
             raise ValueError("--holdout-by needs held-out rows, so neither --test nor --holdout 0.")
-        _check_outputs([data, test], [out] if report is None else [out, report])
 
-        from ..data._table.columns import locate
-        from ..data._table.files import name_key
+        from ..data._destination import write_file
+        from ..data._table.columns import locate, name_key
         from ..data._table.reader import Reading
         from ..inference import explain
         from ..inference._tabular import new_rows, pipeline, validation
         from ..plots._findings import FitResult
         from ..plots._fit_pages import fit_page, fit_text
 
-        reading, kind = Reading(decimal, date_order), str(likelihood)
+        reading, kind = Reading(decimal, date_order, encoding), str(likelihood)
         left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
         table = common.read_table(
             data, target, reading, categorical=categorical, ignore=left_out, likelihood=kind
@@ -104,8 +108,7 @@ def fit(
         tested = test and new_rows.read_test(test, x, y, table.target, kind, reading)
         if holdout and not (test or holdout_by):
             split = validation.split_at_random(x, y, holdout, seed, kind)
-        for path in filter(None, (out, report)):
-            common.prepare_folder(path.parent)
+        _prepare([data, test], out, report, x.size + len(y))
         with common.cluster(scheduler) as executor:
             options: dict[str, Any] = {
                 "seed": seed,
@@ -118,7 +121,7 @@ def fit(
             held = split and validation.validate(x, y, split, settings, **options)
             common.note(f"Fitting all {len(y):,} rows.")
             posterior = pipeline.fit_table(x, y, settings, **options)
-        posterior.save(out)
+        _save(posterior, out)
         for line in (
             *posterior.notes[len(notes) :],
             f"Likelihood: {posterior.likelihood}.",
@@ -130,9 +133,9 @@ def fit(
         result = FitResult(
             posterior, explain(posterior), held, rows, is_random=not (test or holdout_by)
         )
-        if report is not None:
+        if report:
             page = fit_page(result, data.name, [*table.notes, *posterior.notes])
-            report.write_text(page, encoding="utf-8")
+            write_file(report, page.encode())
             common.note(f"Wrote {report}.")
         print(fit_text(result), flush=True)
         if result.verdict.needs_action:
@@ -141,12 +144,30 @@ def fit(
             )
 
 
-def _check_outputs(inputs: Sequence[Path | None], outputs: Sequence[Path]) -> None:
-    if len({p.resolve() for p in outputs} - {p.resolve() for p in inputs if p}) < len(outputs):
-        raise ValueError("The table, --out and --report must be different files.")
-    for path in outputs:
-        if path.is_dir():
-            raise ValueError(f"{str(path)!r} is a folder. Name a file to write.")
+def _prepare(inputs: Sequence[Path | None], out: str, report: str | None, cells: int) -> None:
+    from ..data._destination import Output, prepare
+    from ..inference._posterior.netcdf import is_model
+    from ..plots._report import is_page
+
+    outputs = [Output(out, "a model", is_model, 2**20 + 8 * cells)]
+    prepare([*outputs, Output(report, "a report", is_page)] if report else outputs, inputs)
+
+
+def _save(posterior: Any, out: str) -> None:
+    """If its place fails after all, the fit is kept among the temporary files."""
+    try:
+        posterior.save(out)
+    except (OSError, ValueError) as error:
+        spare = Path(tempfile.gettempdir(), f"tngp-{secrets.token_hex(8)}.nc")
+        try:
+            spare.touch(0o600, exist_ok=False)
+            posterior.save(spare)
+        except OSError:
+            spare.unlink(missing_ok=True)
+            raise error from None
+        raise OSError(
+            f"{str(error).rstrip('.')}. The model was saved to {spare} instead."
+        ) from None
 
 
 def _by_column(

@@ -18,6 +18,7 @@ def predict(
     seed: Annotated[int, typer.Option(help="Has no effect: predicting draws nothing new.")] = 0,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
+    encoding: common.Encoding = None,
 ) -> None:
     """Write the table's rows as CSV, with mean, std, lower and upper, or the classes' chances."""
     with common.reporting():
@@ -27,5 +28,5 @@ def predict(
 
         as_fraction(level, "--level")
         posterior = common.load_model(model)
-        table = common.read_rows(data, posterior, Reading(decimal, date_order))
+        table = common.read_rows(data, posterior, Reading(decimal, date_order, encoding))
         common.write_rows(table, predict_rows(posterior, table.x, level, noise_free))

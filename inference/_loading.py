@@ -9,7 +9,7 @@ import numpy as np
 
 from ._posterior.base import Posterior
 from ._posterior.draws import Draws
-from ._posterior.schema import CLASSES, RECORDS, VALUES, distribution
+from ._posterior.schema import CLASSES, NAMES, RECORDS, VALUES, distribution
 from ._tabular.chain_posterior import ChainTablePosterior
 from ._tabular.features import SiteFeatures
 from ._tabular.gp_posterior import GPTablePosterior  # noqa: F401  # Importing it marks its records.
@@ -50,7 +50,10 @@ def _rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
     if name == "TablePosterior":
         return _migrate_table(**fields)
     if name in CLASSES:  # Format 1 lacks the last fields of a column.
-        return CLASSES[name](*(fields[field] for field in RECORDS[name] if field in fields))
+        named = {NAMES: fields[NAMES]} if NAMES in fields else {}
+        return CLASSES[name](
+            *(fields[field] for field in RECORDS[name] if field in fields), **named
+        )
     if name == "Draws":
         weights, *others = (fields.pop(field) for field in RECORDS[name])
         return Draws(weights, fields, *others)

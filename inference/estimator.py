@@ -20,6 +20,7 @@ except ImportError as error:
     raise ImportError('The estimators need scikit-learn: pip install ".[sklearn]".') from error
 
 from ..data._table.labels import match_labels
+from ..models._checks import as_targets
 from ._posterior.prediction import Prediction
 from ._tabular.pipeline import Settings, fit_table, require_size
 from ._tabular.target import unmasked
@@ -229,7 +230,7 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         X, y, name = self._training_rows(X, y)
         labels = pd.unique(y[~pd.isna(y)])
         if labels.dtype.kind in "fc":
-            check_classification_targets(labels)
+            check_classification_targets(as_targets(labels, len(labels)))
         posterior = self._fit(X, y, sample_weight, name, likelihood="classes")
         places = match_labels(labels, posterior.classes)
         labels = labels[np.unique(places, return_index=True)[1]]

@@ -41,6 +41,16 @@ def frame_names(x: Any) -> tuple[str, ...] | None:
     return names if len(set(names)) == len(names) else None
 
 
+def by_names(x: Any, names: tuple[str, ...] | None) -> Any:
+    """A frame's columns in the order of `names`. One that has none of them is taken as it is."""
+    given = frame_names(x)
+    if not names or not given or given == names or not {*names} & {*given}:
+        return x
+    if absent := [name for name in names if name not in given]:
+        raise ValueError(f"x lacks the column {absent[0]!r}. The fit had {', '.join(names)}.")
+    return nw.from_native(x, eager_only=True)[:, [given.index(n) for n in names]].to_numpy()
+
+
 def as_targets(y: Any, num_rows: int, name: str = "y") -> Array:
     """Return `y` as a finite float64 `(rows,)` array. A single column is flattened."""
     y = _as_floats(y, name)

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -35,6 +36,11 @@ def render(title: str, findings: Sequence[str], sections: Sequence[Section]) -> 
     for message in {lacking if "Glyph" in str(w.message) else str(w.message) for w in caught}:
         warnings.warn(message, stacklevel=2)
     return page
+
+
+def is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() in (".html", ".htm") or file.read(15) == b"<!DOCTYPE html>"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -1,25 +1,54 @@
-"""Gather rows of text into named columns, and find columns by name."""
+"""A table's named columns, the limits on their size, and how a name finds one."""
 
+import dataclasses
+import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.dtypes import StringDType
 
-from .files import Source, check_size, name_key
-
+MAX_ROWS = 5_000_000
+MAX_CELLS = 100_000_000
 BATCH_CELLS = 100_000
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Column:
-    """Stripped cells, as NumPy strings (half the size of Python's), and their row numbers."""
+    """The cells of one column.
+
+    Attributes:
+        lines: Their row numbers.
+        spell: Makes `cells`, which a typed column needs only to be shown.
+        typed: The numbers or dates that the file holds as such, with NaN or NaT at other cells.
+        is_declared: Whether the file says that it holds text, however that text looks.
+    """
 
     name: str
-    cells: np.ndarray
     lines: np.ndarray
+    spell: Callable[[], np.ndarray]
+    typed: np.ndarray | None = None
+    is_declared: bool = False
+
+    @functools.cached_property
+    def cells(self) -> np.ndarray:
+        """As stripped NumPy strings, which are half the size of Python's."""
+        return self.spell()
+
+    def respelled(self, cells: np.ndarray) -> Self:
+        return dataclasses.replace(self, spell=lambda: cells)
+
+    def holds(self, kind: str) -> np.ndarray:
+        """The mask of the typed numbers (`"f"`) or dates (`"M"`)."""
+        if self.typed is None or self.typed.dtype.kind != kind:
+            return np.zeros(len(self.lines), bool)
+        return ~np.isnan(self.typed)
+
+    def at(self, mask: np.ndarray) -> np.ndarray:
+        """Some cells."""
+        return self.cells[mask] if mask.any() else np.array([], "T")
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise at the first cell marked `bad`, if there is one."""
@@ -30,6 +59,36 @@ class Column:
             raise ValueError(
                 f"Row {self.lines[first]}, column {self.name!r}{others}: {cell} {problem}"
             )
+
+
+class Source(NamedTuple):
+    """An open table."""
+
+    names: list[str]
+    read: Callable[[Iterable[int]], dict[int, Column]]
+    """The columns at some positions, less any that has neither name nor content."""
+    usual_mark: str | None
+    """The decimal mark that its format implies, if any."""
+    notes: list[str]
+    index: Sequence[int] = ()
+    """The positions of the columns that the file marks as row labels."""
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_CELLS:,} cells"
+        raise ValueError(f"The table has more than {limit}. Split it, or take a sample.")
+
+
+def require_rows(count: int) -> None:
+    if not count:
+        raise ValueError("The table has a header but no data rows. Add rows below the header.")
+
+
+def name_key(name: str) -> str:
+    """A name without case, spaces or underscores, save those that part x_1_11 from x_11_1."""
+    parts = unicodedata.normalize("NFC", name).casefold().replace("_", " ").split()
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(parts))
 
 
 def listing(items: Sequence[str] | Sequence[int], limit: int = 10) -> str:
@@ -48,9 +107,9 @@ def is_unnamed(name: str) -> bool:
     return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name) is not None
 
 
-def header_names(source: Source) -> list[str]:
+def header_names(cells: Sequence[str]) -> list[str]:
     """The stripped names, up to the last one that is not empty."""
-    names = [cell.strip() for cell in source.header[1]]
+    names = [cell.strip() for cell in cells]
     while names and not names[-1]:
         names.pop()
     if not names:
@@ -76,42 +135,3 @@ def locate(names: list[str], wanted: Iterable[str], purpose: str) -> list[int]:
                 "and underscores do not tell names apart."
             )
     return [seen[name_key(name)] for name in wanted]
-
-
-def read_columns(source: Source, names: list[str], keep: Iterable[int]) -> dict[int, Column]:
-    """The columns at the positions `keep`, less any that has neither name nor content."""
-    parts: dict[int, list[str]] = {position: [] for position in keep}
-    numbers, count = [], 0
-    rows = _data_rows(source, len(names))
-    while batch := list(islice(rows, 1 + BATCH_CELLS // len(names))):
-        check_size(count := count + len(batch), len(names))
-        numbers.append(np.array([number for number, _ in batch]))
-        for position, part in parts.items():
-            # One string for each batch is compact, and no source leaves a "\r" in a cell.
-            part.append("\r".join([row[position].strip() for _, row in batch]))
-    if not count:
-        raise ValueError("The table has a header but no data rows. Add rows below the header.")
-    lines = np.concatenate(numbers)
-    columns = {}
-    for position in list(parts):
-        cells = np.concatenate(
-            [np.array(part.split("\r"), StringDType()) for part in parts.pop(position)]
-        )
-        if names[position] or (cells != "").any():
-            columns[position] = Column(names[position], cells, lines)
-    return columns
-
-
-def _data_rows(source: Source, width: int) -> Iterator[tuple[int, list[str]]]:
-    for number, cells in source.rows:
-        # Parquet has no spacer rows, and a lone "" is how one column spells a missing value.
-        if not "".join(cells).strip() and source.header[0] > 0 and not len(cells) == width == 1:
-            continue
-        if len(cells) < width or "".join(cells[width:]).strip():
-            raise ValueError(
-                f"Row {number} has {len(cells)} field(s), but the header names {width}: "
-                f"{listing(cells)}. Give each row one field for each column, quote a field that "
-                'holds the separator, and remove any notes. Decimal commas need --decimal "," in '
-                "a table of one column."
-            )
-        yield number, cells

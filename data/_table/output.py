@@ -8,8 +8,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from .columns import BATCH_CELLS, Column
-from .files import name_key
+from .columns import BATCH_CELLS, Column, name_key
 from .values import TEXT, kind_of
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from . import values
-from .columns import Column, header_names, is_unnamed, listing, locate, read_columns
-from .files import Source, name_key, open_table
+from .columns import Column, Source, is_unnamed, listing, locate, name_key, row_listing
+from .files import Reading, open_table
 from .output import InputTable, write_predictions
 from .values import MISSING, TEXT
 
@@ -31,13 +31,6 @@ MAX_COLUMNS = 256
 _NOT_A_NUMBER = (
     "is not a plain, finite number. Write numbers without units, and leave unknown values empty."
 )
-
-
-class Reading(NamedTuple):
-    """The options that say how a file is to be read."""
-
-    decimal: str | None = None
-    date_order: str | None = None
 
 
 _USUAL = Reading()
@@ -77,8 +70,8 @@ def read_training(
     likelihood: str = "auto",
 ) -> TrainingTable:
     """Read the column `target` as `y`, and every other that is not ignored as `x`."""
-    with open_table(Path(path), [target], reading.decimal) as source:
-        names = header_names(source)
+    with open_table(Path(path), [target], reading) as source:
+        names = source.names
         (goal,) = locate(names, [target], "for --target")
         forced = locate(names, categorical, "for --categorical")
         ignored = locate(names, ignore, "for --ignore")
@@ -87,15 +80,21 @@ def read_training(
                 f"The target {target!r} cannot be named by --categorical or --ignore. To take it "
                 "as classes, use --likelihood classes."
             )
-        keep = [i for i in range(len(names)) if i not in ignored]
+        labels = [i for i in source.index if i not in (goal, *forced, *ignored)]
+        keep = [i for i in range(len(names)) if i not in ignored + labels]
         inputs = [i for i in keep if i != goal and not is_unnamed(names[i])]
         if not 0 < len(inputs) <= MAX_COLUMNS:
             raise ValueError(
                 f"The table has {len(inputs):,} input columns beside the target, and must have "
                 f"1 to {MAX_COLUMNS}. Add or remove columns, or see --ignore."
             )
-        columns = read_columns(source, names, keep)
+        columns = source.read(keep)
     notes, lines = source.notes, columns[goal].lines
+    if labels:
+        notes.append(
+            f"Left out {listing([names[i] for i in labels])}, which the file marks as its index. "
+            "To fit it, save the table after reset_index()."
+        )
     for i in sorted(columns.keys() - {goal, *inputs}):
         if not names[i] and i != min(columns):
             problem = f"is in column {i + 1}, which has no name. Name the column, or delete it."
@@ -126,7 +125,7 @@ def read_training(
     if skipped := lines[y.isna()].tolist():
         notes.append(
             f"Skipped {len(skipped):,} of {len(lines):,} rows, which have no target: "
-            f"row{'s' * (len(skipped) > 1)} {listing(skipped)}."
+            f"{row_listing(skipped)}."
         )
         x, y = x.loc[y.notna()], y.dropna()
     if gaps := [str(name) for name, cells in x.items() if 0 < cells.count() < len(x)]:
@@ -142,7 +141,7 @@ def read_training(
 
 def _claimed(column: Column, kinds: np.ndarray, forced: bool, notes: list[str]) -> tuple[str, ...]:
     """Among words, NA may be North America or Namibia, so the user can claim it as a category."""
-    if not ((kinds == TEXT).any() and (column.cells == "NA").any()):
+    if column.is_declared or not ((kinds == TEXT).any() and (column.cells == "NA").any()):
         return ()
     if not forced:
         notes.append(
@@ -162,20 +161,28 @@ def _parse(
 ) -> pd.DataFrame:
     """The wanted columns' values. Numbers are respelled in `columns`, with a decimal point."""
     numeric = [i for i in wanted if wanted[i].kind == "number"]
-    marks = reading.decimal, values.proven_mark(kinds[i] for i in numeric), source.usual_mark
+    bare = {i: values.without_sign(columns[i], kinds[i]) for i in numeric}
+    proven, usual = values.proven_mark(own for _, own, _ in bare.values()), source.usual_mark
     parsed, orders = {}, {}
     for i, (kind, known, order, required) in wanted.items():
         column, remedy = columns[i], remedies.get(i, "")
-        if kind == "category" or (not required and TEXT in kinds[i] and kind == "number"):
+        if kind == "category" or (not required and i in bare and TEXT in bare[i][1]):
             parsed[column.name] = values.to_categories(column, known)
         elif kind == "date":
             parsed[column.name], orders[column.name] = values.to_dates(
                 column, kinds[i], reading.date_order, order, remedy
             )
         else:
-            column.refuse(kinds[i] == TEXT, _NOT_A_NUMBER + remedy)
-            columns[i] = values.plain_numbers(column, kinds[i], *marks)
-            parsed[column.name] = values.to_floats(columns[i], kinds[i])
+            numbers, own, sign = bare[i]
+            column.refuse(own == TEXT, _NOT_A_NUMBER + remedy)
+            # Prices have no third decimal, so the format's mark settles $1,234.
+            stated = reading.decimal or (proven or usual if sign not in ("", "%") else None)
+            numbers = values.plain_numbers(numbers, own, stated, proven, usual)
+            parsed[column.name] = values.to_floats(numbers, own) / (100 if sign == "%" else 1)
+            columns[i] = column if sign else numbers
+            if sign:
+                how = "as shares, so 12% is 0.12" if sign == "%" else f"as numbers, without {sign}"
+                source.notes.append(f"Read column {column.name!r} {how}.")
     frame = pd.DataFrame(parsed, copy=False)
     frame.attrs["date_orders"] = orders
     return frame
@@ -203,11 +210,11 @@ def read_inputs(
 ) -> InputTable:
     """Read rows to predict for. The `columns` come back under the model's names."""
     required = [name for name, column in columns.items() if column.required]
-    with open_table(Path(path), required, reading.decimal) as source:
-        names = header_names(source)
+    with open_table(Path(path), required, reading) as source:
+        names = source.names
         there = [n for n in columns if n in required or name_key(n) in map(name_key, names)]
         fitted = dict(zip(locate(names, there, "that the model needs"), there, strict=True))
-        echo = read_columns(source, names, range(len(names)))
+        echo = source.read(range(len(names)))
     kinds = {i: values.kinds_of(echo[i]) for i in fitted}
     x = _parse(echo, kinds, {i: columns[name] for i, name in fitted.items()}, reading, source, {})
     proven = values.proven_mark(
@@ -215,7 +222,7 @@ def read_inputs(
     )
     # The output has decimal points, so other columns lose their commas if they are surely numbers.
     for i in echo.keys() - fitted.keys():
-        if (np.strings.find(echo[i].cells, ",") >= 0).any():
+        if not echo[i].is_declared and (np.strings.find(echo[i].cells, ",") >= 0).any():
             kind = values.kinds_of(echo[i])
             if TEXT not in kind:
                 with suppress(ValueError):

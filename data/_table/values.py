@@ -1,4 +1,4 @@
-"""Decide what the text of a column means: numbers, categories or missing values."""
+"""Decide what the cells of a column mean: numbers, categories or missing values."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -35,6 +35,7 @@ _QUANTITY = re.compile(
     r"|(\w+,? )?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
     r"(?i:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\W+\d"
 )
+_SIGN = re.compile(r"(?:US|R|A|C|NZ|HK)?\$|[%£¥€₹₩₽₺₪]")
 _SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#+)")
 
 
@@ -44,19 +45,42 @@ def kind_of(cell: str) -> int:
 
 
 def kinds_of(column: Column) -> np.ndarray:
-    return np.fromiter(map(kind_of, column.cells), np.uint8, len(column.cells))
+    """A typed number counts as whole, since no decimal mark bears on it."""
+    kinds = np.where(column.holds("f"), WHOLE, TEXT).astype(np.uint8)
+    untyped = ~(column.holds("f") | column.holds("M"))
+    kinds[untyped] = np.fromiter(map(kind_of, column.at(untyped)), np.uint8)
+    return kinds
 
 
 def kind_of_column(column: Column, kinds: np.ndarray) -> str:
     """`"date"` or `"number"` if half of its cells, or of its distinct values, look like those."""
-    if not (kinds == TEXT).any():
+    if column.holds("M").sum() > (kinds != MISSING).sum() / 2:
+        return "date"
+    if (kinds == MISSING).all() or not (column.is_declared or TEXT in kinds):
         return "number"
     counts = pd.Series(column.cells[kinds != MISSING][:100_000].tolist()).value_counts()
-    for kind, test in (("date", is_date), ("number", _QUANTITY.match)):
+    tests = {"date": is_date} | ({} if column.is_declared else {"number": _QUANTITY.match})
+    for kind, test in tests.items():
         found = np.array([bool(test(str(label))) for label in counts.index])
         if max(found.mean(), np.average(found, weights=counts.to_numpy())) >= 0.5:
             return kind
     return "category"
+
+
+def without_sign(column: Column, kinds: np.ndarray) -> tuple[Column, np.ndarray, str]:
+    """The bare numbers, their kinds, and the currency or percent sign that all the cells carry."""
+    present = kinds != MISSING
+    if TEXT not in kinds or not (first := _SIGN.search(column.cells[present.argmax()])):
+        return column, kinds, ""
+    sign = re.escape(first[0])
+    form = re.compile(rf"(?:(\()|([-+{_MINUS}]))?(?:{sign}\s?(.+?)|(.+?)\s?{sign})(?(1)\))")
+    cells = column.cells.copy()
+    for row in np.flatnonzero(present):
+        if not (match := form.fullmatch(cells[row])):
+            return column, kinds, ""
+        cells[row] = ("-" if match[1] else match[2] or "") + (match[3] or match[4])
+    bare_kinds = kinds_of(bare := column.respelled(cells))
+    return (column, kinds, "") if TEXT in bare_kinds else (bare, bare_kinds, first[0])
 
 
 def proven_mark(columns: Iterable[np.ndarray]) -> str | None:
@@ -91,18 +115,23 @@ def plain_numbers(
     fractions = np.isin(kinds, (decimals, COMMA_3 if mark == "," else DOT_3)).any()
     if not stated and (not proven or (fractions and grouped not in kinds)):
         column.refuse(thousands, two_ways)
+    typed = column.holds("f")
+    if not (kinds[~typed] != MISSING).any():
+        return column
     cells = column.cells
     for old, new in [(other, ""), (",", "."), (_MINUS, "-"), *((c, "") for c in _SPACERS)]:
         if (np.strings.find(cells, old) >= 0).any():
             cells = np.strings.replace(cells, old, new)
-    return Column(column.name, cells, column.lines)
+    return column.respelled(np.where(typed, column.cells, cells) if typed.any() else cells)
 
 
 def to_floats(column: Column, kinds: np.ndarray) -> np.ndarray:
     """The values of a column from `plain_numbers`, with NaN where one is missing."""
-    values = np.full(len(kinds), np.nan)
-    present = kinds != MISSING
-    values[present] = np.fromiter(map(float, column.cells[present]), float)
+    values, typed = np.full(len(kinds), np.nan), column.holds("f")
+    if column.typed is not None and typed.any():
+        values[typed] = column.typed[typed]
+    written = (kinds != MISSING) & ~typed
+    values[written] = np.fromiter(map(float, column.at(written)), float)
     column.refuse(np.isinf(values), "is too large for a 64-bit float. Correct it or empty it.")
     return values
 
@@ -111,7 +140,15 @@ def to_dates(
     column: Column, kinds: np.ndarray, stated: str | None, usual: str | None, remedy: str
 ) -> tuple[np.ndarray, str | None]:
     """The dates, with NaT where one is missing, and the order that they needed."""
-    values, order, doubtful = read_dates(column.cells, stated, usual)
+    typed, doubtful = column.holds("M"), np.zeros(len(kinds), bool)
+    values = np.full(len(kinds), np.datetime64("NaT", "us"))
+    values[~typed], order, doubtful[~typed] = read_dates(column.at(~typed), stated, usual)
+    if column.typed is not None and typed.any():
+        values[typed] = own = column.typed[typed]
+        column.refuse(typed & (abs(_years(column.typed)) > 9999), f"is no date in use.{remedy}")
+        if order and ((own - own.astype("datetime64[M]")) < np.timedelta64(12, "D")).all():
+            problem = "is text among dates whose day and month the spreadsheet may have swapped."
+            column.refuse(~typed & (kinds != MISSING), f"{problem} Import the dates again.")
     column.refuse(
         doubtful,
         f"could have the day or the month first. Say which: --date-order {' or '.join(ORDERS)}.",
@@ -124,12 +161,19 @@ def to_dates(
     return values, order
 
 
+def _years(dates: np.ndarray) -> np.ndarray:
+    return dates.astype("datetime64[Y]").astype(float) + 1970
+
+
 def to_categories(column: Column, known: Sequence[str] = ()) -> pd.Categorical:
     """The cells as categories, with NaN for one that marks a missing value and is not `known`."""
     codes, distinct = pd.factorize(column.cells.astype(object))
     errors = np.array([bool(_SHEET_ERROR.fullmatch(cell)) for cell in distinct])
-    column.refuse(errors[codes], "is a spreadsheet error. Correct it or empty it.")
-    present = np.array([cell in known or cell not in _MISSING for cell in distinct])
+    column.refuse(
+        errors[codes] & (not column.is_declared), "is a spreadsheet error. Correct it or empty it."
+    )
+    missing = ("",) if column.is_declared else _MISSING
+    present = np.array([cell in known or cell not in missing for cell in distinct])
     labels = distinct_labels(distinct[present])
     return pd.Categorical.from_codes(
         np.where(present, match_labels(distinct, labels), -1)[codes], pd.Index(labels)

@@ -12,7 +12,15 @@ import numpy as np
 import scipy.special
 
 from ...data._scaling import hold_out
-from ...models._checks import NoFormula, as_choice, as_count, as_inputs, as_targets
+from ...models._checks import (
+    NoFormula,
+    as_choice,
+    as_count,
+    as_inputs,
+    as_targets,
+    by_names,
+    frame_names,
+)
 from ...models._networks.base import Network, with_width
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import judge_also
@@ -69,21 +77,24 @@ def compare(
 
     The other arguments are those of `fit`.
     """
-    x, y = check_data(model, x, y)
+    names, (x, y) = frame_names(x), check_data(model, x, y)
     seed = as_count(seed, "seed", 0)
     if x_test is None:
         if y_test is not None:
             raise ValueError("y_test was given without x_test.")
         train, test = hold_out(len(x), seed)
         x, y, x_test, y_test = x[train], y[train], x[test], y[test]
-    x_test = as_inputs(x_test, "x_test", x.shape[1])
+    x_test = as_inputs(by_names(x_test, names), "x_test", x.shape[1])
     y_test = None if y_test is None else as_targets(y_test, len(x_test), "y_test")
     if y_test is not None:
         model.likelihood._check_targets(y_test, "y_test")
     schedule = Schedule(num_chains, num_warmup, num_samples)
     sweep, execution = Sweep(widths, methods, schedule, fixed), Execution(seed, progress, executor)
     jobs = plan_jobs(model, x, sweep)
-    return run_jobs(Problem(model, x, y), (x_test, y_test), sweep, jobs, execution)
+    found = run_jobs(Problem(model, x, y), (x_test, y_test), sweep, jobs, execution)
+    gp, named = found.gp, functools.partial(dataclasses.replace, _names=names)
+    fits = tuple(dataclasses.replace(fit, posterior=named(fit.posterior)) for fit in found.fits)
+    return dataclasses.replace(found, gp=named(gp), fits=fits)
 
 
 class Sweep(NamedTuple):
@@ -166,7 +177,7 @@ def _function_at(posterior: Posterior, x: np.ndarray) -> _Function:
     """A kernel's draws give their own means, which have far less noise than draws of f."""
     likelihood, shape = posterior.model.likelihood, posterior._draws_shape
     require_pointwise(int(np.prod(shape + likelihood._latents)), len(x))
-    with jax.enable_x64(True), serial_blas:
+    with jax.enable_x64(True), serial_blas():
         means, variances, weights, _ = posterior._latent(x)
     if likelihood._latents:  # The share of each function's own variance that is identified.
         variances = variances * likelihood._identified(np.eye(means.shape[1]))[0, 0]

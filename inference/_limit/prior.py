@@ -39,7 +39,7 @@ def sample_prior(
     x = as_inputs(x)
     require_pointwise(as_count(num_samples, "num_samples"), len(x))
     rng = np.random.default_rng(as_count(seed, "seed", 0))
-    with jax.enable_x64(True), serial_blas:
+    with jax.enable_x64(True), serial_blas():
         return np.concatenate(list(prior_drawer(model, x)(num_samples, rng)))
 
 

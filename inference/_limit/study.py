@@ -21,6 +21,7 @@ from ...models import (
 )
 from ...models._networks.base import with_width
 from .._runtime.memory import require_pointwise
+from .._samplers.fit import METHODS
 from .._samplers.gibbs.method import Gibbs
 from .._samplers.runner import Execution, Problem
 from .compare import Job, Sweep, plan_jobs, run_jobs
@@ -112,6 +113,10 @@ class Study:
             f"rows. {type(model).__name__} with {model.num_sites} sites, {model.boundary} "
             f"boundary. {self.origin}: {', '.join(scales)}. {noise}"
         )
+
+    def export_names(self, sweep: Sweep) -> list[str]:
+        """Those that `exports` could give."""
+        return ["gp", *(f"{method}-{width}" for method in METHODS for width in sweep.widths)]
 
     def exports(self, comparison: Comparison) -> Any:
         """Yield each posterior's name and its ArviZ groups, in the target's units."""

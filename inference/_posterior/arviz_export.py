@@ -1,7 +1,6 @@
 """Export to ArviZ. The difference between ArviZ 0.x and 1.x is confined to this file."""
 
 import importlib
-import os
 import warnings
 from typing import Any, NamedTuple
 
@@ -92,6 +91,6 @@ def _arviz() -> Any:
     return arviz
 
 
-def export(datasets: dict[str, xr.Dataset], path: str | os.PathLike[str]) -> None:
-    """Write a file that `arviz.from_netcdf` reads, without importing ArviZ."""
-    xr.DataTree.from_dict(datasets).to_netcdf(path, engine="h5netcdf")  # pyright: ignore
+def export(datasets: dict[str, xr.Dataset]) -> memoryview:
+    """The bytes of a file that `arviz.from_netcdf` reads. ArviZ is not imported."""
+    return xr.DataTree.from_dict(datasets).to_netcdf(engine="h5netcdf")  # pyright: ignore

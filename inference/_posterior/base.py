@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from ...models._checks import as_inputs, as_targets
+from ...models._checks import as_inputs, as_targets, by_names
 from ...models._likelihoods.base import Latent, Likelihood, Predictive
 from ...models._networks.base import Network
 from ...models._tensor.spectra import bond_spectra
@@ -35,6 +35,8 @@ class Posterior(abc.ABC):
     _x: np.ndarray = dataclasses.field(repr=False)
     _y: np.ndarray = dataclasses.field(repr=False)
     _seed: int = dataclasses.field(repr=False)
+    _names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False, kw_only=True)
+    """Of the columns, if `fit` was given a data frame."""
 
     @property
     def noise_std(self) -> np.ndarray:
@@ -62,7 +64,7 @@ class Posterior(abc.ABC):
 
         It serves `jax.grad`, `jit` and `vmap`, and works at the caller's precision.
         """
-        return lambda x: self._mean(as_inputs(x, num_columns=self._x.shape[1])).T
+        return lambda x: self._mean(self._as_inputs(x)).T
 
     def weights(self) -> dict[str, np.ndarray]:
         """Draws of the model's sample sites by name, each `(chains, draws, ...)`.
@@ -181,7 +183,7 @@ class Posterior(abc.ABC):
         return self.model.likelihood._at(self._x[:num_rows])
 
     def _as_inputs(self, x: Any) -> np.ndarray:
-        return as_inputs(x, num_columns=self._x.shape[1])
+        return as_inputs(by_names(x, self._names), num_columns=self._x.shape[1])
 
     def _predict(self, x: np.ndarray) -> Prediction:
         return Prediction(self._predictive, x, self._floats_per_row, self._as_targets)

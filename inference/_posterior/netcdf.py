@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import secrets
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,11 @@ import jax
 import numpy as np
 import xarray as xr
 
+from ...data._destination import write_file
 from .schema import FORMAT, describe
 
 
 def write(record: Any, path: str | os.PathLike[str]) -> None:
-    """Write beside `path` and then rename, so that an existing file is never left half written."""
     arrays: dict[str, np.ndarray] = {}
     with jax.enable_x64(True):
         description = json.dumps(describe(record, arrays))
@@ -29,20 +27,20 @@ def write(record: Any, path: str | os.PathLike[str]) -> None:
             "sha256": _checksum(description, arrays),
         },
     )
-    path = Path(path).resolve()
-    partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
-    try:
-        partial.touch()  # Python's errors are plainer than HDF5's.
-        if path.exists():
-            shutil.copymode(path, partial)  # It holds training rows, so a private file stays so.
-        dataset.to_netcdf(partial, engine="h5netcdf")
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot save to {str(path)!r}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    # HDF5 builds the file in memory, since a write that fails can crash it.
+    write_file(path, dataset.to_netcdf(engine="h5netcdf"))
+
+
+def is_model(path: Path) -> bool:
+    """Whether a file is a saved model, or else is named like one and is no other netCDF file."""
+    with path.open("rb") as file:
+        if file.read(3) == b"CDF":
+            return False
+        try:
+            with h5py.File(file) as raw:
+                return "tngp_format" in raw.attrs
+        except OSError:
+            return path.suffix.lower() == ".nc"
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:

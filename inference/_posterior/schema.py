@@ -4,7 +4,6 @@ These names are the file format. They are written out here, so that renaming a c
 field changes no file. To change one of them, raise `FORMAT` and migrate in `load`.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -88,7 +87,9 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "Draws": ("weights", "f", "log_likelihood", "stats"),  # And each parameter, by its name.
 }
 """Records whose classes take their fields by position, so that their own may be renamed."""
-CLASSES: dict[str, type] = {}
+NAMES = "_names"
+"""A posterior has this field too, if its columns had names."""
+CLASSES: dict[str, Any] = {}
 """The class of each of `RECORDS`."""
 Kind = TypeVar("Kind", bound=type)
 
@@ -152,14 +153,10 @@ def distribution(name: str) -> Any:
 def _as_record(value: Any) -> _Record | None:
     for name, kind in CLASSES.items():
         if type(value) is kind:
-            own = (
-                value._fields
-                if isinstance(value, tuple)
-                else [f.name for f in dataclasses.fields(value)]
-            )  # pyright: ignore
-            return _Record(
-                name, {n: getattr(value, o) for n, o in zip(RECORDS[name], own, strict=True)}
-            )
+            own = kind.__match_args__
+            fields = {n: getattr(value, o) for n, o in zip(RECORDS[name], own, strict=True)}
+            names = getattr(value, NAMES, None)
+            return _Record(name, fields | {NAMES: names} if names else fields)
     if isinstance(value, Draws):
         weights, parameters, *others = value
         first, *rest = zip(RECORDS["Draws"], (weights, *others), strict=True)

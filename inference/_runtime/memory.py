@@ -2,7 +2,7 @@
 
 import math
 
-import psutil
+from .container import free_bytes
 
 MAX_FIT_ROWS = 5_000_000
 """At a few kilobytes a row, more would not fit in a workstation's memory."""
@@ -24,7 +24,7 @@ def choose_thinning(floats_per_draw: int, num_chains: int, num_samples: int) -> 
 
 def require_memory(floats: int, what: str, remedy: str) -> None:
     """Refuse work whose estimate exceeds the memory that is free now."""
-    needed, free = 8 * floats, psutil.virtual_memory().available
+    needed, free = 8 * floats, free_bytes()
     if needed > free:
         raise ValueError(
             f"{what} needs about {needed / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} GiB "

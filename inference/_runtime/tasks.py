@@ -2,16 +2,19 @@
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
+import scipy.linalg  # noqa: F401  # Its BLAS must be loaded before the controller looks.
 import threadpoolctl
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
+
+from .cluster import result_of
+from .container import num_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,16 +23,12 @@ cancelled = threading.local()
 """In a local worker, `cancelled.event` is set once its caller has failed or been interrupted."""
 
 
-def num_cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class _SerialBlas(contextlib.AbstractContextManager):
-    """Holds BLAS to one thread while any task runs.
+class _SerialBlas:
+    """Holds BLAS to one thread in a `with` block, which each worker and its caller enter.
 
     Tasks already fill the cores, and a fixed thread count keeps rounding, and so the draws, the
-    same wherever a task runs. The limit is process-wide, hence the count of users.
+    same wherever a task runs. Some libraries have a limit for each thread. Others have one for the
+    process, which a later thread finds already lowered, so the last to leave restores the first's.
     """
 
     def __init__(self) -> None:
@@ -39,17 +38,20 @@ class _SerialBlas(contextlib.AbstractContextManager):
     def _controller(self) -> threadpoolctl.ThreadpoolController:
         return threadpoolctl.ThreadpoolController()
 
-    def __enter__(self) -> None:
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
         with self._lock:
-            if self._users == 0:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._limit.restore_original_limits()
+            limit = self._controller.limit(limits=1, user_api="blas").__enter__()
+            self._first, self._users = self._first if self._users else limit, self._users + 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                limit.__exit__(None, None, None)
+                if not self._users and limit is not self._first:
+                    with self._first:
+                        pass
 
 
 serial_blas = _SerialBlas()
@@ -59,7 +61,7 @@ def _run(
     function: Callable[[Item], Result], item: Item, event: threading.Event | None = None
 ) -> Result:
     cancelled.event = event
-    with jax.enable_x64(True), serial_blas:  # A new thread does not inherit the precision.
+    with jax.enable_x64(True), serial_blas():  # A new thread does not inherit the precision.
         return function(item)
 
 
@@ -81,6 +83,7 @@ def run_tasks(
         return [_run(function, items[0], getattr(cancelled, "event", None))]
     with contextlib.ExitStack() as stack:
         event = None
+        stack.enter_context(serial_blas())
         if executor is None:
             event = threading.Event()
             executor = stack.enter_context(ThreadPoolExecutor(num_cores()))
@@ -89,7 +92,7 @@ def run_tasks(
         stack.callback(lambda: [future.cancel() for future in futures])
         results = []
         for future in futures:
-            results.append(future.result())
+            results.append(result_of(future, executor))
             on_done()
         return results
 
@@ -101,6 +104,7 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Callable[[int],
         yield lambda count: None
         return
     console = Console(stderr=True, force_jupyter=False)
+    console.on_broken_pipe = lambda: setattr(console, "quiet", True)  # The work must go on.
     columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
     with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ...models._checks import as_choice, as_inputs, as_targets
+from ...models._checks import as_choice, as_inputs, as_targets, frame_names
 from ...models._networks.base import Network, require_network
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import ConvergenceWarning, Diagnostics
+from .._runtime.compiled import make_room
 from .._runtime.memory import MAX_FIT_ROWS
 from .._runtime.tasks import serial_blas
 from .exact_gp import ExactGP
@@ -52,7 +53,8 @@ def fit(
 
     Args:
         model: A network from `tngp.models`.
-        x: Inputs, `(rows, columns)`, or `(rows,)` for one column.
+        x: Inputs, `(rows, columns)`, or `(rows,)` for one column. A data frame's names are
+            remembered, and match the columns of new frames.
         y: Targets, `(rows,)` or `(rows, 1)`.
         method: `"gibbs"`, `"nuts"` or `"svi"` for the finite network's weights, `"kernel"` for an
             open one at any width, or `"gp"` for its limit. `"auto"` takes Gibbs if all cores are
@@ -83,7 +85,7 @@ def fit(
         >>> posterior.method, posterior.sample([0.2, 0.7]).shape
         ('gibbs', (4, 1000, 2))
     """
-    x, y = check_data(model, x, y)
+    names, (x, y) = frame_names(x), check_data(model, x, y)
     options = {
         "collapse": collapse,
         "guide": guide,
@@ -96,7 +98,7 @@ def fit(
     posterior = plan.run(problem, Execution(seed, progress, executor))
     advice = plan.advice(problem, posterior.diagnostics)
     warn_unless_converged(posterior.diagnostics, f"The {posterior.method} fit", advice)
-    return posterior
+    return dataclasses.replace(posterior, _names=names) if names else posterior
 
 
 def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -108,6 +110,7 @@ def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     y = as_targets(y, len(x))
     model.likelihood._check_targets(y)
     model.likelihood._check_inputs(x)
+    make_room(x)
     with jax.enable_x64(True):
         model._check_kernel(x)
     return x, y
@@ -129,7 +132,7 @@ class Plan(NamedTuple):
     schedule: Schedule
 
     def run(self, problem: Problem, execution: Execution) -> Posterior:
-        with jax.enable_x64(True), serial_blas:
+        with jax.enable_x64(True), serial_blas():
             return self.method.run(problem, self.schedule, execution)
 
     def advice(self, problem: Problem, diagnostics: Diagnostics) -> str:

@@ -13,7 +13,7 @@ from .._posterior.diagnostics import Diagnostics, judge_chains, rerun_error, rha
 from .._posterior.draws import MAX_PROBES, Draws, core_norms, probe_rows
 from .._posterior.sampled import SampledPosterior
 from .._runtime import memory
-from .._runtime.tasks import num_cores
+from .._runtime.container import num_cores
 from .runner import Execution, Problem, Schedule
 
 MORE_DRAWS = "Raise num_samples and num_warmup."

@@ -13,6 +13,7 @@ from ...models._checks import as_count
 from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
 from ...models._networks.base import Network
 from .._posterior.draws import MAX_PROBES, Draws, probe_rows
+from .._runtime.compiled import make_room
 from .._runtime.streams import Streams
 from .._runtime.tasks import progress_bar, raise_if_cancelled, run_tasks
 
@@ -139,6 +140,7 @@ def _run_group(
     advance: Callable[[int], None] | None,
     seeds: Sequence[np.random.SeedSequence],
 ) -> Draws:
+    make_room(problem.x)
     sampler = factory(problem, Streams(seeds))
     likelihood, kept, structure = problem.likelihood, [], None
     for step in range(1 - schedule.num_warmup, schedule.num_samples + 1):

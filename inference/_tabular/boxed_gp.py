@@ -13,8 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg.lapack import dpstrf  # pyright: ignore
 
+from .._runtime.container import num_cores
 from .._runtime.linalg import ROUNDING, whitener
-from .._runtime.tasks import num_cores, raise_if_cancelled, run_tasks
+from .._runtime.tasks import raise_if_cancelled, run_tasks
 from .partition import Partition, members
 from .product_kernel import Located, ProductKernel
 

@@ -125,9 +125,8 @@ class Prior(NamedTuple):
             )
         return found
 
-    def only(self, kinds: list[int], kernel: ProductKernel) -> Self:
-        """With the other kinds of hyperparameter fixed at this kernel's."""
-        free = np.isin(np.arange(self.centres.shape[1]), kinds)
+    def only(self, free: np.ndarray, kernel: ProductKernel) -> Self:
+        """With the hyperparameters outside this mask fixed at the kernel's."""
         return self._replace(
             centres=np.where(free, self.centres, kernel.hyperparameters),
             spreads=self.spreads * free,

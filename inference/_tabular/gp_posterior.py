@@ -95,7 +95,7 @@ class GPTablePosterior(TablePosterior):
         raise ValueError("This fit is the limit GP, which has no cores. Give bond_dim to get them.")
 
     def _latent(self, x: np.ndarray) -> Latent:
-        with serial_blas:
+        with serial_blas():
             found = np.array([gp.predict(x) for gp in self._gps]).swapaxes(0, 1)
         means, variances = found.reshape(2, len(self._gps), *self._table.response.latents, len(x))
         noise = {"noise_std": self._kernels.noise_stds.ravel()} if self._parameters else {}

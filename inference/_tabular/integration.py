@@ -16,6 +16,8 @@ from .search import Fit
 
 _SAMPLED = [LENGTHSCALE, GROWTH]
 """With the amplitude and the noise. The others have walls that stall HMC, and matter less."""
+_PINNED = 25.0
+"""A growth with this many times its prior's precision is held, since HMC would stall there."""
 _WARMUP, _BATCH = 40, 60
 """A chain's steps before its draws, and between two looks at the verdict."""
 _KEPT = 16
@@ -41,8 +43,14 @@ def integrate(
         lengths: The warm-up and the draws. Where the latter is None, the chains go on until they
             converge or have made `most_evaluations`.
     """
-    fit = fit._replace(prior=fit.prior.only(_SAMPLED, fit.kernel))
-    evidence = fit.evidence(fit.partition(len(fit.rows.y)))
+    whole = fit.partition(len(fit.rows.y))
+    free = np.isin(np.arange(6), _SAMPLED) & (fit.prior.spreads > 0)
+    fit = fit._replace(prior=fit.prior.only(free, fit.kernel)).maximised(whole, 3 * _WARMUP)
+    pinned = np.zeros(free.shape, bool)
+    pinned[free] = _curvature(fit.evidence(whole)).diagonal()[: free.sum()] > _PINNED
+    free[:, GROWTH] &= ~pinned[:, GROWTH]
+    fit = fit._replace(prior=fit.prior.only(free, fit.kernel))
+    evidence = fit.evidence(whole)
     root, (warmup, samples) = _laplace_root(evidence), lengths
     chains = [_Chain(np.random.default_rng(s), evidence.point) for s in execution.seeds(num_chains)]
     warmup, points, judged = _WARMUP if warmup is None else warmup, [], []
@@ -74,16 +82,18 @@ def _at(fit: Fit, evidence: Evidence, point: np.ndarray) -> Fit:
     return fit._replace(left_out=fit.solve(fit.partition(len(fit.rows.y))).left_out())
 
 
+def _curvature(evidence: Evidence) -> np.ndarray:
+    """Of the negative log density, in the prior's standard deviations."""
+    point, spreads = evidence.point, evidence.spreads
+    steps = np.diag(0.02 * spreads)
+    slopes = np.array([evidence(point - step)[1] - evidence(point + step)[1] for step in steps])
+    return (slopes * spreads + (slopes * spreads).T) / 0.08
+
+
 def _laplace_root(evidence: Evidence) -> np.ndarray:
     """A root of the covariance that the curvature at the mode implies, and at most the prior's."""
-    point, spreads = evidence.point, evidence.spreads
-    here = evidence(point)[1]
-    hessian = np.array(
-        [(here - evidence(point + step)[1]) / 0.05 for step in np.diag(0.05 * spreads)]
-    )
-    hessian *= spreads
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-    return spreads[:, None] * vectors / np.sqrt(np.maximum(values, 0.7))
+    values, vectors = np.linalg.eigh(_curvature(evidence))
+    return evidence.spreads[:, None] * vectors / np.sqrt(np.maximum(values, 0.7))
 
 
 def _advance(

@@ -67,7 +67,7 @@ class NoisyResponse(Response):
         tails = (
             "normal noise"
             if self.df > 30
-            else f"Student-t noise with {self.df:g} degrees of freedom"
+            else f"Student-t noise with {self.df:.0f} degrees of freedom"
         )
         size = "whose size may vary" if self.varies else "of one size"
         scale = f", on the target's {self.transform.name}" * bool(self.transform.name)
@@ -119,6 +119,7 @@ class NoisyResponse(Response):
         )
         calibration, _, whole = whole.fit(self.axes, True)
         level, df, _ = whole.fit(self.axes, False)
+        df = max(3.0, 1 / (1 / df + 2 / len(usual)))  # Few rows leave the scale in doubt.
         calibration.weights[0] += level.weights[0] + optimism
         return dataclasses.replace(self, noise=noise, calibration=calibration, df=df, doubts=doubts)
 
@@ -269,7 +270,7 @@ class Transformed(NamedTuple):
         return (self.response.transform.apply(y) - self.centre) / self.scale
 
 
-@functools.cache
+@functools.lru_cache(16)
 def _nodes(df: float) -> np.ndarray:
     """Equally likely values with the distribution's variance, `(nodes, 1)`."""
     nodes = scipy.special.stdtrit(df, (np.arange(_NUM_NODES) + 0.5) / _NUM_NODES)

@@ -115,7 +115,7 @@ def fit_table(
 ) -> TablePosterior:
     """Run the pipeline that docs/regression.md describes."""
     execution, drafted = Execution(seed, progress, executor), draft(x, y, settings, weights, target)
-    with jax.enable_x64(True), serial_blas:
+    with jax.enable_x64(True), serial_blas():
         fit, moved = tune(drafted, settings, execution)
         return (_finite if settings.is_finite else _limit)(drafted, fit, moved, settings, execution)
 
@@ -187,7 +187,7 @@ def tune(drafted: Draft, settings: Settings, execution: Execution) -> tuple[Fit,
     noise_std = settings.noise_std and settings.noise_std / chain.output_scale(start.response)
     with (
         jax.enable_x64(True),
-        serial_blas,
+        serial_blas(),
         progress_bar("kernel", 1 + budget.num_rounds, execution.progress) as done,
     ):
         fit = search.choose_start(
@@ -335,7 +335,7 @@ def _as_weights(weights: Any, num_rows: int) -> np.ndarray:
     if weights is None:
         return np.ones(num_rows)
     weights = as_targets(
-        np.full(num_rows, weights) if np.ndim(weights) == 0 else weights, num_rows, "sample_weight"
+        np.full(num_rows, weights) if np.isscalar(weights) else weights, num_rows, "sample_weight"
     )
     if weights.min() < 0 or weights.max() == 0:
         raise ValueError(

@@ -84,7 +84,7 @@ class Explanation:
 
     def _shapley(self, x: np.ndarray) -> np.ndarray:
         subject, baseline, values = self._subject, 0.0, 0.0
-        with serial_blas:
+        with serial_blas():
             for network in subject.means():
                 parts = run_tasks(
                     lambda rows, n=network: n.shapley(self._marginals, rows),
@@ -168,7 +168,7 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
             are the training rows, and the bands then allow for their being a sample.
     """
     tail = (1 - as_fraction(level, "level")) / 2
-    with jax.enable_x64(True), serial_blas:
+    with jax.enable_x64(True), serial_blas():
         subject = subject_of(posterior)
         x = subject.x if background is None else subject.read(background)
         used = used_columns(subject.columns)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tngp.data._table import files as _table_files
+from tngp.data._table import columns as _table_files
 from tngp.data._table.reader import Reading, Wanted, read_inputs, read_training, write_predictions
 
 CLEAN = "floor area,side,y\n1.5,north,-2.25\n1200,None,0.125\n"
@@ -140,7 +140,7 @@ def test_bad_cell_among_numbers(save, cell):
         read_inputs(path, {"a": NUMBER})
 
 
-@pytest.mark.parametrize("form", ["{} kg", "{}%", "${}", "USD {}", "2024-13-0{}", "March {}"])
+@pytest.mark.parametrize("form", ["{} kg", "{}%%", "${}k", "USD {}", "2024-13-0{}", "March {}"])
 def test_amounts_and_dates_do_not_become_categories(save, form):
     path = save("a,y\n" + "".join(f"{form.format(i)},{i}\n" for i in (1, 2, 3)))
     with pytest.raises(ValueError, match=r"Row 2, column 'a'.*--categorical 'a'"):

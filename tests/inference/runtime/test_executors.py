@@ -1,6 +1,9 @@
 """A real Dask cluster, in other processes on loopback, gives the draws of a local run."""
 
+import contextlib
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,7 @@ from typer.testing import CliRunner
 from tngp import data
 from tngp.cli import app
 from tngp.inference import fit, load
+from tngp.inference._runtime import cluster, tasks
 from tngp.models import Gaussian, MPSHiddenNetwork, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -21,7 +25,7 @@ SHORT = ["--warmup", "20", "--samples", "20", "--chains", "2"]
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, **options) as local, Client(local) as client:
         yield client
 
 
@@ -68,3 +72,43 @@ def test_the_commands_with_a_scheduler(client, tmp_path):
         results.append((load(tmp_path / "m.nc").sample(rows.x_test), gaps))
     np.testing.assert_equal(*results)
     assert tasks_run(client) == before + 4
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        ("worker", "lost its last worker, and none joined within 2 s"),
+        ("scheduler", "scheduler has gone"),
+    ],
+)
+def test_a_cluster_that_goes_away_is_reported_as_that(loss, message, monkeypatch, tmp_path):
+    def start(*arguments):
+        shared = ["--scheduler-file", tmp_path / "address", "--host", "127.0.0.1"]
+        shared += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *arguments, *shared]
+        process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        stack.callback(process.kill)
+        return process
+
+    def lose_it(future, executor):
+        processes[loss].kill()
+        return cluster.result_of(future, executor)
+
+    monkeypatch.setattr(cluster, "PATIENCE", 2)
+    monkeypatch.setattr(
+        tasks, "result_of", lambda f, e: lose_it(f, e) if hasattr(e, "_client") else f.result()
+    )
+    with contextlib.ExitStack() as stack:
+        processes = {
+            "scheduler": start("scheduler", "--port", "0"),
+            "worker": start("worker", "--no-nanny"),
+        }
+        with Client(scheduler_file=tmp_path / "address", set_as_default=False) as own:
+            own.wait_for_workers(1, timeout=60)
+            address = own.scheduler.address
+        arguments = ["compare", "--widths", "2", "--out", str(tmp_path), "--scheduler", address]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 2
+    assert message in result.stderr.splitlines()[-1]
+    assert "version" not in result.stderr

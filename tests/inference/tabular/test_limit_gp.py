@@ -191,7 +191,9 @@ def test_the_chains_over_kernels_match_importance_sampling():
     rng = np.random.default_rng(0)
     x, y = rng.uniform(size=(8, 1)), rng.normal(size=8)
     fit = start(x, y, NoisyResponse(Transform(), Axes.of(x, [False])), 1.0)
-    fit = fit._replace(prior=fit.prior.only([0, 5], fit.kernel)).maximised(fit.partition(8))
+    fit = fit._replace(prior=fit.prior.only(np.isin(range(6), [0, 5]), fit.kernel)).maximised(
+        fit.partition(8)
+    )
     kept, diagnostics = integrate(fit, 24, (15, 32), 10**6, Execution())
     found = np.array(
         [

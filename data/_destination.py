@@ -1,0 +1,88 @@
+"""The one way in which a file is written: checked first, and then beside its place and renamed."""
+
+import os
+import secrets
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+Place = str | os.PathLike[str]
+
+
+class Output(NamedTuple):
+    """A file that a command will write."""
+
+    place: Place
+    what: str
+    """Such as "a report"."""
+    is_earlier: Callable[[Path], bool]
+    """Whether a file that is there already is of the same kind."""
+    least_bytes: int = 2**20
+
+
+def prepare(outputs: Sequence[Output], inputs: Sequence[Place | None] = ()) -> None:
+    """Refuse now what would fail, or destroy something, after the work. Makes missing folders."""
+    taken = [_identity(Path(place)) for place in inputs if place]
+    for place, what, is_earlier, _ in outputs:
+        path = _file_at(place)
+        if _identity(path) in taken:
+            raise ValueError(
+                f"{os.fspath(place)!r} is named twice: inputs and outputs must be different files."
+            )
+        taken.append(_identity(path))
+        if path.exists() and path.stat().st_size and not is_earlier(path):
+            raise ValueError(
+                f"{os.fspath(place)!r} exists and is not {what}. Name another file, or delete it."
+            )
+    for place, _, _, least_bytes in outputs:
+        folder = _file_at(place).parent
+        try:
+            Path(place).parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise ValueError(
+                f"Cannot write to the folder {str(folder)!r}: {error.strerror}."
+            ) from None
+        if (free := shutil.disk_usage(folder).free) < least_bytes:
+            raise ValueError(f"The disk of {str(folder)!r} is full: {free:,} bytes are free.")
+
+
+def write_file(place: Place, content: bytes | memoryview) -> None:
+    """A failure leaves an old file whole, and a program that has it open goes on reading it."""
+    path = _file_at(place)
+    partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)  # It can hold training rows, so private stays so.
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot save to {str(path)!r}: {error.strerror}") from None
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+
+
+def _file_at(place: Place) -> Path:
+    """Where any links lead, if a plain file may be put there."""
+    name, path = os.fspath(place), Path(os.path.realpath(place))
+    if name.endswith(("/", os.sep)) or path.is_dir():
+        raise ValueError(f"{name!r} is a folder. Name a file to write.")
+    if os.path.exists(name) and not path.is_file():
+        raise ValueError(f"{name!r} is a device or a pipe. Name a file to write.")
+    if path.is_symlink():
+        raise ValueError(f"{name!r} is a link that leads back to itself.")
+    if path.exists() and not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+        raise PermissionError(f"{name!r} is read-only. Name another file, or make it writable.")
+    return path
+
+
+def _identity(path: Path) -> object:
+    """Hard links share it, and so do two spellings of a name."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else os.path.realpath(path)

@@ -1,0 +1,54 @@
+"""The cores and the memory that this process may use, within any limits of its container."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+"""The limit, the use, and the part of it that is idle cache, in each version of control groups."""
+
+
+@functools.cache
+def num_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    counts = [cores or 1]
+    for group in _groups("cpu"):
+        match _words(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdecimal():
+                counts.append(math.ceil(int(quota) / int(period)))
+    return min(counts)
+
+
+def free_bytes() -> int:
+    free = [psutil.virtual_memory().available]
+    for group in _groups("memory"):
+        for limit_file, usage_file, idle_key in _MEMORY_FILES:
+            match _words(group, limit_file, usage_file):
+                case [limit, usage] if limit.isdecimal():
+                    words = _words(group, "memory.stat")
+                    idle = dict(zip(words[::2], words[1::2], strict=True)).get(idle_key, 0)
+                    free.append(max(0, int(limit) - int(usage) + int(idle)))
+    return min(free)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """This process's control groups and their parents, since the limits of all of them hold."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root, own = _GROUPS / controller if controllers else _GROUPS, Path(name.lstrip("/"))
+            yield from (root / part for part in (own, *own.parents))
+
+
+def _words(group: Path, *names: str) -> list[str]:
+    """Of those files that are there."""
+    paths = (group / name for name in names if os.access(group / name, os.R_OK))
+    return [word for path in paths for word in path.read_text().split()]
