@@ -3,25 +3,17 @@
 Each fit, and the prediction of a million rows, runs in a fresh process, whose peak memory is read.
 """
 
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from processes import apart, peak_gigabytes
 from sklearn.datasets import make_friedman1
 
 from tngp.inference import load
 from tngp.inference.estimator import MPSRegressor
-
-
-def peak_gigabytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 def fit(num_rows, path):
@@ -33,13 +25,9 @@ def fit(num_rows, path):
     model.save(path)
     x_test, truth = make_friedman1(20_000, 8, random_state=1)
     rmse = np.sqrt(np.mean((model.predict(x_test) - truth) ** 2))
-    chains, kept = model.posterior_.noise_std.shape
     print(
         f"{num_rows:,} rows: {seconds:.0f} s, {peak_gigabytes():.2f} GB, RMSE {rmse:.4f}, noise "
-        f"{model.noise_std_:.4f}, bond {model.bond_dim_}, features "
-        f"{[column.num_features for column in model.columns_]}; {chains} chains of "
-        f"{kept * verdict.thinning} sweeps after warm-up, R-hat {verdict.rhat:.3f}, "
-        f"ESS {verdict.ess:.0f}, converged: {verdict.converged}",
+        f"{model.noise_std_:.4f}, converged: {verdict.converged}",
         flush=True,
     )
     return np.array([seconds, rmse])
@@ -50,14 +38,9 @@ def predict(path):
     start = time.perf_counter()
     lower, upper = load(path).predict(x).interval(0.9)
     print(
-        f"90% intervals for {len(x):,} rows: {time.perf_counter() - start:.0f} s, "
+        f"90% intervals for {len(x):,} rows: {time.perf_counter() - start:.0f} s (target 45), "
         f"{peak_gigabytes():.2f} GB (target 2), covering {np.mean((lower < y) & (y < upper)):.2%}"
     )
-
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ def label(value: object) -> str:
 
 def label_key(text: str) -> str:
     """What labels share if they name one category: `3` and `3.0`, or `True`, `TRUE` and `1`."""
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     return _TRUTH.get(text.lower()) or re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 

@@ -183,6 +183,11 @@ def test_a_named_encoding(read, encoding):
         read(content, encoding=f"{encoding}x")
 
 
+def test_spellings_that_look_the_same_are_one_category(read):
+    table = read("a,y\nS\u00e3o Paulo,1\nSa\u0303o\u00a0Paulo,2\nRio,4\n")
+    assert table.x["a"].cat.codes.tolist() == [1, 1, 0]
+
+
 ROWS = st.tuples(
     st.none() | st.floats(-1e9, 1e9).map(lambda value: float(f"{value:.12g}")),
     st.none()
