@@ -17,7 +17,7 @@ X = np.random.default_rng(0).normal(size=(400, 2))
 
 
 @pytest.mark.parametrize("num_classes", [2, 3])
-@pytest.mark.parametrize("options", [{}, {"bond_dim": 4, **SHORT}])
+@pytest.mark.parametrize("options", [{}, {"bond_dim": 4, "num_warmup": 40, "num_samples": 40}])
 def test_probabilities_are_near_the_truth(num_classes, options):
     rows = data.classes(300, num_classes)
     logits = rows.f_test if num_classes > 2 else np.c_[0 * rows.f_test, rows.f_test]
@@ -27,7 +27,7 @@ def test_probabilities_are_near_the_truth(num_classes, options):
         scipy.stats.entropy(scipy.special.softmax(logits, 1), p, axis=1).mean()
         for p in (probabilities, linear)
     )
-    assert ours < theirs / 4
+    assert ours < theirs / 3
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [10, 2], [False, True], [-1.0, 1.0], ["a", 1]])

@@ -217,8 +217,9 @@ def test_a_random_table_is_read_whole_or_refused(tmp_path_factory, rows, form, s
         spelled = frame["b"].map(lambda t: '"' + t.replace('"', '""') + '"', na_action="ignore")
         for row, opens in strays:  # As a program writes it that quotes nothing.
             spelled.loc[row % len(rows)] = frame.loc[row % len(rows), "b"] = '"k' if opens else 'k"'
-        cells = frame.assign(b=spelled, c=frame["c"].dt.strftime(form)).astype(object).fillna("")
-        path.write_text("a,b,c,y\n" + "".join(",".join(map(str, r)) + "\n" for r in cells.values))
+        cells = frame.assign(b=spelled, c=frame["c"].dt.strftime(form)).to_numpy(object)
+        cells[pd.isna(cells)] = ""
+        path.write_text("a,b,c,y\n" + "".join(",".join(map(str, r)) + "\n" for r in cells))
     try:
         table = read_training(path, "y")
     except ValueError as error:

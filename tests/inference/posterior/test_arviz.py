@@ -56,7 +56,7 @@ def test_summary_loo_and_plots(method):
 
 def test_netcdf_export_opens_in_arviz(tmp_path):
     posterior = fitted("gibbs")
-    export(posterior._groups(weights=True, shift=10.0), tmp_path / "fit.nc")
+    (tmp_path / "fit.nc").write_bytes(export(posterior._groups(weights=True, shift=10.0)))
     opened = az.from_netcdf(tmp_path / "fit.nc")
     np.testing.assert_allclose(opened["posterior"]["f"], posterior.sample(ROWS.x) + 10)
     assert opened["sample_stats"]["core_norm"].dims == ("chain", "draw", "site")
