@@ -34,8 +34,8 @@ def plot_importance(explanation: Explanation) -> Figure:
 
 def plot_interactions(explanation: Explanation) -> Figure:
     """The ten strongest pairs' shares, with their bands."""
-    if not len(pairs := explanation.interactions[:10]):
-        raise ValueError("A fit of one column has no interactions.")
+    if not len(pairs := explanation._real_interactions[:10]):
+        raise ValueError("This fit has no two columns that vary apart, so no interactions.")
     labels = [
         f"{short(a, 18)} and {short(b, 18)}"
         for a, b in zip(pairs["first"], pairs["second"], strict=True)
@@ -82,9 +82,8 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
         (_categories if effect.values.dtype == object else _curve)(
             panel, effect, short(explanation._typical_name)
         )
-        panel.set_title(
-            short(name) + " (local effect)" * (effect.method == "local"), parse_math=False, size=11
-        )
+        method = f" ({effect.method} effect)" * (effect.method != "average")
+        panel.set_title(short(name) + method, parse_math=False, size=11)
     for panel in axes.flat[len(names) :]:
         panel.set_visible(False)
     if classes := explanation.classes:

@@ -11,7 +11,7 @@ from ..inference._tabular.scores import LEVELS, HeldOut
 from ..inference._tabular.verdict import Verdict, verdict
 from ._explanation import joined
 from ._style import short
-from ._tables import amount
+from ._tables import amount, with_error
 
 _CHANCE = 0.99
 """A figure outside the range that chance gives this often is called a problem."""
@@ -70,7 +70,7 @@ def findings(result: FitResult) -> list[str]:
 def what_matters(explanation: Explanation) -> list[str]:
     ranked = explanation.ranking()[:3]
     parts = [
-        f"{joined(columns, 50)} ({min(share, 1):.0%})"
+        f"{joined(columns, 50)}{' together' * (len(columns) > 1)} ({min(share, 1):.0%})"
         for place, (columns, share) in enumerate(
             zip(ranked["columns"], ranked["share"], strict=True)
         )
@@ -82,17 +82,12 @@ def what_matters(explanation: Explanation) -> list[str]:
 
 def _error(held: HeldOut, rows: str) -> str:
     start = f"On {len(held.y):,} {rows},"
+    target = short(held.target)
     if held.classes:
-        rate, error = held.score("error rate")[0]
-        return (
-            f"{start} the likeliest class of {short(held.target)} is wrong {rate:.1%} ± "
-            f"{error:.1%} of the time."
-        )
-    value, error = held.score("mean error")[0]
-    return (
-        f"{start} a prediction of {short(held.target)} is typically off by {amount(value)} ± "
-        f"{amount(error, 2)}."
-    )
+        rate = with_error(*held.score("error rate")[0], is_share=True)
+        return f"{start} the likeliest class of {target} is wrong {rate} of the time."
+    error = with_error(*held.score("mean error")[0])
+    return f"{start} a prediction of {target} is typically off by {error}."
 
 
 def _beats(held: HeldOut, model: int) -> bool:

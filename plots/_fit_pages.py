@@ -36,6 +36,8 @@ def explanation_text(explanation: Explanation) -> str:
 def _explanation_parts(explanation: Explanation, most: int) -> list[str]:
     heading = f"Shares of the variation in {short(explanation.scale, 90)}, with their bands:"
     effects = aligned(tables.effects_table(explanation, most))
+    if len(explanation.groups):
+        heading = heading.removesuffix(":") + ". The first two treat the columns as independent:"
     parts = [
         f"{_wrapped(heading)}\n{aligned(tables.importance_table(explanation, most))}",
         f"Effects on {short(explanation._typical_name, 60)}:\n{effects}",
@@ -108,7 +110,9 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
             "How each column acts",
             "The prediction as one column is varied, with its 90% band, most important first. Each "
             "panel has its own scale, and grey bars show where the rows are. A local effect moves "
-            "rows only a little, to stay near the data. These are associations, not causes."
+            "rows only a little, to stay near the data. A joint one also moves the columns that "
+            "say "
+            "nearly the same. These are associations, not causes."
             + f" `tngp explain` lists the other {len(names) - MAX_PANELS}."
             * (len(names) > MAX_PANELS),
             [plot_effects(explanation, [name]) for name in names[:MAX_PANELS]],

@@ -86,18 +86,22 @@ def amount(value: float, digits: int = 3) -> str:
     """To so many significant digits, and with an exponent only where it is tiny or huge."""
     rounded = float(f"{value:.{digits}g}")
     if 10 ** (digits - 1) <= abs(rounded) < 1e12:
-        return format(rounded, ",.0f" if abs(rounded) >= 1e4 else ".0f")  # A year has no comma.
+        return f"{rounded:,.0f}"
     return f"{rounded:.{digits}g}"
+
+
+def with_error(value: float, error: float, is_share: bool = False, digits: int = 3) -> str:
+    """One row, or one group, gives no standard error."""
+    both = (
+        (f"{value:.1%}", f"{error:.1%}") if is_share else (amount(value, digits), amount(error, 2))
+    )
+    return " ± ".join(both) if np.isfinite(error) else both[0]
 
 
 def scores_table(held: HeldOut) -> Table:
     rows = [["", *MODELS[:2], "the base rates" if held.classes else MODELS[2]]]
     for name, estimates, is_share in held.scores:
-        cells = (
-            f"{v:.1%} ± {e:.1%}" if is_share else f"{amount(v, 4)} ± {amount(e, 2)}"
-            for v, e in estimates
-        )
-        rows.append([name, *cells])
+        rows.append([name, *(with_error(*estimate, is_share, 4) for estimate in estimates)])
     return rows
 
 
@@ -138,20 +142,21 @@ def effects_table(explanation: Explanation, most: int) -> Table:
         for place in (curves[:, moved].argmin(), curves[:, moved].argmax()):
             value = effect.values[place]
             text = (
-                amount(value, 4)
+                amount(value, 4).replace(",", "" if abs(value) < 1e4 else ",")  # It may be a year.
                 if effect.values.dtype.kind == "f"
                 else str(value).removesuffix("T00:00:00")
             )
             cells += [short(text, 13), amount(float(curves[place, moved]))]
         which = f" ({short(explanation.classes[moved], 8)})" if explanation.classes else ""
-        rows.append([short(name, 24 - len(which)) + which, *cells])
+        which += " (jointly)" * (effect.method == "joint")
+        rows.append([short(name, max(24 - len(which), 8)) + which, *cells])
     rows[0][2] = rows[0][4] = "gives"
     return rows
 
 
 def interactions_table(explanation: Explanation, most: int) -> Table:
     """The pairs with at least half a percent."""
-    pairs = explanation.interactions.query("share >= 0.005").head(most).to_dict("records")
+    pairs = explanation._real_interactions.query("share >= 0.005").head(most).to_dict("records")
     return [
         ["pair", "share"],
         *(
@@ -170,7 +175,7 @@ def choices_table(posterior: TablePosterior) -> Table:
             else column.kind.replace("number", "numeric")
         )
         unused = "constant" if column.kind in ("number", "category", "date") else column.kind
-        figures = ((column.warp, ".1f"), (column.lengthscale, ".3g"), (column.roughness, ".2f"))
+        figures = ((column.warp, "z.1f"), (column.lengthscale, ".3g"), (column.roughness, ".2f"))
         features = (
             str(column.num_features) if posterior.method != "gp" else "all" if column.sites else "0"
         )

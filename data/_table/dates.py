@@ -54,7 +54,11 @@ def read_dates(cells: np.ndarray, stated: str | None = None, usual: str | None =
         np.array([_fields(str(c)) for c in distinct]).reshape(-1, 8).T
     )
     proofs = ((first > 12) & (other <= 12)).sum(), ((other > 12) & (first <= 12)).sum()
-    order = stated or (ORDERS[int(np.argmax(proofs))] if any(proofs) else usual)
+    # In 24-03-15 the year may come first, which shows as fewer days than years.
+    short = np.array([bool(re.match(r"\d\d\W\d\d\W\d\d\b", str(c))) for c in distinct], bool)
+    year_first = short.any() and (year[short] % 100 <= 31).all() and (other[short] <= 12).all()
+    year_first = year_first and len(set(first[short])) < len(set(year[short]))
+    order = stated or (ORDERS[int(np.argmax(proofs))] if any(proofs) and not year_first else usual)
     either = ~np.isnan(first)
     day_first, month_first = (first, other), (other, first)
     day, month = np.where(either, month_first if order == ORDERS[1] else day_first, (day, month))

@@ -22,6 +22,7 @@ def open_text(
     stack.callback(csv.field_size_limit, csv.field_size_limit(_LONGEST_CELL))
     file = stack.enter_context(path.open(encoding=encoding))
     lines, delimiters, notes = list(islice(file, HEAD_ROWS)), _DELIMITERS, []
+    lines[:1] = [line.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}") for line in lines[:1]]
     if lines and (declared := re.match(r'"?sep=(.)"?[,;\s]*$', lines[0], re.IGNORECASE)):
         delimiters, lines[0] = declared[1], "\n"
     elif decimal == ",":  # A single column of decimal commas has no delimiter to go by.
@@ -69,7 +70,7 @@ def _rows(
 
 
 def _refuse_swallowed_rows(cells: list[str], delimiter: str, number: int) -> None:
-    """Two stray quotes make one valid cell of all the rows between them."""
+    """Two stray quotes make one valid cell of all the rows between them, numbers and all."""
     for place, cell in enumerate(cells):
         lines = [line.split(delimiter) for line in cell.split("\n")]
         if len(lines) == 1 or len(cells) == 1:
@@ -78,7 +79,7 @@ def _refuse_swallowed_rows(cells: list[str], delimiter: str, number: int) -> Non
         rest = [*first[1:], *chain(*between), *last[:-1]]
         fit = (len(first), len(last)) == (len(cells) - place, place + 1)
         fit &= all(len(line) == len(cells) or line == [""] for line in between)
-        if fit and any(re.match(r"\s*\w*$|\s*-?\d", part) and part.strip() for part in rest):
+        if fit and any(re.fullmatch(r"\s*-?\d[\d.,]*\s*", part) for part in rest):
             raise ValueError(
                 f"Row {number}, column {place + 1}: {listing([cell])} is one quoted cell, but "
                 "holds whole rows. Look for a stray quotation mark."

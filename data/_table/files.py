@@ -49,7 +49,7 @@ def _open(path: Path, keys: set[str], reading: Reading, stack: ExitStack) -> Sou
         from .parquet import open_parquet
 
         return open_parquet(path, stack)
-    return open_text(path, keys, reading.decimal, reading.encoding or "utf-8-sig", stack)
+    return open_text(path, keys, reading.decimal, reading.encoding or "utf-8", stack)
 
 
 def _require(module: str, extra: str, path: Path) -> None:

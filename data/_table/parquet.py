@@ -61,6 +61,9 @@ def _column(name: str, lines: np.ndarray, values: Any) -> Column:
         # Arrow's own cast of a decimal can miss the nearest float.
         numbers = values.cast(pa.string()) if pa.types.is_decimal(kind) else values
         typed = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    elif pa.types.is_duration(kind):
+        typed = values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D")
+        values = pa.array(typed, from_pandas=True)
     elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         values = compute.local_timestamp(values) if getattr(kind, "tz", None) else values
         typed = values.to_numpy(zero_copy_only=False)
@@ -73,7 +76,7 @@ def _text(values: Any) -> np.ndarray:
     kind = values.type
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         values = compute.replace_substring_regex(values.cast(pa.string()), r"\.0+$", "")
-    elif pa.types.is_floating(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
+    elif pa.types.is_floating(kind) or pa.types.is_date(kind):
         values = values.cast(pa.string())
     parts = (values[start : start + 2**16].to_pylist() for start in range(0, len(values), 2**16))
     cells = np.concatenate(

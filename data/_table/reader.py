@@ -161,7 +161,10 @@ def _parse(
 ) -> pd.DataFrame:
     """The wanted columns' values. Numbers are respelled in `columns`, with a decimal point."""
     numeric = [i for i in wanted if wanted[i].kind == "number"]
-    bare = {i: values.without_sign(columns[i], kinds[i]) for i in numeric}
+    bare = {
+        i: values.without_sign(*values.with_truths_as_numbers(columns[i], kinds[i]))
+        for i in numeric
+    }
     proven, usual = values.proven_mark(own for _, own, _ in bare.values()), source.usual_mark
     parsed, orders = {}, {}
     for i, (kind, known, order, required) in wanted.items():
@@ -175,9 +178,10 @@ def _parse(
         else:
             numbers, own, sign = bare[i]
             column.refuse(own == TEXT, _NOT_A_NUMBER + remedy)
-            # Prices have no third decimal, so the format's mark settles $1,234.
-            stated = reading.decimal or (proven or usual if sign not in ("", "%") else None)
-            numbers = values.plain_numbers(numbers, own, stated, proven, usual)
+            marks = reading.decimal, proven, usual
+            if sign not in ("", "%"):
+                marks = reading.decimal or values.price_mark(own, proven or usual), None, None
+            numbers = values.plain_numbers(numbers, own, *marks)
             parsed[column.name] = values.to_floats(numbers, own) / (100 if sign == "%" else 1)
             columns[i] = column if sign else numbers
             if sign:

@@ -35,6 +35,7 @@ _QUANTITY = re.compile(
     r"|(\w+,? )?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
     r"(?i:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\W+\d"
 )
+_MAX_LEVELS = 30
 _SIGN = re.compile(r"(?:US|R|A|C|NZ|HK)?\$|[%£¥€₹₩₽₺₪]")
 _SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#+)")
 
@@ -59,7 +60,12 @@ def kind_of_column(column: Column, kinds: np.ndarray) -> str:
     if (kinds == MISSING).all() or not (column.is_declared or TEXT in kinds):
         return "number"
     counts = pd.Series(column.cells[kinds != MISSING][:100_000].tolist()).value_counts()
-    tests = {"date": is_date} | ({} if column.is_declared else {"number": _QUANTITY.match})
+    # Such as 1st, 2nd and 3rd, or 18-25 and 65+: a few labels that recur, and none a number.
+    recur = (
+        len(counts) <= min(_MAX_LEVELS, counts.sum() / 5) and np.isin(kinds, (TEXT, MISSING)).all()
+    )
+    are_labels = column.is_declared or (recur and not without_sign(column, kinds)[2])
+    tests = {"date": is_date} | ({} if are_labels else {"number": _QUANTITY.match})
     for kind, test in tests.items():
         found = np.array([bool(test(str(label))) for label in counts.index])
         if max(found.mean(), np.average(found, weights=counts.to_numpy())) >= 0.5:
@@ -81,6 +87,21 @@ def without_sign(column: Column, kinds: np.ndarray) -> tuple[Column, np.ndarray,
         cells[row] = ("-" if match[1] else match[2] or "") + (match[3] or match[4])
     bare_kinds = kinds_of(bare := column.respelled(cells))
     return (column, kinds, "") if TEXT in bare_kinds else (bare, bare_kinds, first[0])
+
+
+def with_truths_as_numbers(column: Column, kinds: np.ndarray) -> tuple[Column, np.ndarray]:
+    """Among numbers, `True` is 1."""
+    if TEXT not in kinds:
+        return column, kinds
+    cells, lower = column.cells.copy(), np.strings.lower(column.cells)
+    cells[lower == "true"], cells[lower == "false"] = "1", "0"
+    return column.respelled(cells), np.where((lower == "true") | (lower == "false"), WHOLE, kinds)
+
+
+def price_mark(kinds: np.ndarray, likely: str | None) -> str | None:
+    """A price's own cells prove its mark. Else the `likely` one holds if `1,234` is then whole."""
+    third_decimal = (COMMA_3 if likely == "," else DOT_3) in kinds
+    return proven_mark([kinds]) or (None if third_decimal else likely)
 
 
 def proven_mark(columns: Iterable[np.ndarray]) -> str | None:
@@ -151,7 +172,8 @@ def to_dates(
             column.refuse(~typed & (kinds != MISSING), f"{problem} Import the dates again.")
     column.refuse(
         doubtful,
-        f"could have the day or the month first. Say which: --date-order {' or '.join(ORDERS)}.",
+        f"could have the day or the month first. Say which: --date-order {' or '.join(ORDERS)}. "
+        "If the year is first, write it with four digits.",
     )
     manner = f" that can be read {order}" if order else ""
     column.refuse(

@@ -67,6 +67,7 @@ def _rows(sheet: Any, path: Path, width: int = 0) -> Iterator[Row]:
 
 
 def _cell(value: Any) -> str:
+    value = value / datetime.timedelta(days=1) if isinstance(value, datetime.timedelta) else value
     if isinstance(value, bool) or not isinstance(value, int | float | datetime.date):
         return "" if value is None else str(value).replace("\r\n", "\n").replace("\r", "\n")
     cell = TypedCell(str(value).removesuffix(".0"))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...data._table.columns import listing
 from ...data._table.dates import is_date, read_dates
-from ...data._table.labels import distinct_labels, match_labels
+from ...data._table.labels import distinct_labels, label_key, match_labels
 from ...models._arrays import Array, namespace
 from .._posterior.schema import stored
 
@@ -20,6 +20,7 @@ _CYCLES = {"hour": 1.0, "weekday": 7.0, "season": _YEAR}
 _ROW_LABEL = re.compile(
     r"(?i:id|uid|key|idx|index|row ?_?(names?|id|no|num|number)?|no\.?|#|.*[ _.-]id)|.*[a-z]I[dD]"
 )
+_NUMBERS = ("decimal", "empty", "floating", "integer", "mixed-integer-float")
 _DISTINCT, _LEAST_ROWS = 0.95, 10
 """Text that is distinct in this share of at least so many rows is an identifier."""
 
@@ -100,7 +101,7 @@ def _kind_of(name: str, cells: pd.Series, date_orders: dict[str, str]) -> Column
         raise ValueError(f"Column {name!r} has type {cells.dtype}. Turn it into real numbers.")
     if cells.dtype.kind == "M" or inferred in ("date", "datetime", "time"):
         return dataclasses.replace(column, kind="date", date_order=date_orders.get(name))
-    if cells.dtype.kind in "iufm" or inferred in ("decimal", "empty", "mixed-integer-float"):
+    if cells.dtype.kind in "iufm" or inferred in _NUMBERS:
         return column
     labels = distinct_labels(present.unique())
     if (
@@ -159,12 +160,15 @@ def encode_column(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
     elif cells.dtype.kind == "m":
         values, problem = (cells / pd.Timedelta(days=1)).to_numpy(float), "is not a duration"
     else:
-        numbers: Any = pd.to_numeric(
-            cells.astype(object) if cells.dtype.kind in "cMO" else cells, errors="coerce"
-        )
+        plain = cells.astype(object).map(_truth_as_number) if cells.dtype.kind in "cMO" else cells
+        numbers: Any = pd.to_numeric(plain, errors="coerce")
         values, problem = numbers.to_numpy(float, na_value=np.nan), "is not a finite number"
     refuse_cells(cells, ~missing & ~np.isfinite(values), problem)
     return values
+
+
+def _truth_as_number(cell: Any) -> Any:
+    return label_key(cell) if isinstance(cell, str) else cell
 
 
 def refuse_cells(cells: pd.Series, bad: np.ndarray, problem: str) -> None:
@@ -176,7 +180,7 @@ def refuse_cells(cells: pd.Series, bad: np.ndarray, problem: str) -> None:
 
 def _days(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
     if cells.dtype.kind == "M":
-        moments = cells.dt.tz_localize(None).to_numpy()
+        moments = pd.DatetimeIndex(cells).tz_localize(None).to_numpy()
     else:
         moments, _, doubtful = read_dates(cells.to_numpy(object), usual=column.date_order)
         remedy = "Convert the column with pandas.to_datetime(..., dayfirst=True or False)"

@@ -96,13 +96,15 @@ def read_test(
         target: Wanted("category" if classes else "number", classes or ())
     }
     table = read_inputs(path, wanted, reading)
-    y = table.x[target]
+    is_binary = not classes and likelihood == "auto" and np.ptp(y) and np.isin(y, (0, 1)).all()
+    y, classes = table.x[target], ("0", "1") if is_binary else classes
     if y.isna().all():
         raise ValueError(f"--test has no row with a value of {target!r}.")
     if classes and (unknown := (match_labels(y.dropna(), classes) < 0)).any():
         raise ValueError(
             f"Row {table.lines[y.notna()][unknown][0]} of --test has the class "
-            f"{y.dropna()[unknown].iloc[0]!r}, and the training rows have only {listing(classes)}."
+            f"{y.dropna()[unknown].tolist()[0]!r}, and the training rows have only "
+            f"{listing(classes)}."
         )
     return table
 

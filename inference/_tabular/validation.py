@@ -72,6 +72,8 @@ def _checked(held: np.ndarray, x: pd.DataFrame, y: np.ndarray, likelihood: str) 
     values, classes = read_target(y, len(x), likelihood)
     if classes or np.isin(values, (0, 1)).all():
         held = held & np.isin(values, values[~held])
+    elif np.isin(values[~held], (0, 1)).all():  # Or the trial would take it for a probability.
+        held = held & np.isin(values, (0, 1))
     if not held.any() or (~held).sum() < 2 or np.all(x[~held].nunique(dropna=False) < 2):
         raise ValueError(f"{len(x)} such rows are too few to hold any out. Use --holdout 0.")
     return held

@@ -246,6 +246,24 @@ def test_classes_and_probabilities(labels, tmp_path):
         assert "=Yes" not in set(output["prediction"])
 
 
+def test_a_count_that_is_nearly_all_0_and_1_can_be_held_out(tmp_path):
+    table = pd.DataFrame({"a": np.arange(170) / 7, "y": np.r_[np.arange(169) // 20 % 2, 2]})
+    assert "33 held-out rows" in fit(table, tmp_path, "y", "--holdout-by", "a")[0]
+
+
+def test_a_test_files_targets_are_checked_before_the_fit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(pipeline, "tune")
+    for name, low in (("t.csv", 0), ("test.csv", -1)):
+        pd.DataFrame({"a": [1, 2, 3], "y": [1, low, 1]}).to_csv(name, index=False)
+    result = run("fit", "t.csv", "--target", "y", "--out", "m.nc", "--test", "test.csv")
+    assert "Row 3 of --test has the class -1" in result.stderr
+
+
+def test_one_held_out_row_has_no_standard_error(tmp_path):
+    assert "nan" not in fit(houses(5, 0).drop(columns="town"), tmp_path, "price", *QUICK)[0]
+
+
 def test_a_test_file_scores_the_final_model(tmp_path):
     (fresh := houses(50, 1)).to_csv(tmp_path / "test.csv", index=False)
     stdout, stderr = fit(houses(130, 0), tmp_path, "price", "--test", tmp_path / "test.csv")

@@ -54,6 +54,18 @@ def test_one_rule_matches_categories():
         assert model.predict(rows.assign(kind=9), return_std=True)[1].min() > std[0]
 
 
+def test_pandas_types_with_their_own_missing_values():
+    days = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(np.arange(130) * 30, "D")
+    plain = pd.DataFrame({"a": np.r_[np.nan, COLUMNS["a"][1:]], "day": days, "flag": Y.round() % 2})
+    other = plain.assign(
+        a=pd.Series([pd.NA, *COLUMNS["a"][1:]], dtype=object),
+        day=plain["day"].dt.date.astype("date32[pyarrow]"),
+    )
+    expected = MPSRegressor().fit(plain, Y).predict(plain)
+    words = other.assign(flag=np.where(plain["flag"], "TRUE", "False"))
+    np.testing.assert_array_equal(MPSRegressor().fit(other, Y).predict(words), expected)
+
+
 def test_masked_means_missing():
     x = np.ma.masked_greater(np.c_[COLUMNS["a"], COLUMNS["b"]], 0.99)
     y = np.ma.masked_greater(Y, 1.1)

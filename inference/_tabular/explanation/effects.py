@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 import scipy.sparse.csgraph
 
 from ..axes import Axes
@@ -11,6 +12,8 @@ from .networks import Marginal, Network
 
 _TOGETHER = 0.5
 """Two columns move together if one predicts this share of the variance of the other's ranks."""
+_TWINS = 0.97
+"""With this rank correlation, a column cannot move by one step alone and stay near the data."""
 _NUM_BINS = 10
 _MAX_CATEGORIES = 1000
 """An effect lists the commonest."""
@@ -52,7 +55,19 @@ def average_effect(
         values = np.unique(np.r_[even, np.quantile(known, np.linspace(0.01, 0.99, _GRID // 2))])
         if column.kind == "date" and "hour" not in column.sites:
             values = np.unique(values.round())
-    return values, np.concatenate([n.averaged(marginals, number, values) for n in networks])
+    read = as_read(values, column)
+    return values, np.concatenate([n.averaged(marginals, number, read) for n in networks])
+
+
+def as_levels(values: np.ndarray, column: ColumnChoice) -> np.ndarray:
+    """Among categories, being missing is a level of its own, after that for an unseen one."""
+    return np.nan_to_num(values, nan=len(column.categories) + 1) if column.categories else values
+
+
+def as_read(levels: np.ndarray, column: ColumnChoice) -> np.ndarray:
+    """The inverse of `as_levels`."""
+    missing = len(column.categories) + 1 if column.categories else np.inf
+    return np.where(levels == missing, np.nan, levels)
 
 
 def local_effect(
@@ -73,6 +88,22 @@ def local_effect(
     changes = np.concatenate([f(number, edges[steps + 1]) - f(number, edges[steps]) for f in along])
     means = changes @ (members / np.maximum(members.sum(1, keepdims=True), 1)).T
     return edges, np.concatenate([0 * means[..., :1], means.cumsum(-1)], -1)
+
+
+def find_twins(x: np.ndarray, columns: Sequence[ColumnChoice]) -> np.ndarray:
+    """Which pairs of numeric columns say nearly the same, `(columns, columns)`."""
+    numeric = np.array([column.categories is None for column in columns])
+    alike = abs(pd.DataFrame(x).corr("spearman", min_periods=_STEPS).to_numpy()) > _TWINS
+    return alike & numeric & numeric[:, None]
+
+
+def joint_effect(rest: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of `rest`, the function less the other columns' effects, among like rows."""
+    known = np.flatnonzero(~np.isnan(own))
+    edges = np.quantile(own[known], np.linspace(0, 1, min(_STEPS, 2 + len(known) // 10) + 1)[1:-1])
+    steps = np.unique(np.searchsorted(edges, own[known]), return_inverse=True)[1]
+    members = (steps == np.arange(steps.max() + 1)[:, None]) / np.bincount(steps)[:, None]
+    return members @ own[known], rest[..., known] @ members.T
 
 
 def at_rows(values: np.ndarray, draws: np.ndarray, own: np.ndarray) -> np.ndarray:

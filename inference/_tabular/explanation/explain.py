@@ -27,9 +27,9 @@ class Effect(NamedTuple):
     """One column's curve and band, on the explanation's scale. Classes have a last axis.
 
     Attributes:
-        values: Numbers, categories or dates.
+        values: Numbers, categories or dates. A time without a date is in hours.
         method: `"average"` over the other columns, or accumulated `"local"` effects for a column
-            that moves with others.
+            that moves with others. A `"joint"` effect includes those that say nearly the same.
         typical: The mean, lower and upper in the target's units, or as probabilities.
         shares: The share of the training rows that is nearest to each value.
     """
@@ -119,6 +119,13 @@ class Explanation:
         )
         shares = {f"share{end}": both[name + end].tolist() for end in ("", "_lower", "_upper")}
         return _sorted({"columns": both["columns"].tolist()} | shares, "share")
+
+    @property
+    def _real_interactions(self) -> pd.DataFrame:
+        """Without the pairs that move together, whose share comes from rows that cannot occur."""
+        pairs = zip(self.interactions["first"], self.interactions["second"], strict=True)
+        together = [any({*pair} <= {*g} for g in self.groups["columns"]) for pair in pairs]
+        return self.interactions.loc[~np.array(together, bool)]
 
     @property
     def _typical_name(self) -> str:
@@ -237,27 +244,32 @@ def _all_effects(
     local, rng = x[:_LOCAL_ROWS], np.random.default_rng(0)
     along = [network.along(local) for network in subject.draws]
     f = np.concatenate([function(0, local[:, 0]) for function in along])
-    effects, parts = [], []
-    for number, column in enumerate(used_columns(subject.columns)):
-        known = x[~np.isnan(x[:, number]), number]
-        known = known if len(known) else np.array([column.lower])
-        is_local = (
-            any(number in group for group in groups)
-            and not column.categories
-            and not np.isnan(local[:, number]).all()
-        )
-        if is_local:
-            values, draws = _effects.local_effect(along, number, local[:, number])
+    used, curves, parts = used_columns(subject.columns), [], []
+    levels = [_effects.as_levels(values, column) for values, column in zip(x.T, used, strict=True)]
+    known = [
+        v[~np.isnan(v)] if (v == v).any() else np.array([c.lower])
+        for v, c in zip(levels, used, strict=True)
+    ]
+    for number, column in enumerate(used):
+        own, is_grouped = levels[number][: len(local)], any(number in group for group in groups)
+        if is_grouped and not column.categories and not np.isnan(own).all():
+            values, draws = _effects.local_effect(along, number, own)
+            # It passes through the function's mean over the rows.
+            level = f.mean(-1, keepdims=True) - _effects.mean_over(values, draws, known[number])
+            curves.append(("local", values, draws + level))
         else:
-            values, draws = _effects.average_effect(subject.draws, marginals, number, column, known)
-        parts.append(_effects.at_rows(values, draws, local[:, number]))
-        if is_local:  # It passes through the function's mean over the rows.
-            draws = draws - _effects.mean_over(values, draws, known) + f.mean(-1, keepdims=True)
-        draws = (
-            draws
-            + rng.normal(size=(len(draws), 1, 1)) * subject.unseen_variance(number, values) ** 0.5
-        )
-        effects.append(_effect(subject, column, values, draws, known, tail, is_local))
+            found = _effects.average_effect(subject.draws, marginals, number, column, known[number])
+            curves.append(("average", *found))
+        parts.append(_effects.at_rows(*curves[-1][1:], own))
+    effects = []
+    for number, twins in enumerate(_effects.find_twins(x, used)):
+        column, (method, values, draws) = used[number], curves[number]
+        if method == "local" and twins.sum() > 1:
+            rest = f - sum(parts[k] for k in np.flatnonzero(~twins))
+            method, (values, draws) = "joint", _effects.joint_effect(rest, local[:, number])
+        unseen = subject.unseen_variance(number, _effects.as_read(values, column))
+        draws = draws + rng.normal(size=(len(draws), 1, 1)) * unseen**0.5
+        effects.append(_effect(subject, column, values, draws, known[number], tail, method))
     parts += [sum(parts[k] for k in group) for group in groups]
     shares = np.array([part.var(-1).sum(1) for part in parts]) / np.maximum(
         f.var(-1).sum(1), 1e-300
@@ -272,7 +284,7 @@ def _effect(
     draws: np.ndarray,
     known: np.ndarray,
     tail: float,
-    is_local: bool,
+    method: str,
 ) -> Effect:
     def summed_up(curves: np.ndarray) -> np.ndarray:
         three = np.array([curves.mean(0), *np.quantile(curves, [tail, 1 - tail], axis=0)])
@@ -281,9 +293,11 @@ def _effect(
     nearest = np.searchsorted(values[:-1] + np.diff(values) / 2, known)
     shares = np.bincount(nearest, minlength=len(values)) / len(known)
     if column.categories:
-        values = np.array([*column.categories, "(unseen)"], object)[values.astype(int)]
+        values = np.array([*column.categories, "(unseen)", "(missing)"], object)[values.astype(int)]
+    elif column.kind == "date" and 0 <= column.lower <= column.upper < 1:
+        values = 24 * values
     elif column.kind == "date":
         values = (values * 86_400).round().astype("datetime64[s]")
     mean, lower, upper = summed_up(subject.response.latent(draws))
     typical = summed_up(subject.response.typical(draws))
-    return Effect(values, mean, lower, upper, "local" if is_local else "average", typical, shares)
+    return Effect(values, mean, lower, upper, method, typical, shares)

@@ -188,6 +188,42 @@ def test_spellings_that_look_the_same_are_one_category(read):
     assert table.x["a"].cat.codes.tolist() == [1, 1, 0]
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,y\n24-03-01,1\n24-03-02,2\n24-03-15,3\n", "If the year is first"),
+        ("a,y\n1.234 €,1\n215.000 €,2\n950 €,3\n", "--decimal"),
+        ("a;y\n$215,000;1,5\n", "--decimal"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_a_duration_is_in_days_whatever_its_unit(read):
+    length = datetime.timedelta(hours=30)
+    contents = [{"a": pa.array([length], pa.duration(unit)), "y": [1]} for unit in ("s", "ns")]
+    for content in (*contents, [["a", "y"], [length, 1]]):
+        assert read(content).x["a"].tolist() == [1.25]
+
+
+def test_true_is_one_among_numbers(read, tmp_path):
+    read("a,y\nTRUE,1\nfalse,2\n")
+    assert read_inputs(tmp_path / "t.csv", {"a": NUMBER}).x["a"].tolist() == [1, 0]
+
+
+def test_an_address_of_two_lines_and_a_named_encodings_mark_are_read(read):
+    table = read('\ufeffy,a,b\n1,"Flat 2, High St\nLeeds, UK",1\n2,b,2\n', encoding="utf-8")
+    assert table.y.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("labels", [["1st", "2nd", "3rd"], ["18-25", "26-64", "65+"]])
+def test_labels_that_begin_with_a_digit_and_recur_are_categories(read, labels):
+    table = read("a,b,y\n" + "".join(f"{label},$5,{i}\n" for i, label in enumerate(labels * 5)))
+    assert (table.x["a"].cat.categories.tolist(), table.x["b"].max()) == (labels, 5)
+
+
 ROWS = st.tuples(
     st.none() | st.floats(-1e9, 1e9).map(lambda value: float(f"{value:.12g}")),
     st.none()

@@ -235,3 +235,23 @@ def test_classes_dates_and_their_figures():
 def test_what_cannot_be_explained_says_so():
     with pytest.raises(ValueError, match="open PureMPS with one site for each column"):
         explain(fit(models.PureMPS(4, 2), GRID, GRID.sum(1), "gp"))
+
+
+def test_columns_that_say_the_same_get_their_joint_effect():
+    rng = np.random.default_rng(0)
+    size, other = rng.uniform(size=(2, 300))
+    x = pd.DataFrame({"length": size, "width": size + rng.normal(0, 0.01, 300), "other": other})
+    y = 5 * x["length"] - 3 * x["width"] + other + rng.normal(0, 0.01, 300)
+    effects = explain(MPSRegressor(likelihood="normal").fit(x, y).posterior_).effects
+    for effect in (effects["length"], effects["width"]):
+        assert effect.method == "joint"
+        np.testing.assert_allclose(effect.mean, 2 * effect.values + other.mean(), atol=0.05)
+
+
+def test_being_missing_is_a_level_of_a_categorys_effect():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"a": rng.uniform(size=130), "flag": rng.choice(["yes", None], 130)})
+    y = x["a"] + 3 * x["flag"].notna() + rng.normal(0, 0.1, 130)
+    effect = explain(MPSRegressor(likelihood="normal").fit(x, y).posterior_).effects["flag"]
+    assert list(effect.values) == ["yes", "(missing)"]
+    assert effect.mean[0] - effect.mean[1] == pytest.approx(3, abs=0.1)
