@@ -83,7 +83,7 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
             panel, effect, short(explanation._typical_name)
         )
         method = f" ({effect.method} effect)" * (effect.method != "average")
-        panel.set_title(short(name) + method, parse_math=False, size=11)
+        panel.set_title(short(name) + method, parse_math=False, size=11, weight="bold")
     for panel in axes.flat[len(names) :]:
         panel.set_visible(False)
     if classes := explanation.classes:

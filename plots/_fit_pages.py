@@ -113,7 +113,7 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
             "rows only a little, to stay near the data. A joint one also moves the columns that "
             "say "
             "nearly the same. These are associations, not causes."
-            + f" `tngp explain` lists the other {len(names) - MAX_PANELS}."
+            + f" `tngp explain` lists all {len(names)} columns."
             * (len(names) > MAX_PANELS),
             [plot_effects(explanation, [name]) for name in names[:MAX_PANELS]],
         ),

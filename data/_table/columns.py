@@ -117,7 +117,7 @@ def header_names(cells: Sequence[str]) -> list[str]:
     return names
 
 
-def locate(names: list[str], wanted: Iterable[str], purpose: str) -> list[int]:
+def locate(names: list[str], wanted: Sequence[str], purpose: str) -> list[int]:
     """The position of each `wanted` name among the header's `names`."""
     keys = [name_key(name) for name in names]
     if absent := [name for name in wanted if not name.strip() or name_key(name) not in keys]:
@@ -126,12 +126,23 @@ def locate(names: list[str], wanted: Iterable[str], purpose: str) -> list[int]:
             f"{listing(names, 30)}. Check the spelling, and that the table has a header row with "
             "commas, semicolons or tabs between the names."
         )
-    seen: dict[str, int] = {}
-    for position, key in enumerate(keys):
-        if names[position] and seen.setdefault(key, position) != position:
+    alike: dict[str, list[int]] = {}
+    for position, (key, name) in enumerate(zip(keys, names, strict=True)):
+        for other in alike.setdefault(key, []) if name else ():
+            # Only letter case may tell two names apart, as it does r and R.
+            if name == names[other] or name.casefold() != names[other].casefold():
+                raise ValueError(
+                    f"Columns {other + 1} and {position + 1} have duplicate names, "
+                    f"{names[other]!r} and {name!r}. Rename one; spaces and underscores do not "
+                    "tell names apart."
+                )
+        alike.setdefault(key, []).append(position)
+    for name in wanted:
+        rivals = sum(name_key(other) == name_key(name) for other in set(wanted))
+        if name not in names and max(rivals, len(alike[name_key(name)])) > 1:
             raise ValueError(
-                f"Columns {seen[key] + 1} and {position + 1} have duplicate names, "
-                f"{names[seen[key]]!r} and {names[position]!r}. Rename one; letter case, spaces "
-                "and underscores do not tell names apart."
+                f"The table has no column {name!r} {purpose}. Here letter case tells columns "
+                "apart, "
+                "so spell it exactly."
             )
-    return [seen[name_key(name)] for name in wanted]
+    return [names.index(name) if name in names else alike[name_key(name)][0] for name in wanted]

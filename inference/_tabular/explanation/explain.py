@@ -228,8 +228,9 @@ def _sorted(columns: dict[str, Any], by: str) -> pd.DataFrame:
 
 def _scale(subject: Subject) -> str:
     classes = None if subject.response.latents else subject.classes
+    needs_class = classes and classes[1].casefold() != subject.target.casefold()
     return subject.response.scale_name.format(
-        f"{subject.target} being {classes[1]}" if classes else subject.target
+        f"{subject.target} being {classes[1]}" if classes and needs_class else subject.target
     )
 
 
@@ -253,13 +254,13 @@ def _all_effects(
     for number, column in enumerate(used):
         own, is_grouped = levels[number][: len(local)], any(number in group for group in groups)
         if is_grouped and not column.categories and not np.isnan(own).all():
-            values, draws = _effects.local_effect(along, number, own)
-            # It passes through the function's mean over the rows.
-            level = f.mean(-1, keepdims=True) - _effects.mean_over(values, draws, known[number])
-            curves.append(("local", values, draws + level))
+            method, (values, draws) = "local", _effects.local_effect(along, number, own)
         else:
             found = _effects.average_effect(subject.draws, marginals, number, column, known[number])
-            curves.append(("average", *found))
+            method, (values, draws) = "average", found
+        if groups:  # Independent columns give a poor level, so it passes through the rows' mean.
+            draws += f.mean(-1, keepdims=True) - _effects.mean_over(values, draws, known[number])
+        curves.append((method, values, draws))
         parts.append(_effects.at_rows(*curves[-1][1:], own))
     effects = []
     for number, twins in enumerate(_effects.find_twins(x, used)):
@@ -271,9 +272,10 @@ def _all_effects(
         draws = draws + rng.normal(size=(len(draws), 1, 1)) * unseen**0.5
         effects.append(_effect(subject, column, values, draws, known[number], tail, method))
     parts += [sum(parts[k] for k in group) for group in groups]
-    shares = np.array([part.var(-1).sum(1) for part in parts]) / np.maximum(
-        f.var(-1).sum(1), 1e-300
-    )
+    variances = np.array([part.var(-1).sum(1) for part in parts])
+    # Effects can offset each other, and their variances then add up to more than the function's.
+    summed = np.delete(variances, [k for group in groups for k in group], 0).sum(0)
+    shares = variances / np.maximum(np.maximum(f.var(-1).sum(1), summed), 1e-300)
     return effects, np.array([shares.mean(1), shares.std(1)])
 
 

@@ -224,6 +224,15 @@ def test_labels_that_begin_with_a_digit_and_recur_are_categories(read, labels):
     assert (table.x["a"].cat.categories.tolist(), table.x["b"].max()) == (labels, 5)
 
 
+def test_names_that_differ_in_case_alone_are_never_confused(read, tmp_path):
+    assert read("r,R,y\n1,2,3\n").x.to_dict("list") == {"r": [1], "R": [2]}
+    both = {"R": NUMBER, "r": NUMBER}
+    assert read_inputs(tmp_path / "t.csv", both).x.to_dict("list") == {"r": [1], "R": [2]}
+    read("r,y\n1,3\n")
+    with pytest.raises(ValueError, match=r"no column 'R'.*spell it exactly"):
+        read_inputs(tmp_path / "t.csv", both)
+
+
 ROWS = st.tuples(
     st.none() | st.floats(-1e9, 1e9).map(lambda value: float(f"{value:.12g}")),
     st.none()
