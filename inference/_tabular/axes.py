@@ -59,10 +59,10 @@ class Axes(NamedTuple):
     def ranks(self, x: Array) -> Array:
         """Each value's share of the training rows below it, with ties halved, `(sites, rows)`."""
         xp, ranks = namespace(x), []
-        for values, probes in zip(x.T, self.probes.T, strict=True):
-            distinct, place = np.unique(probes, return_inverse=True)
-            mass = np.bincount(place, MASS)
-            ranks.append(xp.interp(values, distinct, mass.cumsum() - mass / 2))
+        below = self.probes.T[:, None] < self.probes.T[..., None]
+        levels = (1 + below @ MASS - MASS @ below) / 2
+        for values, probes, own in zip(x.T, self.probes.T, levels, strict=True):
+            ranks.append(xp.interp(values, probes.copy(), own.copy()))
         return xp.where(xp.isnan(x.T), np.nan, xp.stack(ranks))
 
     def positions(self, unit: Array, warps: np.ndarray) -> Array:

@@ -181,16 +181,28 @@ class BoxedGP:
     def _anchor_whitener(self) -> np.ndarray:
         return whitener(self.kernel.matrix(self.x[self.anchors]))
 
-    def _features(self, x: np.ndarray) -> np.ndarray:
-        """The global part's, `(anchors, rows)`."""
-        across = self.kernel.between(*self.kernel.locate(self.x[self.anchors], x))
-        return self._anchor_whitener @ across
+    @functools.cached_property
+    def _located_anchors(self) -> Located:
+        """Ready for rows that lack any site."""
+        return self._locate(self.x[self.anchors], np.ones(self.x.shape[1], bool))
 
-    def _factorise(self, box: int) -> tuple[np.ndarray, np.ndarray, Iterator[_Box]]:
+    def _locate(self, x: np.ndarray, sites: np.ndarray) -> Located:
+        """For pairs with the anchors, and with rows that lack only these sites."""
+        return self.kernel.place(self.kernel.units(x), sites | _lacking(self.x[self.anchors]))
+
+    def _features(self, rows: Located) -> np.ndarray:
+        """The global part's, `(anchors, rows)`."""
+        if not len(self.anchors):
+            return np.zeros((0, rows.num_rows))
+        return self._anchor_whitener @ self.kernel.between(self._located_anchors, rows)
+
+    def _factorise(
+        self, box: int, sites: np.ndarray | bool = False
+    ) -> tuple[Located, np.ndarray, Iterator[_Box]]:
         raise_if_cancelled()
         rows = self._members[box]
-        x, features = self.x[rows], self._features(self.x[rows])
-        remainder = self.kernel.matrix(x)
+        located = self._locate(self.x[rows], _lacking(self.x[rows]) | sites)
+        features, remainder = self._features(located), self.kernel.among(located)
         if len(features):
             remainder -= features.T @ features
 
@@ -200,7 +212,7 @@ class BoxedGP:
             inverse = whitener(covariance)
             return _Box(inverse, inverse @ features.T, inverse @ targets)
 
-        return x, features, map(one, self.targets[:, rows], self.noise[:, rows])
+        return located, features, map(one, self.targets[:, rows], self.noise[:, rows])
 
     def _conditionals(
         self, x: np.ndarray, box: int, inside: np.ndarray, length: int = _ROWS_AT_ONCE
@@ -208,17 +220,14 @@ class BoxedGP:
         """For a few new rows at a time: each function's mean, the loadings of what the box's rows
         explain, and those of what the global part leaves uncertain.
         """
-        known, known_features, parts = self._factorise(box)
+        sites = _lacking(self.x[self._members[box]]) | _lacking(x[inside])
+        placed, known_features, parts = self._factorise(box, sites)
         parts = list(parts)
-        sites = np.isnan(known).any(0) | np.isnan(x[inside]).any(0)
-        placed = self.kernel.place(self.kernel.units(known), sites)
         for start in range(0, len(inside), length):
             raise_if_cancelled()
             rows = inside[start : start + length]
-            located, features = (
-                self.kernel.place(self.kernel.units(x[rows]), sites),
-                self._features(x[rows]),
-            )
+            located = self._locate(x[rows], sites)
+            features = self._features(located)
             across = self.kernel.between(placed, located) - known_features.T @ features
             found = []
             for part, coordinates, root in zip(parts, self.coordinates, self.roots, strict=True):
@@ -228,6 +237,11 @@ class BoxedGP:
                     (part.targets @ local + coordinates @ unexplained, local, root @ unexplained)
                 )
             yield rows, located, features, found
+
+
+def _lacking(x: np.ndarray) -> np.ndarray:
+    """The mask of the sites with a missing value."""
+    return np.asarray(np.isnan(x).any(0))
 
 
 def _choose_anchors(kernel: ProductKernel, x: np.ndarray, most: int) -> np.ndarray:

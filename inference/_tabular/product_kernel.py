@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.spatial.distance
 import scipy.special
 
 from ...models._arrays import Array
@@ -23,6 +24,8 @@ from .axes import MASS, Axes
 
 LENGTHSCALE, ROUGHNESS, ROUGH_LENGTHSCALE, WARP, APARTNESS, GROWTH = range(6)
 """A site's hyperparameters: the logs of `l` and `m`, the shares' logits, the warp, and `a`."""
+SMOOTH = -40.0
+"""A rough share with this logit is below float64's precision."""
 CONSTANT = 1.0
 """The prior variance of the function's overall level."""
 _TILE = 2**16
@@ -43,6 +46,9 @@ class Located(NamedTuple):
 
     def select(self, rows: slice) -> "Located":
         return Located(*(values[:, rows] for values in self))
+
+    def at(self, sites: list[int]) -> "Located":
+        return Located(*(values[sites] for values in self))
 
     @property
     def num_rows(self) -> int:
@@ -112,18 +118,42 @@ class ProductKernel:
 
     def between(self, first: Located, second: Located) -> np.ndarray:
         """The kernel between different rows."""
-        matrix = np.empty((first.num_rows, second.num_rows))
-        height = max(1, _TILE // max(1, second.positions.size))
-        for start in range(0, first.num_rows, height):
-            rows = slice(start, start + height)
-            self.factors(first.select(rows), second).prod(0, out=matrix[rows])
+        plain = self._plain(first, second)
+        scales = np.exp(-self.hyperparameters[plain, LENGTHSCALE]) / np.sqrt(2)
+        if plain.any():
+            scaled = (rows.positions[plain].T * scales for rows in (first, second))
+            matrix = np.exp(-scipy.spatial.distance.cdist(*scaled, "sqeuclidean").clip(max=-_FLOOR))
+        else:
+            matrix = np.ones((first.num_rows, second.num_rows))
+        if sites := np.flatnonzero(~plain).tolist():
+            kernel, own, others = self.select(sites), first.at(sites), second.at(sites)
+            height = max(1, _TILE // max(1, others.positions.size))
+            for start in range(0, first.num_rows, height):
+                rows = slice(start, start + height)
+                matrix[rows] *= kernel.factors(own.select(rows), others).prod(0)
         matrix *= self.sizes(first)[:, None]
         matrix *= self.sizes(second)
         matrix += CONSTANT
         return matrix
 
+    def _plain(self, first: Located, second: Located) -> np.ndarray:
+        """The sites with an RBF kernel alone, whose product takes one exponential in all."""
+        smooth = (self.hyperparameters[:, ROUGHNESS] <= SMOOTH) & ~self.axes.categorical
+        return smooth & ~np.isnan(first.positions.sum(1) + second.positions.sum(1))
+
+    def smoothed(self, least_variance: float) -> Self:
+        """Without the rough parts that vary by less than this over two standard deviations."""
+        hyperparameters, (_, _, rates, shares) = self.hyperparameters.copy(), self._constants
+        variances = -(self.amplitude**2) * shares * np.expm1(2 * rates)
+        hyperparameters[variances.ravel() < least_variance, ROUGHNESS] = SMOOTH
+        return dataclasses.replace(self, hyperparameters=hyperparameters)
+
     def among(self, rows: Located, dtype: type = np.float64) -> np.ndarray:
         """The kernel matrix of some rows, from factors of this precision."""
+        if self._plain(rows, rows).mean() > 0.5:  # That saves more than the symmetry does.
+            matrix = self.between(rows, rows)
+            np.fill_diagonal(matrix, self.variances(rows))
+            return matrix
         sizes, rows = self.sizes(rows), Located(*(values.astype(dtype) for values in rows))
         matrix = np.empty((rows.num_rows, rows.num_rows))
         for strip, rest in _strips(*rows.positions.shape):

@@ -30,6 +30,8 @@ _MARGIN = 0.02
 _MAX_OPTIMISM = 0.15
 """With more hyperparameters for each row than this, most are set by their prior."""
 _JUDGED_ROWS = 2000
+_ROUGH_SHARES, _NO_REASON = (1e-1, 1e-2, 1e-3), 2.0
+"""Rough parts below such a share of the noise's variance go, if that costs under so many nats."""
 
 
 class Fit(NamedTuple):
@@ -75,6 +77,18 @@ class Fit(NamedTuple):
         kernel, noise_std, log_density = self.evidence(partition).maximise(num_steps)
         observations = self.observations._replace(noise_std=noise_std)
         return self._replace(kernel=kernel, observations=observations, log_density=log_density)
+
+    def smoothest(self, partition: Partition) -> Self:
+        """Without the rough parts that the rows give no reason for. Smooth sites are far faster."""
+
+        def log_likelihood(fit: Self) -> float:
+            held = fit.prior.only(np.zeros(fit.prior.spreads.shape, bool), fit.kernel)
+            evidence = fit._replace(prior=held).evidence(partition)
+            return evidence(evidence.point)[0]
+
+        least, noise = log_likelihood(self) - _NO_REASON, np.median(self.observations.variances)
+        tried = (self._replace(kernel=self.kernel.smoothed(noise * s)) for s in _ROUGH_SHARES)
+        return next((fit for fit in tried if log_likelihood(fit) > least), self)
 
     def calibrated(self) -> Self:
         """The kernel has seen the left-out rows, which flatters them by a nat a hyperparameter."""
@@ -178,4 +192,4 @@ def settle(fit: Fit, rows: Rows, budget: Budget, done: Callable[[int], None]) ->
         done(1)
         if moved < SETTLED:
             break
-    return fit, moved
+    return (fit.smoothest(partition) if budget.num_anchors else fit), moved

@@ -187,6 +187,19 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y):
     np.testing.assert_allclose(np.atleast_2d(mean), expected, atol=0.02, rtol=0.03)
 
 
+def test_smooth_sites_take_a_shortcut_to_the_same_kernel():
+    x = np.random.default_rng(0).normal(size=(40, 4))
+    x[:, 3], x[::7, 2] = x[:, 3] > 0, np.nan
+    axes = Axes.of(x, np.arange(4) == 3)
+    rough = Prior.of(axes, x, [None] * 4, True).starts(axes)[1][0]
+    rough.hyperparameters[1:, 1] = -30
+    kernel = rough.smoothed(1e-9)
+    assert (kernel.hyperparameters[:, 1] != rough.hyperparameters[:, 1]).tolist() == [0, 1, 1, 1]
+    np.testing.assert_allclose(
+        kernel.between(*kernel.locate(x[:9], x[9:])), rough.matrix(x)[:9, 9:]
+    )
+
+
 def test_the_chains_over_kernels_match_importance_sampling():
     rng = np.random.default_rng(0)
     x, y = rng.uniform(size=(8, 1)), rng.normal(size=8)
