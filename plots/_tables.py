@@ -140,7 +140,7 @@ def effects_table(explanation: Explanation, most: int) -> Table:
         curves = effect.typical[0].reshape(len(effect.values), -1)
         moved, cells = int(np.ptp(curves, axis=0).argmax()), []
         for place in (curves[:, moved].argmin(), curves[:, moved].argmax()):
-            value = effect.values[place]
+            value: Any = effect.values[place]
             text = (
                 amount(value, 4).replace(",", "" if abs(value) < 1e4 else ",")  # It may be a year.
                 if effect.values.dtype.kind == "f"

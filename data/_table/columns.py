@@ -70,7 +70,7 @@ class Source(NamedTuple):
     usual_mark: str | None
     """The decimal mark that its format implies, if any."""
     notes: list[str]
-    index: Sequence[int] = ()
+    labels: Sequence[int] = ()
     """The positions of the columns that the file marks as row labels."""
 
 

@@ -80,7 +80,7 @@ def read_training(
                 f"The target {target!r} cannot be named by --categorical or --ignore. To take it "
                 "as classes, use --likelihood classes."
             )
-        labels = [i for i in source.index if i not in (goal, *forced, *ignored)]
+        labels = [i for i in source.labels if i not in (goal, *forced, *ignored)]
         keep = [i for i in range(len(names)) if i not in ignored + labels]
         inputs = [i for i in keep if i != goal and not is_unnamed(names[i])]
         if not 0 < len(inputs) <= MAX_COLUMNS:

@@ -76,7 +76,7 @@ def kind_of_column(column: Column, kinds: np.ndarray) -> str:
 def without_sign(column: Column, kinds: np.ndarray) -> tuple[Column, np.ndarray, str]:
     """The bare numbers, their kinds, and the currency or percent sign that all the cells carry."""
     present = kinds != MISSING
-    if TEXT not in kinds or not (first := _SIGN.search(column.cells[present.argmax()])):
+    if TEXT not in kinds or not (first := _SIGN.search(str(column.cells[present.argmax()]))):
         return column, kinds, ""
     sign = re.escape(first[0])
     form = re.compile(rf"(?:(\()|([-+{_MINUS}]))?(?:{sign}\s?(.+?)|(.+?)\s?{sign})(?(1)\))")

@@ -14,6 +14,7 @@ _BY_CHANCE = 2.5
 """A skew within so many standard errors of 0 is left alone."""
 MASS = np.r_[0.25, np.ones(_NUM_PROBES), 0.25] / (_NUM_PROBES + 0.5)
 """Of each probe. The extremes have a little, so that a sparse column still has a spread."""
+_BELOW = np.r_[0, MASS.cumsum()]
 
 
 @stored("Axes")
@@ -59,10 +60,11 @@ class Axes(NamedTuple):
     def ranks(self, x: Array) -> Array:
         """Each value's share of the training rows below it, with ties halved, `(sites, rows)`."""
         xp, ranks = namespace(x), []
-        below = self.probes.T[:, None] < self.probes.T[..., None]
-        levels = (1 + below @ MASS - MASS @ below) / 2
-        for values, probes, own in zip(x.T, self.probes.T, levels, strict=True):
-            ranks.append(xp.interp(values, probes.copy(), own.copy()))
+        for values, probes in zip(x.T, self.probes.T, strict=True):
+            levels = (
+                _BELOW[probes.searchsorted(probes)] + _BELOW[probes.searchsorted(probes, "right")]
+            )
+            ranks.append(xp.interp(values, probes.copy(), levels / 2))
         return xp.where(xp.isnan(x.T), np.nan, xp.stack(ranks))
 
     def positions(self, unit: Array, warps: np.ndarray) -> Array:

@@ -121,8 +121,9 @@ class ProductKernel:
         plain = self._plain(first, second)
         scales = np.exp(-self.hyperparameters[plain, LENGTHSCALE]) / np.sqrt(2)
         if plain.any():
-            scaled = (rows.positions[plain].T * scales for rows in (first, second))
-            matrix = np.exp(-scipy.spatial.distance.cdist(*scaled, "sqeuclidean").clip(max=-_FLOOR))
+            left, right = (rows.positions[plain].T * scales for rows in (first, second))
+            matrix = -scipy.spatial.distance.cdist(left, right, "sqeuclidean")
+            np.exp(np.maximum(matrix, _FLOOR, out=matrix), out=matrix)
         else:
             matrix = np.ones((first.num_rows, second.num_rows))
         if sites := np.flatnonzero(~plain).tolist():

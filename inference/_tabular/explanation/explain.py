@@ -261,7 +261,7 @@ def _all_effects(
         if groups:  # Independent columns give a poor level, so it passes through the rows' mean.
             draws += f.mean(-1, keepdims=True) - _effects.mean_over(values, draws, known[number])
         curves.append((method, values, draws))
-        parts.append(_effects.at_rows(*curves[-1][1:], own))
+        parts.append(_effects.at_rows(values, draws, own))
     effects = []
     for number, twins in enumerate(_effects.find_twins(x, used)):
         column, (method, values, draws) = used[number], curves[number]
