@@ -75,7 +75,7 @@ def compare(
         from ..data._table.reader import Reading
         from ..inference._limit import study as studies
         from ..inference._limit.compare import Sweep
-        from ..inference._posterior.arviz_export import export
+        from ..inference._posterior.netcdf import as_bytes
         from ..inference._samplers.runner import Execution, Schedule
         from ..inference._tabular.study import table_study
         from ..plots import _pages, _tables
@@ -104,7 +104,7 @@ def compare(
         write_file(out / "summary.json", f"{json.dumps(result.summary(), indent=2)}\n".encode())
         write_file(out / "report.html", page.encode())
         for name, groups in study.exports(result):
-            write_file(out / f"{name}.nc", export(groups))
+            write_file(out / f"{name}.nc", as_bytes(groups))
         common.print_table(_tables.comparison_table(result))
         print(*_tables.comparison_footnotes(result), "", result.verdict(), sep="\n", flush=True)
         common.note(f"Wrote {out / 'report.html'}, summary.json and the posteriors.")

@@ -89,8 +89,3 @@ def _arviz() -> Any:
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import.
         import arviz
     return arviz
-
-
-def export(datasets: dict[str, xr.Dataset]) -> memoryview:
-    """The bytes of a file that `arviz.from_netcdf` reads. ArviZ is not imported."""
-    return xr.DataTree.from_dict(datasets).to_netcdf(engine="h5netcdf")  # pyright: ignore

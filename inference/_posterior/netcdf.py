@@ -1,11 +1,13 @@
 """One netCDF file for a record. docs/storage.md describes the format."""
 
 import hashlib
+import io
 import json
 import os
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import h5py
 import jax
 import numpy as np
@@ -27,8 +29,18 @@ def write(record: Any, path: str | os.PathLike[str]) -> None:
             "sha256": _checksum(description, arrays),
         },
     )
-    # HDF5 builds the file in memory, since a write that fails can crash it.
-    write_file(path, dataset.to_netcdf(engine="h5netcdf"))
+    write_file(path, as_bytes({"/": dataset}))
+
+
+def as_bytes(groups: dict[str, xr.Dataset]) -> memoryview:
+    """A netCDF file, built in memory, since HDF5 can crash when a write to disk fails."""
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        for name, dataset in groups.items():
+            # With a lock, as `to_netcdf` has, xarray would take it on a user's Dask scheduler.
+            store = xr.backends.H5NetCDFStore(file, group=name, mode="w", lock=False)  # pyright: ignore
+            dataset.dump_to_store(store)
+    return buffer.getbuffer()
 
 
 def is_model(path: Path) -> bool:
