@@ -71,7 +71,7 @@ def test_misuse_is_named():
 def test_nuts_infers_an_amplitude_and_a_lengthscale_like_quadrature(double):
     """One site is exactly a GP, so the posterior of its two scales is a sum over a grid."""
     x = np.linspace(0, 1, 12)
-    y, noise = np.sin(7 * x), 0.3
+    y, noise = np.sin(9 * x), 0.6
 
     def model():
         logs = numpyro.sample("logs", dist.Normal(jnp.array([0.0, -1.0]), 0.5).to_event(1))
@@ -92,7 +92,9 @@ def test_nuts_infers_an_amplitude_and_a_lengthscale_like_quadrature(double):
     ess = numpyro.diagnostics.effective_sample_size(logs[None])
     assert ess.min() > 50
     expected = np.average(grid, 0, np.exp(-energy / 2))
-    assert (abs(logs.mean(0) - expected) < 4 * logs.std(0) / np.sqrt(ess)).all()
+    reach = 4 * logs.std(0) / np.sqrt(ess)
+    assert (abs(logs.mean(0) - expected) < reach).all()
+    assert abs(expected[1] + 1) > reach[1]  # A lengthscale that kept its prior would fail.
 
 
 @pytest.mark.parametrize("double", [False, True])
