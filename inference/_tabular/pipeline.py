@@ -203,7 +203,12 @@ def network(
 ) -> tuple[Any, SiteFeatures]:
     """The finite chain for a fit's kernel."""
     counts = _per_site(settings.num_features, "num_features", drafted.table.columns, as_count)
-    noise = np.median(fit.observations.variances) / fit.kernel.amplitude**2
+    variances = fit.observations.variances
+    # Most rows of a class say next to nothing, so their median would hide those that do.
+    typical = (
+        np.median(variances) if fit.observations.relative.any() else 1 / np.mean(1 / variances)
+    )
+    noise = typical / fit.kernel.amplitude**2
     features = SiteFeatures.of(
         fit.kernel, fit.rows.x, [c or least for c in counts], 4 * noise / len(fit.rows.y)
     )

@@ -8,8 +8,8 @@ import scipy.stats
 
 from tngp import data
 from tngp.inference import fit
-from tngp.inference._posterior.diagnostics import rhat_and_ess, tail_ess
 from tngp.inference._posterior.arviz_export import smoothed_weights
+from tngp.inference._posterior.diagnostics import rhat_and_ess, tail_ess
 from tngp.inference._posterior.netcdf import as_bytes
 from tngp.models import PureMPS
 
