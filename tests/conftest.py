@@ -1,4 +1,6 @@
+import importlib
 import json
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +22,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
+
+
+def pytest_configure(config):
+    """ArviZ 0.x writes a file at its first import of the day, which two workers would race for."""
+    if config.getoption("numprocesses"):
+        with warnings.catch_warnings(action="ignore"):
+            importlib.import_module("arviz")
 
 
 def _case(entry):

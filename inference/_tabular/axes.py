@@ -31,7 +31,7 @@ class Axes(NamedTuple):
         probes = [np.quantile(values, _LEVELS, method="inverted_cdf") for values in known]
         return cls(np.asarray(categorical, bool), np.transpose(probes))
 
-    def select(self, sites: list[int]) -> Self:
+    def select(self, sites: list[int] | np.ndarray) -> Self:
         return type(self)(self.categorical[sites], self.probes[:, sites])
 
     @property

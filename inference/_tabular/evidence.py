@@ -12,6 +12,7 @@ from .._posterior.schema import stored
 from .._runtime.linalg import ROUNDING, log_marginal_likelihood
 from .._runtime.tasks import raise_if_cancelled, run_tasks
 from .axes import Axes
+from .kernel_gradient import kernel_gradient
 from .product_kernel import (
     APARTNESS,
     CONSTANT,
@@ -247,5 +248,5 @@ def _block_evidence(
     matrix -= CONSTANT
     matrix *= by_matrix
     by_amplitude = 2 * matrix.sum()
-    by_sites = kernel.gradient(units, matrix, dtypes[1])
+    by_sites = kernel_gradient(kernel, units, matrix, dtypes[1])
     return value, np.r_[by_sites.ravel(), by_amplitude, by_noise]

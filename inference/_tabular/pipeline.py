@@ -208,7 +208,7 @@ def network(
     typical = (
         np.median(variances) if fit.observations.relative.any() else 1 / np.mean(1 / variances)
     )
-    noise = typical / fit.kernel.amplitude**2
+    noise = float(typical) / fit.kernel.amplitude**2
     features = SiteFeatures.of(
         fit.kernel, fit.rows.x, [c or least for c in counts], 4 * noise / len(fit.rows.y)
     )

@@ -21,6 +21,7 @@ import scipy.special
 
 from ...models._arrays import Array
 from .axes import MASS, Axes
+from .levels import TILE, Levels
 
 LENGTHSCALE, ROUGHNESS, ROUGH_LENGTHSCALE, WARP, APARTNESS, GROWTH = range(6)
 """A site's hyperparameters: the logs of `l` and `m`, the shares' logits, the warp, and `a`."""
@@ -28,10 +29,6 @@ SMOOTH = -40.0
 """A rough share with this logit is below float64's precision."""
 CONSTANT = 1.0
 """The prior variance of the function's overall level."""
-_TILE = 2**16
-"""A few arrays of this many numbers stay in the processor's second-level cache."""
-_STEP = 1e-5
-"""Of the central differences in what is computed once a row. Their error is about 1e-10."""
 _FLOOR = -30.0
 """Smaller exponents make no difference, and would slow the arithmetic down."""
 
@@ -47,7 +44,7 @@ class Located(NamedTuple):
     def select(self, rows: slice) -> "Located":
         return Located(*(values[:, rows] for values in self))
 
-    def at(self, sites: list[int]) -> "Located":
+    def at(self, sites: list[int] | np.ndarray) -> "Located":
         return Located(*(values[sites] for values in self))
 
     @property
@@ -78,12 +75,12 @@ class ProductKernel:
     def variances(self, rows: Located) -> np.ndarray:
         return CONSTANT + self.sizes(rows) ** 2
 
-    def select(self, sites: list[int]) -> Self:
+    def select(self, sites: list[int] | np.ndarray) -> Self:
         """The kernel of some sites, with unit amplitude."""
         return type(self)(self.axes.select(sites), self.hyperparameters[sites], 1.0)
 
     def units(self, x: np.ndarray) -> np.ndarray:
-        """What `place` and `gradient` need of the rows. It is the same for all hyperparameters."""
+        """What `place` and the gradient need of the rows, whatever the hyperparameters."""
         x = np.concatenate([self.axes.probes, x])
         return np.array([self.axes.unit(x), np.nan_to_num(self.axes.ranks(x) - 0.5)])
 
@@ -95,9 +92,9 @@ class ProductKernel:
         averages = np.ones(positions.shape)
         for site in np.flatnonzero(np.isnan(units).any(1) if sites is None else sites).tolist():
             own = self.select([site])
-            with_probes = own._present(probes[[site]], probes[[site]])[0] @ MASS
+            with_probes = own.present(probes[[site]], probes[[site]])[0] @ MASS
             together = 1 - scipy.special.expit(self.hyperparameters[site, APARTNESS])
-            average = together * (MASS @ own._present(probes[[site]], positions[[site]])[0])
+            average = together * (MASS @ own.present(probes[[site]], positions[[site]])[0])
             averages[site] = np.where(np.isnan(average), MASS @ with_probes, average)
         return Located(
             positions, averages, self.hyperparameters[:, [GROWTH]] * ranks[:, len(MASS) :]
@@ -110,7 +107,7 @@ class ProductKernel:
 
     def factors(self, first: Located, second: Located) -> np.ndarray:
         """Each site's kernel between different rows, without sizes, `(sites, first, second)`."""
-        factors = self._present(first.positions, second.positions)
+        factors = self.present(first.positions, second.positions)
         for rows, others, view in ((first, second, factors), (second, first, factors.mT)):
             sites, missing = np.nonzero(np.isnan(rows.positions))
             view[sites, missing] = others.with_missing[sites]
@@ -118,53 +115,55 @@ class ProductKernel:
 
     def between(self, first: Located, second: Located) -> np.ndarray:
         """The kernel between different rows."""
-        plain = self._plain(first, second)
-        scales = np.exp(-self.hyperparameters[plain, LENGTHSCALE]) / np.sqrt(2)
-        if plain.any():
-            left, right = (rows.positions[plain].T * scales for rows in (first, second))
-            matrix = -scipy.spatial.distance.cdist(left, right, "sqeuclidean")
-            np.exp(np.maximum(matrix, _FLOOR, out=matrix), out=matrix)
-        else:
-            matrix = np.ones((first.num_rows, second.num_rows))
-        if sites := np.flatnonzero(~plain).tolist():
+        matrix, sites = self._quick_product(first, second)
+        if sites:
             kernel, own, others = self.select(sites), first.at(sites), second.at(sites)
-            height = max(1, _TILE // max(1, others.positions.size))
+            height = max(1, TILE // max(1, others.positions.size))
             for start in range(0, first.num_rows, height):
                 rows = slice(start, start + height)
                 matrix[rows] *= kernel.factors(own.select(rows), others).prod(0)
-        matrix *= self.sizes(first)[:, None]
-        matrix *= self.sizes(second)
-        matrix += CONSTANT
-        return matrix
+        return _scaled(matrix, self.sizes(first), self.sizes(second))
 
-    def _plain(self, first: Located, second: Located) -> np.ndarray:
-        """The sites with an RBF kernel alone, whose product takes one exponential in all."""
-        smooth = (self.hyperparameters[:, ROUGHNESS] <= SMOOTH) & ~self.axes.categorical
-        return smooth & ~np.isnan(first.positions.sum(1) + second.positions.sum(1))
+    def _quick_product(self, first: Located, second: Located) -> tuple[np.ndarray, list[int]]:
+        """The product over the sites that can share one exponential, and the sites that cannot.
+
+        Those that can have an RBF kernel alone, or few distinct values in the `first` rows.
+        """
+        plain = (self.hyperparameters[:, ROUGHNESS] <= SMOOTH) & ~self.axes.categorical
+        plain &= ~np.isnan(first.positions.sum(1) + second.positions.sum(1))
+        levels, others = Levels.of(first.positions, ~plain), ~plain
+        if plain.any():
+            scales = np.exp(-self.hyperparameters[plain, LENGTHSCALE]) / np.sqrt(2)
+            left, right = (rows.positions[plain].T * scales for rows in (first, second))
+            logs = -scipy.spatial.distance.cdist(left, right, "sqeuclidean")
+        else:
+            logs = np.zeros((first.num_rows, second.num_rows))
+        if levels:
+            others[levels.sites], sites = False, levels.sites
+            kernel, own = self.select(sites), Located(*(v[sites, levels.rows, None] for v in first))
+            for tile in levels.tiles(second.num_rows):
+                factors = kernel.factors(own, second.select(tile).at(sites))[:, 0]
+                logs[:, tile] += levels.indicators @ np.log(factors, out=factors)
+        np.exp(np.maximum(logs, _FLOOR, out=logs), out=logs)
+        return logs, np.flatnonzero(others).tolist()
 
     def smoothed(self, least_variance: float) -> Self:
         """Without the rough parts that vary by less than this over two standard deviations."""
-        hyperparameters, (_, _, rates, shares) = self.hyperparameters.copy(), self._constants
+        hyperparameters, (_, _, rates, shares) = self.hyperparameters.copy(), self.constants
         variances = -(self.amplitude**2) * shares * np.expm1(2 * rates)
         hyperparameters[variances.ravel() < least_variance, ROUGHNESS] = SMOOTH
         return dataclasses.replace(self, hyperparameters=hyperparameters)
 
     def among(self, rows: Located, dtype: type = np.float64) -> np.ndarray:
         """The kernel matrix of some rows, from factors of this precision."""
-        if self._plain(rows, rows).mean() > 0.5:  # That saves more than the symmetry does.
-            matrix = self.between(rows, rows)
-            np.fill_diagonal(matrix, self.variances(rows))
-            return matrix
         sizes, rows = self.sizes(rows), Located(*(values.astype(dtype) for values in rows))
-        matrix = np.empty((rows.num_rows, rows.num_rows))
-        for strip, rest in _strips(*rows.positions.shape):
-            matrix[strip, rest] = self.factors(rows.select(strip), rows.select(rest)).prod(0)
+        matrix, sites = self._quick_product(rows, rows)
+        kernel, rows = self.select(sites), rows.at(sites)
+        for strip, rest in strips(*rows.positions.shape):
+            matrix[strip, rest] *= kernel.factors(rows.select(strip), rows.select(rest)).prod(0)
             matrix[rest, strip] = matrix[strip, rest].T
         np.fill_diagonal(matrix, 1)
-        matrix *= sizes[:, None]
-        matrix *= sizes
-        matrix += CONSTANT
-        return matrix
+        return _scaled(matrix, sizes, sizes)
 
     def matrix(self, x: np.ndarray) -> np.ndarray:
         """`among`, for rows that are not yet located."""
@@ -178,7 +177,7 @@ class ProductKernel:
         sizes = self.amplitude * jnp.exp(growths @ (self.axes.ranks(x[count:]) - 0.5))
         matrix = self.sizes(rows)[:, None] * sizes
         for site, (own, new) in enumerate(zip(rows.positions, positions, strict=True)):
-            cap, smooth_rate, rough_rate, share = (float(v[site, 0, 0]) for v in self._constants)
+            cap, smooth_rate, rough_rate, share = (float(v[site, 0, 0]) for v in self.constants)
             others = jnp.concatenate([new[:count], np.nan_to_num(own)])
             distance = jnp.minimum(abs(others[:, None] - new[count:]), cap)
             factor = (1 - share) * jnp.exp(smooth_rate * distance**2) + share * jnp.exp(
@@ -189,69 +188,8 @@ class ProductKernel:
             matrix *= jnp.where(np.isnan(own)[:, None], with_missing, factor[count:])
         return CONSTANT + matrix
 
-    def gradient(self, units: np.ndarray, by_log: np.ndarray, dtype: type) -> np.ndarray:
-        """A function's gradient by the hyperparameters, from that by the log of each product.
-
-        Args:
-            by_log: Symmetric, `(rows, rows)`. Its diagonal is cleared.
-            dtype: The precision of the terms that are summed.
-        """
-        gradient = np.zeros(self.hyperparameters.shape)
-        gradient[:, GROWTH] = 2 * units[1, :, len(MASS) :] @ by_log.sum(0)
-        np.fill_diagonal(by_log, 0)
-        warps = self.hyperparameters[:, WARP]
-        tripled = self.axes.select(np.tile(np.arange(len(warps)), 3).tolist())
-        moved = tripled.positions(
-            np.tile(units[0], (3, 1)), np.r_[warps - _STEP, warps, warps + _STEP]
-        )
-        below, positions, above = moved[:, len(MASS) :].reshape(3, len(warps), -1)
-        missing = np.isnan(positions)
-        positions, drifts = np.nan_to_num([positions, (above - below) / (2 * _STEP)]).astype(dtype)
-        caps, smooth_rates, rough_rates, shares = (v.astype(dtype) for v in self._constants)
-        sums = np.zeros((6, len(positions)))
-        for strip, rest in _strips(*positions.shape):
-            weights = 2 * by_log[strip, rest].astype(dtype)
-            weights[:, : len(weights)] /= 2
-            offsets = positions[:, strip, None] - positions[:, None, rest]
-            stretch = (drifts[:, strip, None] - drifts[:, None, rest]) * np.sign(offsets)
-            distance = np.minimum(abs(offsets), caps)
-            smooth, rough = _parts(distance, smooth_rates, rough_rates)
-            ratio = weights / ((1 - shares) * smooth + shares * rough)
-            ratio[np.nonzero(missing[:, strip])] = 0
-            ratio.mT[np.nonzero(missing[:, rest])] = 0
-            smooth *= ratio
-            rough *= ratio
-            smooth, rough, distance, stretch = (
-                v.reshape(len(v), -1) for v in (smooth, rough, distance, stretch)
-            )
-            sums[:2] += smooth.sum(1), rough.sum(1)
-            smooth *= distance
-            sums[2:] += [np.vecdot(a, b) for a in (smooth, rough) for b in (distance, stretch)]
-        _, smooth_rate, rough_rate, share = (v.ravel() for v in self._constants)
-        by_smooth, by_rough = 2 * smooth_rate * (1 - share), rough_rate * share
-        gradient[:, LENGTHSCALE], gradient[:, ROUGH_LENGTHSCALE] = (
-            -by_smooth * sums[2],
-            -by_rough * sums[4],
-        )
-        gradient[:, ROUGHNESS] = share * (1 - share) * (sums[1] - sums[0])
-        gradient[:, WARP] = by_smooth * sums[3] + by_rough * sums[5]
-        for site in np.flatnonzero(missing.any(1)).tolist():
-            weights = by_log[missing[site]].sum(0) * (2 - missing[site])
-            gradient[site] += self.select([site])._missing_slopes(units[:, [site]]) @ weights
-        return gradient
-
-    def _missing_slopes(self, units: np.ndarray) -> np.ndarray:
-        """For one site, the gradient of the log of `with_missing`, `(6, rows)`."""
-
-        def logs(change: np.ndarray) -> np.ndarray:
-            moved = dataclasses.replace(self, hyperparameters=self.hyperparameters + change)
-            return np.log(moved.place(units).with_missing[0])
-
-        here = logs(np.zeros(6))
-        return np.array([(logs(step) - here) / 1e-7 for step in 1e-7 * np.eye(6)])
-
     @functools.cached_property
-    def _constants(self) -> list[np.ndarray]:
+    def constants(self) -> list[np.ndarray]:
         """The greatest distance, the two exponents' rates and the rough share, `(sites, 1, 1)`."""
         values = self.hyperparameters.T
         constants = (
@@ -262,27 +200,39 @@ class ProductKernel:
         )
         return [value[:, None, None] for value in constants]
 
-    def _present(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        caps, smooth_rates, rough_rates, shares = (v.astype(first.dtype) for v in self._constants)
+    def present(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """`factors`, for positions that are not missing."""
+        caps, smooth_rates, rough_rates, shares = (v.astype(first.dtype) for v in self.constants)
         distance = first[:, :, None] - second[:, None, :]
         np.minimum(np.abs(distance, out=distance), caps, out=distance)
-        smooth, rough = _parts(distance, smooth_rates, rough_rates)
+        smooth, rough = smooth_and_rough(distance, smooth_rates, rough_rates)
         rough -= smooth
         rough *= shares
         rough += smooth
         return rough
 
 
-def _parts(distance: Array, smooth_rates: Array, rough_rates: Array) -> tuple[Array, Array]:
+def smooth_and_rough(
+    distance: Array, smooth_rates: Array, rough_rates: Array
+) -> tuple[Array, Array]:
+    """The two parts of a site's kernel, before their shares."""
     smooth, rough = distance * distance, distance * rough_rates
     smooth *= smooth_rates
     return tuple(np.exp(np.maximum(v, _FLOOR, out=v), out=v) for v in (smooth, rough))  # pyright: ignore
 
 
-def _strips(num_sites: int, num_rows: int) -> Iterator[tuple[slice, slice]]:
+def _scaled(product: np.ndarray, first_sizes: np.ndarray, second_sizes: np.ndarray) -> np.ndarray:
+    """The kernel, in place of the product over its sites."""
+    product *= first_sizes[:, None]
+    product *= second_sizes
+    product += CONSTANT
+    return product
+
+
+def strips(num_sites: int, num_rows: int) -> Iterator[tuple[slice, slice]]:
     """Strips of rows, each with the columns from its first on, that cover an upper triangle."""
     start = 0
-    while start < num_rows:
-        end = start + max(1, _TILE // (num_sites * (num_rows - start)))
+    while num_sites and start < num_rows:
+        end = start + max(1, TILE // (num_sites * (num_rows - start)))
         yield slice(start, end), slice(start, None)
         start = end

@@ -131,24 +131,24 @@ def choose_start(
     count = int(np.clip(math.sqrt(_PILOT_PAIRS / rows.x.shape[1]), *_PILOT_ROWS))
     rows = rows.select(np.random.default_rng(0).permutation(len(rows.y))[:count])
 
-    def begin(response: Response, kernel: ProductKernel, noise: float, num_steps: int) -> Fit:
+    def begin(response: Response, kernel: ProductKernel, noise: float) -> Fit:
         observations = response.first_observations(rows)._replace(noise_std=noise_std or noise)
         has_noise = bool(observations.relative.any())
         own = prior._replace(infers_noise=has_noise and noise_std is None)
         fit = Fit(rows, response, own, kernel, observations)
         whole = fit.partition(len(rows.y))
         fit = fit if has_noise else fit.refitted(whole).refitted(whole)
-        return fit.maximised(whole, num_steps).refitted(whole)
+        return fit.maximised(whole, 2 * _STEPS).refitted(whole)
 
-    first, starts = responses[0], prior.starts(axes)
+    (first, *others), starts = responses, prior.starts(axes)
     if not first.first_observations(rows).relative.any():  # Stand-ins' evidence cannot rank starts.
         starts = starts[:1]
-    fits = run_tasks(lambda start: begin(first, *start, 2 * _STEPS), starts)
-    best = max(fits, key=lambda fit: fit.log_density)
-    if len(responses) == 1:
+    fits = run_tasks(lambda start: begin(first, *start), starts)
+    best, start = max(zip(fits, starts, strict=True), key=lambda pair: pair[0].log_density)
+    if not others:
         return best
-    kernel, noise = best.kernel, max(best.observations.noise_std, 1e-3)
-    return _best(run_tasks(lambda r: begin(r, kernel, noise, 3 * _STEPS // 2), responses))
+    # Each begins afresh. A kernel that is fitted on one scale can be far off on another.
+    return _best([best, *run_tasks(lambda response: begin(response, *start), others)])
 
 
 def _best(fits: Sequence[Fit]) -> Fit:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tngp import models
 from tngp.inference._runtime.linalg import log_marginal_likelihood
 from tngp.inference._samplers.runner import Execution
-from tngp.inference._tabular import boxed_gp
+from tngp.inference._tabular import boxed_gp, levels
 from tngp.inference._tabular.axes import MASS, Axes
 from tngp.inference._tabular.boxed_gp import BoxedGP
 from tngp.inference._tabular.evidence import Evidence, Observations, Prior
@@ -72,9 +72,29 @@ def test_the_kernel_is_positive_and_agrees_with_its_other_forms(seed):
             )
 
 
+@given(seed=st.integers(0, 999))
+def test_repeated_values_take_a_shortcut_to_the_same_kernel(seed):
+    _, x, kernel = problem(seed, 400)
+    x[:, 0] = x[:, 0].round(seed % 2)
+    (rows,), new = kernel.locate(x), slice(50)
+    assert {0, 1} == set(levels.Levels.of(rows.positions).sites)
+    sizes = kernel.sizes(rows)
+    expected = 1 + np.outer(sizes, sizes) * kernel.factors(rows, rows).prod(0)
+    np.testing.assert_allclose(kernel.between(rows, rows.select(new)), expected[:, new], rtol=1e-10)
+    np.fill_diagonal(expected, 1 + sizes**2)
+    np.testing.assert_allclose(kernel.among(rows), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
 @pytest.mark.parametrize("noise_std", [0.002, 0.3])
-def test_the_evidence_and_its_gradient(noise_std):
+def test_the_evidence_and_its_gradient(noise_std, pooled, monkeypatch):
     rng, x, kernel = problem(0)
+    if pooled:
+        x[:, 0] = x[:, 0].round()
+        for name, value in (("_LEAST_ROWS", 0), ("_ROWS_PER_LEVEL", 2), ("TILE", 1)):
+            monkeypatch.setattr(levels, name, value)
+        monkeypatch.setattr(levels, "_LEAST_WIDTH", 7)
+        assert {0, 1} == set(levels.Levels.of(x[:25].T).sites)
     relative, blocks = rng.uniform(0.5, 2, (2, 40)), [np.arange(25), np.arange(25, 40)]
     observations = Observations(rng.normal(size=(2, 40)), noise_std, relative, 1e-6 * relative)
     prior = Prior.of(kernel.axes, x, [None] * 3, True)
