@@ -1,5 +1,7 @@
+import gc
 import importlib
 import json
+import os
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +17,13 @@ from tngp.inference._tabular.axes import Axes
 from tngp.inference._tabular.evidence import Prior
 from tngp.inference._tabular.features import SiteFeatures
 
+# Compilation is most of the tests' time, and these flags halve it. XLA aborts at a flag that it
+# does not know, so other versions go without. They and the notebooks run the optimised code.
+if jax.__version_info__[:2] == (0, 10):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+    )
+gc.set_threshold(50_000)  # Tracing makes many objects, and each collection walks JAX's caches.
 matplotlib.use("Agg")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
@@ -25,8 +34,10 @@ REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
 
 
 def pytest_configure(config):
-    """ArviZ 0.x writes a file at its first import of the day, which two workers would race for."""
+    """Prepare for the workers, which start after this."""
     if config.getoption("numprocesses"):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # An idle thread spins on its core.
+        # ArviZ 0.x writes a file at its first import of the day, which they would race for.
         with warnings.catch_warnings(action="ignore"):
             importlib.import_module("arviz")
 

@@ -18,7 +18,7 @@ from .product_kernel import ProductKernel
 from .response import Response, Rows
 
 _PILOT_ROWS, _PILOT_PAIRS = (200, 400), 3e6
-"""The starts and the responses compete on so many rows: fewer as their pairs times sites grow."""
+"""The first kernels are fitted to so many rows: fewer as their pairs times sites grow."""
 _HURRY = 3.0
 """Where the classes' amplitude keeps rising, a round takes this many of its steps at once."""
 _STEPS = 20
@@ -30,6 +30,7 @@ _MARGIN = 0.02
 _MAX_OPTIMISM = 0.15
 """With more hyperparameters for each row than this, most are set by their prior."""
 _JUDGED_ROWS = 2000
+"""These tell two fits apart to about 0.03 nats a row, and one box holds them cheaply."""
 _ROUGH_SHARES, _NO_REASON = (1e-1, 1e-2, 1e-3), 2.0
 """Rough parts below such a share of the noise's variance go, if that costs under so many nats."""
 
@@ -129,7 +130,8 @@ def choose_start(
 ) -> Fit:
     """On a few rows, find the better start for the first response, and then the best response."""
     count = int(np.clip(math.sqrt(_PILOT_PAIRS / rows.x.shape[1]), *_PILOT_ROWS))
-    rows = rows.select(np.random.default_rng(0).permutation(len(rows.y))[:count])
+    order = np.random.default_rng(0).permutation(len(rows.y))
+    rows, judged = rows.select(order[:count]), rows.select(order[:_JUDGED_ROWS])
 
     def begin(response: Response, kernel: ProductKernel, noise: float) -> Fit:
         observations = response.first_observations(rows)._replace(noise_std=noise_std or noise)
@@ -148,7 +150,11 @@ def choose_start(
     if not others:
         return best
     # Each begins afresh. A kernel that is fitted on one scale can be far off on another.
-    return _best([best, *run_tasks(lambda response: begin(response, *start), others)])
+    fits = [best, *run_tasks(lambda response: begin(response, *start), others)]
+    if len(judged.y) > count:
+        whole = best.on(judged).partition(_JUDGED_ROWS)
+        fits = run_tasks(lambda fit: fit.on(judged).refitted(whole).refitted(whole), fits)
+    return _best(fits)
 
 
 def _best(fits: Sequence[Fit]) -> Fit:

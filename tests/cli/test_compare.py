@@ -91,7 +91,9 @@ def test_other_architectures_on_a_toy_set(model, tmp_path):
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("data:image/png") == 2
 
 
-@pytest.mark.parametrize("likelihood", ["classes", "counts", "student-t"])
+@pytest.mark.parametrize(
+    "likelihood", ["classes", "counts", pytest.param("student-t", marks=pytest.mark.slow)]
+)
 def test_other_likelihoods_approach_their_gp(likelihood, tmp_path):
     options = [
         "--method",

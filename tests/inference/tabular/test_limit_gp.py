@@ -220,6 +220,7 @@ def test_smooth_sites_take_a_shortcut_to_the_same_kernel():
     )
 
 
+@pytest.mark.slow
 def test_the_chains_over_kernels_match_importance_sampling():
     rng = np.random.default_rng(0)
     x, y = rng.uniform(size=(8, 1)), rng.normal(size=8)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import RidgeCV
 
 from tngp.inference import ConvergenceWarning, load
-from tngp.inference._tabular import budget, search
+from tngp.inference._tabular import budget, pipeline, search
 from tngp.inference._tabular.copies import merge_copies
 from tngp.inference._tabular.transform import Transform
 from tngp.inference._tabular.validation import split_at_random
@@ -106,6 +106,18 @@ def test_a_target_over_ten_orders_stays_positive(rng):
     prediction = model.posterior_.predict(fresh)
     assert prediction.interval()[0].min() > 0
     assert np.mean(abs(np.log2(prediction.mean / 10 ** (10 * fresh[:, 0] - 3))) < 1) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_price_with_relative_noise_is_fitted_on_its_log(seed):
+    rng = np.random.default_rng(seed)
+    size, grades = rng.lognormal(0, 0.6, 900), rng.integers(0, 6, (900, 2))
+    y = 3000 * size**1.8 * np.exp(0.1 * grades.sum(1) + rng.normal(0, 0.1, 900))
+    rows = pipeline.draft(np.c_[size, grades], y, pipeline.Settings())
+    axes, prior = rows.start.kernel.axes, rows.start.prior
+    fit = search.choose_start(rows.rows, rows.responses, axes, prior, None)
+    assert fit.response.transform.name == "log"
+    assert fit.observations.noise_std * fit.response.transform.scale == pytest.approx(0.1, rel=0.2)
 
 
 @given(seed=st.integers(0, 99), shift=st.sampled_from([0.0, -2.0]))
