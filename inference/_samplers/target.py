@@ -160,6 +160,11 @@ class WeightTarget(Target):
         parameters = self.likelihood._sample_parameters()
         numpyro.factor("y", log_evidence(self.likelihood, self.y, parameters, block))
 
+    @property
+    def acceptance(self) -> float:
+        """Weights that are sampled with their noise form a funnel, whose neck needs short steps."""
+        return 0.95 if self.likelihood._priors and not self.collapse else super().acceptance
+
     def network_sites(self) -> dict[str, Weight]:
         collapsed = self.model.linear if self.collapse else None
         sites = self.model._sites(self.model._num_columns(self.inputs))
