@@ -59,6 +59,7 @@ def test_a_table_is_studied_with_the_model_that_fit_would_build(table):
     assert eqx.tree_equal(studied.with_width(fitted.model.bond_dim), fitted.model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "flag"), [("neural-kernel", "phys_dim"), ("hidden", "num_hidden")]
 )
@@ -91,9 +92,8 @@ def test_other_architectures_on_a_toy_set(model, tmp_path):
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("data:image/png") == 2
 
 
-@pytest.mark.parametrize(
-    "likelihood", ["classes", "counts", pytest.param("student-t", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("likelihood", ["classes", "counts", "student-t"])
 def test_other_likelihoods_approach_their_gp(likelihood, tmp_path):
     options = [
         "--method",

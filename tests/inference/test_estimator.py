@@ -184,6 +184,7 @@ def test_steady_predictions_are_no_cause_for_a_warning():
     assert model.verdict_.startswith("Predictions are steady")
 
 
+@pytest.mark.slow
 def test_pipeline_cross_validation_and_grid_search():
     x, y, _ = houses(150, 0)
     assert cross_val_score(MPSRegressor(**QUICK), x, y, cv=2).min() > 0.95
@@ -203,6 +204,7 @@ def test_an_executor_changes_no_draw_and_survives_cloning_and_pickling():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(x), local)
 
 
+@pytest.mark.slow
 def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
     monkeypatch.setattr(_prediction, "_MAX_CACHED", 0)
     monkeypatch.setattr(_prediction, "BLOCK_FLOATS", 2**16)

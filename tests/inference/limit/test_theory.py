@@ -36,6 +36,7 @@ def finite_mean_by_random_kernels(case, width, count=200_000):
     return weights @ means, np.sqrt(weights**2 @ (means - weights @ means) ** 2)
 
 
+@pytest.mark.slow
 def test_the_correction_matches_the_finite_posterior_as_width_grows(cases):
     case, misses = cases["PureMPS-open"], []
     for width in (8, 32, 128):

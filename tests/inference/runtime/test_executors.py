@@ -56,6 +56,7 @@ def test_chains(model, method, client):
     assert tasks_run(client) == before + 3
 
 
+@pytest.mark.slow
 def test_the_commands_with_a_scheduler(client, tmp_path):
     rows, before = data.surface(200), tasks_run(client)
     pd.DataFrame(rows.x, columns=["a", "b"]).assign(y=rows.y).to_csv(

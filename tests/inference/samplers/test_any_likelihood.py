@@ -152,6 +152,7 @@ def test_other_networks_match_importance_sampling(network, name):
     assert worst_score(network, name, "gibbs") < 4
 
 
+@slow
 def test_a_large_gp_whose_form_is_frozen_matches(monkeypatch):
     monkeypatch.setattr("tngp.inference._samplers.exact_gp._CHEAP_ROWS", 0)
     assert worst_score("pure", "varying", "gp") < 4

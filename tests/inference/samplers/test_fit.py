@@ -175,6 +175,7 @@ def test_overflow_and_oversized_requests_are_refused(posterior):
         posterior.sample(np.zeros((20_000, 2)))
 
 
+@pytest.mark.slow
 @unconverged
 def test_float32_mcmc_and_fit_share_arrays_in_either_order():
     rows = data.curve()

@@ -83,6 +83,7 @@ def test_the_diagonals_density_is_chi_squared(degrees):
     np.testing.assert_allclose(difference, difference[0], atol=1e-7)
 
 
+@pytest.mark.slow
 def test_bond_512_matches_first_order_theory_within_a_tenth():
     posterior = wide()
     assert (posterior.method, posterior.diagnostics.converged) == ("kernel", True)

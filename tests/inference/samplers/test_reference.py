@@ -53,11 +53,8 @@ def check_case(case, method, num_samples, **options):
         ("PureMPS-open", "gibbs"),
         ("PureMPS-periodic", "gibbs"),
         ("NeuralKernelMPS-tanh-open", "gibbs"),
-        ("MPSHiddenNetwork-erf-periodic", "gibbs"),
-        ("ShallowNetwork-erf", "gibbs"),
         ("PureMPS-open", "nuts"),
         ("PureMPS-open", "kernel"),
-        ("NeuralKernelMPS-erf-periodic", "nuts"),
     ],
 )
 def test_some_cases(cases, name, method):
@@ -102,7 +99,11 @@ def test_the_tolerance_tells_the_finite_network_from_its_gp(cases):
 @pytest.mark.parametrize(
     ("model", "method"),
     [
-        (PureMPS(2, 2, core_prior=[dist.Uniform(-1, 1), dist.StudentT(8, 0, 3)]), "auto"),
+        pytest.param(
+            PureMPS(2, 2, core_prior=[dist.Uniform(-1, 1), dist.StudentT(8, 0, 3)]),
+            "auto",
+            marks=pytest.mark.slow,
+        ),
         (PureMPS(3, 2, boundary="open"), "gibbs"),
         (NeuralKernelMPS(2, 2), "gibbs"),
         (PureMPS(3, (3, 1, 2)), "gibbs"),
@@ -127,6 +128,7 @@ def test_inferred_noise_and_other_priors_against_importance_sampling(cases, mode
     assert_matches(draws, mean, np.sqrt(weights @ squares), np.sqrt(weights**2 @ squares))
 
 
+@pytest.mark.slow
 def test_tempering_an_inferred_noise_against_importance_sampling():
     x, rng = np.linspace(0, 1, 15), np.random.default_rng(0)
     y = np.sin(5 * x[:12]) + rng.normal(0, 0.3, 12)

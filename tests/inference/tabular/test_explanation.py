@@ -135,6 +135,7 @@ def ishigami_indices(x):
     ]
 
 
+@pytest.mark.slow
 def test_ishigami_from_400_runs():
     x = np.random.default_rng(0).uniform(-np.pi, np.pi, (400, 3))
     np.testing.assert_allclose(ishigami_indices(x)[0], ISHIGAMI, atol=0.02)

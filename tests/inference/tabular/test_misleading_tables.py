@@ -64,6 +64,7 @@ def test_discrete_rows_that_agree_by_chance_all_count(seed, levels, noisy):
     assert len(kept) > 280
 
 
+@slow
 @pytest.mark.parametrize("offset", [3, 40])
 def test_a_category_seen_once_is_covered(rng, offset):
     x = pd.DataFrame({"x": rng.uniform(size=1500), "g": ["rare", *rng.choice(list("abc"), 1499)]})
@@ -163,6 +164,7 @@ def test_a_trend_fades_slowly_past_the_last_row(rng):
     assert std[0] < std[1] < std[2]
 
 
+@slow
 def test_forty_oscillations_are_resolved(rng):
     x, fresh = rng.uniform(size=(2000, 1)), rng.uniform(size=(300, 1))
     model = MPSRegressor().fit(x, np.sin(80 * np.pi * x[:, 0]) + rng.normal(0, 0.3, 2000))
@@ -206,6 +208,7 @@ def test_row_labels_get_a_note(rng, name, cells, note, is_used):
     assert bool(model.columns_[0].sites) == is_used
 
 
+@slow
 def test_noise_that_varies_is_covered_everywhere(rng):
     def draw(count):
         x = rng.uniform(size=(count, 2))

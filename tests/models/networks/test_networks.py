@@ -92,6 +92,7 @@ def test_sites_have_stable_names_and_a_column_y_does_not_broadcast():
     assert trace["y"]["fn"].log_prob(trace["y"]["value"]).shape == (3,)
 
 
+@pytest.mark.slow
 def test_plain_svi_lowers_the_loss():
     model, x = MPSHiddenNetwork(2, 2, 3, likelihood=Gaussian(0.3)), np.linspace(0, 1, 8)
     svi = SVI(model, AutoNormal(model), Adam(0.05), Trace_ELBO())

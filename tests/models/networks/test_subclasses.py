@@ -60,6 +60,7 @@ def test_fit_matches_importance_sampling(method, cases):
     assert (abs(draws.mean((0, 1)) - mean) < 4 * np.sqrt(variance)).all()
 
 
+@pytest.mark.slow
 def test_compare_shows_it_approach_the_gp_of_the_pure_mps(cases):
     case = cases["PureMPS-open"]
     rows = case.x_train, case.y_train
