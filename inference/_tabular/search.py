@@ -21,6 +21,8 @@ _PILOT_ROWS, _PILOT_PAIRS = (200, 400), 3e6
 """The first kernels are fitted to so many rows: fewer as their pairs times sites grow."""
 _HURRY = 3.0
 """Where the classes' amplitude keeps rising, a round takes this many of its steps at once."""
+_REFITS, _LEAST_GAIN = 4, 0.5
+"""Stand-ins follow a doubled amplitude in so many refits. Its prior costs about so many nats."""
 _STEPS = 20
 """Of L-BFGS in a round."""
 SETTLED = 0.05
@@ -90,6 +92,25 @@ class Fit(NamedTuple):
         least, noise = log_likelihood(self) - _NO_REASON, np.median(self.observations.variances)
         tried = (self._replace(kernel=self.kernel.smoothed(noise * s)) for s in _ROUGH_SHARES)
         return next((fit for fit in tried if log_likelihood(fit) > least), self)
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        return self._replace(kernel=dataclasses.replace(self.kernel, amplitude=amplitude))
+
+    def sharpened(self, partition: Partition) -> Self:
+        """With the amplitude doubled, if the left-out rows gain by it.
+
+        The evidence of stand-ins stops short, which leaves well separated classes too unsure.
+        Further doublings gain little, and lagging stand-ins would let them run away.
+        """
+        rows = slice(None, None, -(-len(self.rows.y) // _JUDGED_ROWS))
+
+        def log_density(fit: Self) -> float:
+            return fit.predictive(rows).log_density(fit.rows.y[rows]).sum()
+
+        doubled = self.with_amplitude(2 * self.kernel.amplitude)
+        for _ in range(_REFITS):
+            doubled = doubled.refitted(partition)
+        return doubled if log_density(doubled) > log_density(self) + _LEAST_GAIN else self
 
     def calibrated(self) -> Self:
         """The kernel has seen the left-out rows, which flatters them by a nat a hyperparameter."""
@@ -190,12 +211,12 @@ def settle(fit: Fit, rows: Rows, budget: Budget, done: Callable[[int], None]) ->
         if not fit.observations.relative.any() and rise > 0.3 * last_rise > 0:
             # Stand-ins hold the amplitude back, and so it creeps up where classes are well apart.
             amplitude = earlier.kernel.amplitude * math.exp(min(_HURRY * rise, rise + 1))
-            fit = fit._replace(
-                kernel=dataclasses.replace(fit.kernel, amplitude=amplitude)
-            ).refitted(partition)
+            fit = fit.with_amplitude(amplitude).refitted(partition)
         fit = fit.refitted(partition).refitted(partition)
         moved = fit.moved_since(earlier)
         done(1)
         if moved < SETTLED:
             break
+    if not fit.observations.relative.any():
+        fit = fit.sharpened(partition)
     return (fit.smoothest(partition) if budget.num_anchors else fit), moved

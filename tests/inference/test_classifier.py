@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tngp import data
 from tngp.inference import evaluate, load
+from tngp.inference._tabular import search
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -46,6 +47,22 @@ def test_separable_classes_are_sure_but_not_certain():
         MPSClassifier().fit(X, X[:, 0] > 0).predict_proba([[-1, 0], [0, 0], [1, 0]])[:, 1]
     )
     assert 0 < probabilities[0] < 0.02 < probabilities[1] < 0.98 < probabilities[2] < 1
+
+
+def test_the_amplitude_is_doubled_where_new_rows_gain_and_not_for_noise(monkeypatch):
+    apart, noise = X.sum(1) > 0, np.random.default_rng(1).random(len(X)) < 0.5
+
+    def losses():
+        return [
+            metrics.log_loss(y[150:], MPSClassifier().fit(X[:150], y[:150]).predict_proba(X[150:]))
+            for y in (apart, noise)
+        ]
+
+    ours = losses()
+    monkeypatch.setattr(search, "_LEAST_GAIN", np.inf)
+    undoubled = losses()
+    assert ours[0] < undoubled[0]
+    assert ours[1] == undoubled[1]
 
 
 def test_a_class_of_one_percent_and_a_class_of_one_row():

@@ -257,7 +257,8 @@ def test_unknown_values_are_fitted_and_get_a_wider_band(rng, options):
 def test_a_column_takes_thousands_of_categories(rng, tmp_path):
     levels, effects = np.tile(np.arange(2000), 3), rng.normal(size=2000)
     x = pd.DataFrame({"shop": [f"s{level}" for level in levels], "a": rng.uniform(size=6000)})
-    model = MPSRegressor().fit(x, effects[levels] + x["a"] + rng.normal(0, 0.3, 6000))
+    y = effects[levels] + x["a"] + rng.normal(0, 0.3, 6000)
+    model = MPSRegressor(minutes=0.5).fit(x, y)
     model.save(tmp_path / "m.nc")
     mean = load(tmp_path / "m.nc").predict(x[:2000].assign(a=0.5)).mean
     assert np.std(mean - effects) < 1.2 * 0.3 / np.sqrt(3)
