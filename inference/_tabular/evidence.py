@@ -205,20 +205,25 @@ class Evidence:
     def maximise(self, most_steps: int) -> tuple[ProductKernel, float, float]:
         """The kernel, the noise and their log density, after some steps of L-BFGS."""
         units = np.r_[np.tile(_STEPS, self.x.shape[1]), 0.5, 0.3][self._free]
+        start = np.clip(self.point, *self.bounds.T) / units
+        first = self(start * units)
+        # Within bounds, the first step is the whole gradient. From a corner where the loss is
+        # vast, the line search would come back with a step that is lost in rounding, and give up.
+        size = max(1.0, float(np.linalg.norm(first[1] * units)))
 
         def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self(scaled * units)
-            return -value, -gradient * units
+            value, gradient = first if np.array_equal(scaled, start) else self(scaled * units)
+            return -value / size, -gradient * units / size
 
         result = scipy.optimize.minimize(
             loss,
-            np.clip(self.point, *self.bounds.T) / units,
+            start,
             jac=True,
             method="L-BFGS-B",
             bounds=self.bounds / units[:, None],
-            options={"maxfun": most_steps, "ftol": 1e-7, "gtol": 0.2, "maxcor": 60},
+            options={"maxfun": most_steps, "ftol": 1e-7, "gtol": 0.2 / size, "maxcor": 60},
         )
-        return *self.unpack(result.x * units), -float(result.fun)
+        return *self.unpack(result.x * units), -float(result.fun) * size
 
     def _filled(self, point: np.ndarray) -> np.ndarray:
         whole = self._whole.copy()

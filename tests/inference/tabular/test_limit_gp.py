@@ -116,6 +116,22 @@ def test_the_evidence_and_its_gradient(noise_std, pooled, monkeypatch):
     np.testing.assert_allclose(gradient, expected, atol=1e-4 * abs(gradient).max())
 
 
+def test_a_steep_search_starts_with_a_short_step_and_reports_its_own_density(monkeypatch):
+    """A first step to the bounds can end the search where it began."""
+    rng, x, kernel = problem(0, 200, missing=0)
+    ones, points, evaluate = np.ones((1, 200)), [], Evidence.__call__
+    observations = Observations(rng.normal(size=(1, 200)), 0.05, ones, 0 * ones)
+    prior = Prior.of(kernel.axes, x, [None] * 3, True)
+    evidence = Evidence(kernel, x, observations, [np.arange(200)], prior)
+    before, gradient = evidence(evidence.point)
+    monkeypatch.setattr(Evidence, "__call__", lambda s, p: points.append(p) or evaluate(s, p))
+    found, noise_std, after = evidence.maximise(20)
+    assert np.linalg.norm(points[1] - points[0]) <= 2 < 100 < np.linalg.norm(gradient)
+    moved = Evidence(found, x, observations._replace(noise_std=noise_std), evidence.blocks, prior)
+    assert after == pytest.approx(moved(moved.point)[0])
+    assert after > before
+
+
 def test_a_large_marginal_likelihood_takes_the_unlocked_routines():
     rng = np.random.default_rng(0)
     root, y = rng.normal(size=(100, 200)), rng.normal(size=100)
