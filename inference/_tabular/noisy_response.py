@@ -126,8 +126,11 @@ class NoisyResponse(Response):
     def widening(self, means: np.ndarray, x: np.ndarray) -> np.ndarray:
         return np.sqrt(_squared(self.calibration, means, x) * self._doubt(x))
 
+    def surprises(self, rows: Rows, left_out: Marginals, noise_std: float) -> np.ndarray:
+        return self._outlying(self._residuals(rows, left_out, noise_std))
+
     def outliers(self, rows: Rows, left_out: Marginals, noise_std: float) -> np.ndarray:
-        return self._outlying(self._residuals(rows, left_out, noise_std)) & ~self._trusted(rows)
+        return self.surprises(rows, left_out, noise_std) & ~self._trusted(rows)
 
     def predictive(self, latent: Latent, x: np.ndarray) -> "Transformed":
         """The mixture over draws is summed up by its mean and variance."""

@@ -108,9 +108,13 @@ class Response(abc.ABC):
         """The factor that calibration puts on the function's standard deviation at each row."""
         return np.ones(len(x))
 
-    def outliers(self, rows: Rows, left_out: Marginals, noise_std: float) -> np.ndarray:
-        """A mask of the rows that the fit all but ignores."""
+    def surprises(self, rows: Rows, left_out: Marginals, noise_std: float) -> np.ndarray:
+        """A mask of the rows that lie far from what the others predict."""
         return np.zeros(len(rows.y), bool)
+
+    def outliers(self, rows: Rows, left_out: Marginals, noise_std: float) -> np.ndarray:
+        """Those of the surprises that the fit all but ignores."""
+        return self.surprises(rows, left_out, noise_std)
 
     def check_targets(self, y: np.ndarray) -> None:  # noqa: B027
         """Refuse a target that has no density."""

@@ -117,6 +117,9 @@ class Fit(NamedTuple):
         optimism = min(np.count_nonzero(self.prior.spreads) / len(self.rows.y), _MAX_OPTIMISM)
         return self._replace(response=self.response.calibrated(*self._errors, optimism))
 
+    def surprises(self) -> np.ndarray:
+        return self.response.surprises(*self._errors)
+
     def outliers(self) -> np.ndarray:
         return self.response.outliers(*self._errors)
 
@@ -173,19 +176,25 @@ def choose_start(
     # Each begins afresh. A kernel that is fitted on one scale can be far off on another.
     fits = [best, *run_tasks(lambda response: begin(response, *start), others)]
     if len(judged.y) > count:
-        whole = best.on(judged).partition(_JUDGED_ROWS)
-        fits = run_tasks(lambda fit: fit.on(judged).refitted(whole).refitted(whole), fits)
-    return _best(fits)
+        fits = _judged_on(judged, fits)
+    # A rare category's surprise is trusted, and would bend a kernel that was fitted without it.
+    news = np.any([fit.surprises() & ~fit.outliers() for fit in fits], 0)
+    return _best(_judged_on(judged.select(np.flatnonzero(~news)), fits) if news.any() else fits)
+
+
+def _judged_on(rows: Rows, fits: Sequence[Fit]) -> list[Fit]:
+    whole = fits[0].on(rows).partition(_JUDGED_ROWS)
+    return run_tasks(lambda fit: fit.on(rows).refitted(whole).refitted(whole), fits)
 
 
 def _best(fits: Sequence[Fit]) -> Fit:
     """By the left-out log density and the log error together: a transform can trade them off."""
-    y, outliers = fits[0].rows.y, np.any([fit.outliers() for fit in fits], 0)
+    y, usual = fits[0].rows.y, ~np.any([fit.outliers() for fit in fits], 0)
     losses = []
     for fit in fits:
         predictive = fit.calibrated().predictive()
-        error = np.mean((predictive.moments()[0] - y)[~outliers] ** 2)
-        losses.append(np.log(error + 1e-300) / 2 - predictive.log_density(y)[~outliers].mean())
+        error = np.mean((predictive.moments()[0] - y)[usual] ** 2)
+        losses.append(np.log(error + 1e-300) / 2 - predictive.log_density(y)[usual].mean())
     losses[0] -= _MARGIN
     return fits[int(np.argmin(losses))]
 
