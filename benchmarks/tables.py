@@ -30,6 +30,7 @@ SPLITS = {
         ["penguins", "ionosphere", "vehicle", "titanic", "spambase", "banana", "phoneme"], "C"
     ),
 }
+LARGE = {"numbers": ["kin40k", "pol", "flights"], "classes": ["magic", "letter"]}
 
 
 def splits(kind, count):
@@ -43,7 +44,12 @@ def splits(kind, count):
 
 def verdict(model):
     diagnostics = model.diagnostics_
-    return {"converged": diagnostics.converged, "rerun": diagnostics.monte_carlo_error}
+    bond = np.inf if model.posterior_.method == "gp" else model.bond_dim_
+    return {
+        "converged": diagnostics.converged,
+        "rerun": diagnostics.monte_carlo_error,
+        "bond": bond,
+    }
 
 
 def tngp_numbers(x, y, x_test, y_test, bond_dim=None):
@@ -55,8 +61,8 @@ def tngp_numbers(x, y, x_test, y_test, bond_dim=None):
     return scores | verdict(model) | {"seconds": seconds, "rows": pd.DataFrame(rows)}
 
 
-def tngp_classes(x, y, x_test, y_test):
-    start, model = time.perf_counter(), MPSClassifier().fit(x, y)
+def tngp_classes(x, y, x_test, y_test, bond_dim=None):
+    start, model = time.perf_counter(), MPSClassifier(bond_dim).fit(x, y)
     seconds = time.perf_counter() - start
     return class_scores(model, x_test, y_test) | verdict(model) | {"seconds": seconds}
 
@@ -126,7 +132,12 @@ METHODS = {
         "limit": partial(tngp_numbers, bond_dim=np.inf),
         "catboost": catboost_numbers,
     },
-    "classes": {"tngp": tngp_classes, "catboost": catboost_classes, "logistic": logistic},
+    "classes": {
+        "tngp": tngp_classes,
+        "limit": partial(tngp_classes, bond_dim=np.inf),
+        "catboost": catboost_classes,
+        "logistic": logistic,
+    },
 }
 
 
@@ -153,15 +164,16 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=SPLITS)
     parser.add_argument("folders", type=Path, nargs="+", help="They hold NAME.csv, target last.")
     parser.add_argument("--only", action="append", help="A table's name.")
-    parser.add_argument("--method", action="append", choices=[*METHODS["classes"], "limit"])
+    parser.add_argument("--method", action="append", choices=METHODS["classes"])
+    parser.add_argument("--large", action="store_true", help="The five larger tables instead.")
     parser.add_argument("--splits", type=int, help="At most so many for each table.")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # The table has a column for convergence.
-    paths = {path.stem: path for folder in arguments.folders for path in folder.glob("*.csv")}
+    paths = {p.name.split(".")[0]: p for folder in arguments.folders for p in folder.glob("*.csv*")}
     results = {}
-    for name in arguments.only or SPLITS[arguments.task]:
+    for name in arguments.only or (LARGE if arguments.large else SPLITS)[arguments.task]:
         for method in arguments.method or METHODS[arguments.task]:
-            kind, function = SPLITS[arguments.task][name], METHODS[arguments.task][method]
+            kind, function = SPLITS[arguments.task].get(name, "C"), METHODS[arguments.task][method]
             results[method, name] = found = run(paths[name], kind, function, arguments.splits)
             cells = (
                 f"{key} {value if isinstance(value, str) else format(value, '.5g')}"

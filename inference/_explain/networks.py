@@ -28,6 +28,8 @@ class Marginal(NamedTuple):
 class Network(Protocol):
     def select(self, draws: slice) -> Self: ...
 
+    def scaled(self, factor: float) -> Self: ...
+
     def second_moments(
         self, marginals: Sequence[Marginal], subsets: Sequence[frozenset]
     ) -> np.ndarray:
@@ -79,6 +81,10 @@ class Chain:
 
     def select(self, draws: slice) -> Self:
         return type(self)([[core[draws] for core in own] for own in self.cores], self.features)
+
+    def scaled(self, factor: float) -> Self:
+        (first, *others), *rest = self.cores
+        return type(self)([[factor * first, *others], *rest], self.features)
 
     def _matrices(self, column: int, values: np.ndarray) -> np.ndarray:
         """`(draws, functions, values, left, right)`."""
@@ -178,6 +184,9 @@ class Reordered:
     def select(self, draws: slice) -> Self:
         return type(self)(self.network.select(draws), self.order)
 
+    def scaled(self, factor: float) -> Self:
+        return type(self)(self.network.scaled(factor), self.order)
+
     def _own(self, marginals: Sequence[Marginal]) -> list[Marginal]:
         return [marginals[column] for column in self.order]
 
@@ -221,6 +230,14 @@ class Diagonal:
 
     def select(self, draws: slice) -> Self:
         return type(self)(self.coefficients[draws], self.factors)
+
+    def scaled(self, factor: float) -> Self:
+        return type(self)(factor * self.coefficients, self.factors)
+
+    def raised(self, amount: np.ndarray | float) -> Self:
+        """With more of the last term, which is the constant."""
+        last = np.arange(self.coefficients.shape[-1]) == self.coefficients.shape[-1] - 1
+        return type(self)(self.coefficients + amount * last, self.factors)
 
     def _means(self, marginals: Sequence[Marginal]) -> np.ndarray:
         return np.array([w @ self.factors(k, v) for k, (v, w, _) in enumerate(marginals)]) + 1e-300

@@ -16,6 +16,7 @@ from ...models._likelihoods.base import Likelihood
 from .._gp.sparse import SparseGP
 from .._posterior.base import Posterior
 from .._posterior.sampled import SampledPosterior
+from .._tabular.finite.average import AveragedTablePosterior
 from .._tabular.finite.features import on_knots
 from .._tabular.finite.posterior import ChainTablePosterior
 from .._tabular.gp_posterior import GPTablePosterior
@@ -69,6 +70,7 @@ def subject_of(posterior: Posterior) -> Subject:
             posterior._x[:, firsts],
         )
         networks: Any = _of_gp if isinstance(posterior, GPTablePosterior) else _of_chain
+        networks = _of_average if isinstance(posterior, AveragedTablePosterior) else networks
         draws, means, unseen = networks(posterior, known[-1])
         return Subject(*known, draws, means, unseen, lambda x: posterior._as_inputs(x)[:, firsts])
     x, model = getattr(posterior, "_x", None), getattr(posterior, "model", None)
@@ -154,13 +156,15 @@ def _of_chain(posterior: ChainTablePosterior, x: np.ndarray) -> tuple:
     return [Reordered(_thinned(chain), order)], lambda: [Reordered(chain, order)], unseen_variance
 
 
-def _of_gp(posterior: GPTablePosterior, x: np.ndarray) -> tuple:
+def _of_gp(
+    posterior: GPTablePosterior, x: np.ndarray, count: int = NUM_DRAWS, shift: Any = 0.0
+) -> tuple:
     used, gps, rng = posterior._used, posterior._gps, np.random.default_rng(0)
     chosen = gps[:: -(-len(gps) // _MAX_KERNELS)]
     anchors = to_sites(
         list(_anchors(x, used, _ANCHORS if len(gps) == 1 else 3 * len(x) + 200, rng).T), used
     )
-    draws = [_interpolated(gp, anchors, NUM_DRAWS // len(chosen), used, rng) for gp in chosen]
+    draws = [_interpolated(gp, anchors, count // len(chosen), used, rng) for gp in chosen]
 
     def means() -> Iterable[Network]:
         for block, limits in posterior._blocks.partition.limits(posterior._x.shape[1]).items():
@@ -172,9 +176,26 @@ def _of_gp(posterior: GPTablePosterior, x: np.ndarray) -> tuple:
                     coefficients[None] / len(gps),
                     used,
                     limits,
-                )
+                ).raised(shift / len(gps))
 
-    return draws, means, lambda _, values: np.zeros(len(values))
+    return (
+        [network.raised(shift) for network in draws],
+        means,
+        lambda _, values: np.zeros(len(values)),
+    )
+
+
+def _of_average(posterior: AveragedTablePosterior, x: np.ndarray) -> tuple:
+    """As many draws of each. The limit's are moved to the chain's offset."""
+    (chain,), chain_means, unseen = _of_chain(posterior, x)
+    count = min(NUM_DRAWS // 2, len(chain.network.cores[0][0]))
+    draws, means, _ = _of_gp(posterior._limit, x, count, posterior._shift)
+    chain = chain.select(np.linspace(0, len(chain.network.cores[0][0]) - 1, count).astype(int))
+    return (
+        [*draws, chain],
+        lambda: (network.scaled(0.5) for both in (chain_means, means) for network in both()),
+        lambda column, values: unseen(column, values) / 2,
+    )
 
 
 def _anchors(

@@ -83,7 +83,11 @@ RECORDS: dict[str, tuple[str, ...]] = {
         *(*_POSTERIOR, "_table", "_draws"),
         *("_lost", "_least_variance", "_order", "_fence"),
     ),
-    "TriedWidth": ("width", "gain", "error", "num_rows"),
+    "AveragedTablePosterior": (
+        *(*_POSTERIOR, "_table", "_draws"),
+        *("_lost", "_least_variance", "_order", "_fence", "_kernels", "_blocks", "_shift"),
+    ),
+    "TriedWidth": ("width", "gain", "error", "num_rows", "is_averaged"),
     "FittedTable": (
         *("columns", "target", "classes", "named"),
         *("likelihood", "offset", "weights", "typical_noise", "notes"),

@@ -34,7 +34,9 @@ class Problem(NamedTuple):
         return self.model.likelihood._at(self.x)
 
     def select(self, rows: np.ndarray) -> "Problem":
-        return Problem(self.model, self.x[rows], self.y[rows])
+        model, own = self.model, self.model.likelihood._select(rows)
+        model = model if own is model.likelihood else dataclasses.replace(model, likelihood=own)
+        return Problem(model, self.x[rows], self.y[rows])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Slice sampling for a batch of chains: of normal weights, and of positive parameters."""
 
 import dataclasses
+import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 
 from .._runtime.streams import Streams
 
@@ -62,6 +65,24 @@ def _log_prior(flat: _Flattened, value: jax.Array) -> jax.Array:
     return jax.numpy.where(prior.support(value), prior.log_prob(value), -np.inf)
 
 
+_CLOSED_FORMS: dict[type, Callable[..., float]] = {
+    dist.LogNormal: lambda v, p: -math.log(v) - ((math.log(v) - p.loc) / p.scale) ** 2 / 2,
+    dist.InverseGamma: lambda v, p: -(p.concentration + 1) * math.log(v) - p.rate / v,
+}
+"""The logs of a table's priors, up to constants. Calls to JAX took a third of a small sweep."""
+
+
+def _prior_density(prior: Any, copies: int) -> Callable[[np.ndarray], np.ndarray]:
+    """One chain at a time, since vectorised functions round differently with the batch's size."""
+    if (form := _CLOSED_FORMS.get(type(prior))) and copies == 1:
+        own = SimpleNamespace(**{n: float(getattr(prior, n)) for n in prior.arg_constraints})
+        return lambda values: np.array([form(value, own) for value in values.tolist()])
+    flat = _Flattened(*jax.tree.flatten(prior))
+    return lambda values: np.concatenate(
+        [np.asarray(_log_prior(flat, own)) for own in values.reshape(-1, copies)]
+    )
+
+
 def slice_positive(
     values: np.ndarray,
     prior: Any,
@@ -69,14 +90,10 @@ def slice_positive(
     streams: Streams,
 ) -> np.ndarray:
     """Update a positive parameter, `(chains,)`, on the log scale and under any prior."""
-    flat = _Flattened(*jax.tree.flatten(prior))
+    log_prior = _prior_density(prior, streams.copies)
 
     def log_density(shift: np.ndarray) -> np.ndarray:
         moved = values * np.exp(shift)
-        # One chain a call: vectorised transcendentals round differently with the batch's size.
-        log_prior = np.concatenate(
-            [np.asarray(_log_prior(flat, v)) for v in moved.reshape(-1, streams.copies)]
-        )
-        return log_likelihood(moved) + log_prior + shift
+        return log_likelihood(moved) + log_prior(moved) + shift
 
     return values * np.exp(_shrink(log_density, _LOG_BRACKET, streams))

@@ -118,8 +118,11 @@ class Fit(NamedTuple):
 
     def latent(self, rows: np.ndarray | slice = slice(None)) -> Latent:
         """The function at these rows, each given the others and its own repeats."""
-        shape = (1, *self.observed.likelihood._latents, -1)
-        means, variances = self.observed.cavities(self.sites, self.left_out).select(rows)
+        return self.as_latent(self.observed.cavities(self.sites, self.left_out).select(rows))
+
+    def as_latent(self, marginals: Normals) -> Latent:
+        """As the likelihood reads the function."""
+        shape, (means, variances) = (1, *self.observed.likelihood._latents, -1), marginals
         parameters = {name: np.array([value]) for name, value in self.observed.parameters.items()}
         means = (means + self.observed.offset).reshape(shape)
         return Latent(means, variances.reshape(shape), np.ones((1, 1)), parameters)

@@ -17,7 +17,7 @@ from ...models._kernels.axes import Axes
 from ...models._kernels.definition import OFF, Hyperparameters, covariance
 from ...models._kernels.prior import KernelPrior
 from ...models._kernels.product import ProductKernel
-from ...models._likelihoods.base import Latent, Normals, Predictive
+from ...models._likelihoods.base import Latent, Normals
 from ...models._likelihoods.point_mixture import NUM_POINTS
 from .._gp.sparse import Blocks, SparseGP
 from .._posterior.prediction import Prediction
@@ -138,11 +138,17 @@ class GPTablePosterior(TablePosterior):
         return Latent(means, variances, weights, self._kernels.parameters)
 
     def _predict(self, x: np.ndarray) -> Prediction:
+        return self._in_stretches(x, self._observing, self)
+
+    def _in_stretches(self, x: np.ndarray, observing: Callable, of: TablePosterior) -> Prediction:
         """A block is factorised once for many rows, so the marginals come in long stretches."""
         length = max(1, _MARGINAL_FLOATS // self._kernels.sites.means[..., 0].size)
         marginals = _Marginals(self, x, length)
         return Prediction(
-            marginals.predictive, np.arange(len(x)), self._floats_per_row, self._as_targets
+            lambda rows: observing(marginals.at(rows), x[rows]),
+            np.arange(len(x)),
+            of._floats_per_row,
+            of._as_targets,
         )
 
     def _function_draws(self, x: np.ndarray) -> np.ndarray:
@@ -198,11 +204,10 @@ class _Marginals:
             lambda start: posterior._latent(x[start : start + length])
         )
 
-    def predictive(self, rows: np.ndarray) -> Predictive:
+    def at(self, rows: np.ndarray) -> Latent:
         blocks, places = np.divmod(rows, self.length)
         with self._lock:
             latents = {b: self._block(b * self.length) for b in np.unique(blocks).tolist()}
         parts = [[v[..., places[blocks == b]] for v in own[:2]] for b, own in latents.items()]
         means, variances = np.concatenate(parts, -1)
-        latent = latents[blocks[0]]._replace(means=means, variances=variances)
-        return self.posterior._observing(latent, self.x[rows])
+        return latents[blocks[0]]._replace(means=means, variances=variances)

@@ -4,12 +4,15 @@ It is `2 SCRPS + log RMSE`, over rows that are each predicted without themselves
 continuous ranked probability score (Bolin and Wallin, 2023) judges the whole distribution. Unlike
 the log density, it gives little for a spike on a repeated value. It forgives a biased mean, which
 the squared error does not. Both terms fall by 0.01 when all errors shrink by 1%.
+
+Classes have no distances between them. Their score is twice the log loss, which has that scale.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from ...models._likelihoods.base import Latent
 from ...models._likelihoods.point_mixture import normal_scores
 from .._runtime.tasks import run_tasks
 from .fit import Fit
@@ -34,15 +37,18 @@ def gain(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
     return float(differences.mean()), float(differences.std() / np.sqrt(len(differences)))
 
 
-def row_scores(fit: Fit, farthest: float = np.inf) -> np.ndarray:
+def row_scores(fit: Fit, latent: Latent | None = None, farthest: float = np.inf) -> np.ndarray:
     """Values whose mean is the score, and whose spread gives its standard error.
 
     Args:
+        latent: The function at the rows, if the fit's left-out marginals only sum it up.
         farthest: An error counts as at most so many of its row's spreads.
     """
-    (x, y, weights), latent = fit.rows, fit.latent()
-    means, variances, parameters = latent.pooled()
+    (x, y, weights), latent = fit.rows, latent or fit.latent()
+    (means, variances, parameters), shares = latent.pooled(), weights / weights.mean()
     likelihood = fit.calibrated()._at(x, means)
+    if likelihood._has_classes:
+        return _weighted(-2 * likelihood._predictive(latent).log_density(y), shares)
     count = int(np.clip(_NUM_VALUES // len(y), _LEAST_DRAWS, _MOST_DRAWS))
     f = means + np.sqrt(likelihood._widened(variances, parameters)) * normal_scores(count, ())
     draws = np.sort(likelihood._simulate(f, parameters, np.random.default_rng(0)), 0)
@@ -50,11 +56,10 @@ def row_scores(fit: Fit, farthest: float = np.inf) -> np.ndarray:
     spreads = (2 * np.arange(count) - count + 1) @ draws * 2 / (count * (count - 1))
     spreads = np.maximum(spreads, np.diff(np.unique(y)).min(initial=np.ptp(y) + 1e-300) / count)
     scaled = 2 * np.minimum(abs(draws - y).mean(0) / spreads, farthest) + np.log(spreads)
-    shares = weights / weights.mean()
     squares = shares * (likelihood._predictive(latent).moments()[0] - y) ** 2 + 1e-300
-    centre = np.mean(shares * scaled)
-    return (
-        centre
-        + shares * (scaled - centre)
-        + (np.log(squares.mean()) + squares / squares.mean() - 1) / 2
-    )
+    return _weighted(scaled, shares) + (np.log(squares.mean()) + squares / squares.mean() - 1) / 2
+
+
+def _weighted(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    centre = np.mean(shares * values)
+    return centre + shares * (values - centre)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -24,8 +23,9 @@ from . import stages
 from .averaging import average_kernels
 from .budget import Budget
 from .finite import chain
+from .finite.average import AveragedTablePosterior
 from .finite.features import SiteFeatures
-from .finite.folds import Fold, held_out, joined_start
+from .finite.folds import held_out, joined_start
 from .finite.posterior import FENCE, ChainTablePosterior
 from .finite.width import Choice, choose_width, given_width
 from .fit import Fit
@@ -62,10 +62,12 @@ def fit_table(
         choice = Choice()
         if settings.bond_dim != math.inf:
             choice = (given_width if settings.is_finite else choose_width)(drafted, fit, execution)
-        if choice.chain:
-            posterior = _finite(drafted, choice.chain, choice.folds, target, execution)
-        else:
+        if choice.chain is None:
             posterior = _limit(drafted, fit, gp, problems, target, execution)
+        else:
+            posterior = _finite(drafted, choice, target, execution)
+            if choice.limit:
+                posterior = _averaged(posterior, drafted, fit, gp, problems)
     return dataclasses.replace(posterior, _table=posterior._table._replace(widths=choice.tried))
 
 
@@ -165,33 +167,46 @@ def _limit(
         kept, diagnostics = [fit], Diagnostics(problems, monte_carlo_error=0.0)
     model, features = chain.network(drafted, fit)
     table = _described(drafted, fit, features, np.arange(model.num_sites), target)
-    partition = gp.partition._replace(blocks=gp.partition.blocks[order])
     return GPTablePosterior(
         *(model, "gp", diagnostics, fit.rows.x[order], fit.rows.y[order], execution.seed, table),
         (settings.num_chains, settings.num_samples or _USUAL_DRAWS),
         Kernels.of(kept, order),
-        Blocks(partition, order.argsort()[gp.inducing], gp.coordinates, gp.roots),
+        _blocks(gp, order),
         drafted.prior,
     )
 
 
+def _blocks(gp: SparseGP, order: np.ndarray) -> Blocks:
+    """With the rows in this order."""
+    partition = gp.partition._replace(blocks=gp.partition.blocks[order])
+    return Blocks(partition, order.argsort()[gp.inducing], gp.coordinates, gp.roots)
+
+
+def _averaged(
+    own: ChainTablePosterior, drafted: Draft, fit: Fit, gp: SparseGP, problems: tuple
+) -> AveragedTablePosterior:
+    order, diagnostics = drafted.places.argsort(), own.diagnostics
+    diagnostics = dataclasses.replace(diagnostics, problems=diagnostics.problems + problems)
+    fields = {field.name: getattr(own, field.name) for field in dataclasses.fields(own)}
+    return AveragedTablePosterior(
+        **fields | {"diagnostics": diagnostics},
+        _kernels=Kernels.of([fit], order),
+        _blocks=_blocks(gp, order),
+        _shift=fit.observed.offset - chain.chain_offset(fit),
+    )
+
+
 def _finite(
-    drafted: Draft,
-    own: chain.Chain,
-    folds: Sequence[Fold],
-    target: str,
-    execution: Execution,
+    drafted: Draft, choice: Choice, target: str, execution: Execution
 ) -> ChainTablePosterior:
     """Each chain goes on from a fold, with all the rows. The folds' errors calibrate it."""
-    settings, rows, (fit, model, features, sites, problem, _) = (
-        drafted.settings,
-        drafted.places.argsort(),
-        own,
-    )
-    effort, start = drafted.budget.effort, joined_start(folds, settings.num_chains)
+    assert choice.chain is not None
+    settings, rows = drafted.settings, drafted.places.argsort()
+    fit, model, features, sites, problem, _ = choice.chain
+    effort, start = drafted.budget.effort, joined_start(choice.folds, settings.num_chains)
     plan = chain.plan_sweeps(model, problem.x, settings.num_chains, settings.lengths, effort)
     sampled: Any = plan.run(problem, dataclasses.replace(execution, start=start))
-    unseen = held_out(own, folds)
+    unseen = held_out(choice.chain, choice.folds, choice.limit)[0]
     table = _described(drafted, unseen, features, sites, target)
     table = table._replace(offset=chain.chain_offset(fit) + drafted.shifts)
     known = (
@@ -209,6 +224,8 @@ def _finite(
 def _verdict_on_function(sampled: Any) -> Diagnostics:
     """A table's scales trade against each other and the cores, and no result depends on them."""
     draws = sampled._draws
+    if sampled.method == "svi":  # A guide's draws are no Markov chain.
+        return sampled.diagnostics
     found = judge_chains(
         np.dstack([draws.f, *draws.parameters.values(), draws.log_likelihood]), None
     )

@@ -45,6 +45,8 @@ class TriedWidth(NamedTuple):
     error: float
     """Its standard error."""
     num_rows: int
+    is_averaged: bool = False
+    """Whether these figures are for the chain's average with the limit."""
 
 
 @stored("FittedTable")
@@ -174,7 +176,7 @@ class TablePosterior(Posterior):
 
     def _without_rows(self) -> "TablePosterior":
         raise ValueError(
-            "This fit is the limit GP, which predicts from its training rows. To save a model "
+            "This fit uses the limit GP, which predicts from its training rows. To save a model "
             "without them, fit a finite chain: give bond_dim, or --bond-dim."
         )
 

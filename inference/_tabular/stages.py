@@ -22,8 +22,8 @@ _PILOT_EVALUATIONS, _ROUND_EVALUATIONS = 40, 15
 """Of the evidence, for each start, and between two estimates of the noise."""
 _JUDGED_ROWS = 2000
 """These tell two transforms apart, and one block holds them cheaply."""
-_NEIGHBOURS_GAIN = 0.05
-"""In nats for each row: errors that are 5% smaller."""
+_NEIGHBOURS_GAIN = 0.03
+"""In nats for each row: errors that are 3% smaller."""
 TOLERANCE = 1e-3
 """In nats for each row, over a few steps. That moves a prediction by under 0.05 of its std."""
 
@@ -86,29 +86,29 @@ def with_plain_noise(fit: Fit, budget: Budget, done: Callable[[int], None]) -> S
     noise = np.sqrt(np.median(fit.sites.variances))
     if len(fit.rows.y) > _pilot_rows(fit.rows):  # The start may have missed a rare category.
         fit = fit._replace(point=fit.prior.reopened(fit.point, min(noise, 1.0) / 2))
-    if len(partition.cuts) and (scattered := _scattered_if_enough(fit, partition)):
-        partition = scattered
-    elif len(partition.cuts):  # A first round shows which rows are neighbours.
-        fit, found = fit.maximised(partition, _ROUND_EVALUATIONS, _tolerance(fit))
+    if len(partition.cuts):  # A first round shows which rows are neighbours, and if that matters.
+        scattered = Partition(
+            partition.cuts[:0], np.random.default_rng(0).permutation(partition.blocks)
+        )
+        fit, found = fit.maximised(scattered, _ROUND_EVALUATIONS, _tolerance(fit))
         left, partition = left - found.num_evaluations, fit.partition(budget.block_rows)
         done(found.num_evaluations)
+        partition = partition if _neighbours_matter(fit, partition, found.best.value) else scattered
     fit, found = fit.maximised(partition, max(1, left // 2), _tolerance(fit))
     done(found.num_evaluations)
     return Searched(fit, partition, found.outcome, left - found.num_evaluations)
 
 
-def _scattered_if_enough(fit: Fit, partition: Partition) -> Partition | None:
-    """Blocks of random rows, if blocks of neighbours predict their rows little better.
+def _neighbours_matter(fit: Fit, partition: Partition, at_random: float) -> bool:
+    """Whether their blocks' evidence differs much from that of blocks of random rows.
 
     Each block has a level and trends of its own. In a block of neighbours, these take in the
-    function's broad shape, and the kernel that is left is too smooth for the whole table.
+    function's broad shape, and the kernel that is left is too smooth for the whole table. So
+    random blocks are better, unless the function has detail that only neighbours show.
     """
-    blocks = np.random.default_rng(0).permutation(partition.blocks)
-    scattered = Partition(partition.cuts[:0], blocks)
-    near, far = (fit.evidence(each) for each in (partition, scattered))
-    point = near.point(fit.point)
-    gain = near(point, fit.sites).value - far(point, fit.sites).value
-    return scattered if gain < _NEIGHBOURS_GAIN * len(blocks) else None
+    evidence = fit.evidence(partition)
+    gain = evidence(evidence.point(fit.point), fit.sites).value - at_random
+    return abs(gain) > _NEIGHBOURS_GAIN * len(fit.rows.y)
 
 
 def with_best_noise(plain: Searched, is_chosen: bool, done: Callable[[int], None]) -> Searched:

@@ -141,6 +141,8 @@ class Likelihood(Frozen):
     _has_normal_form: ClassVar[bool] = False
     """Whether `_normal_form` is exact, which makes a linear block's draw exact."""
     _is_discrete: ClassVar[bool] = False
+    _has_classes: ClassVar[bool] = False
+    """Whether its targets are labels, whose differences mean nothing."""
     _is_log_concave: ClassVar[bool] = True
     """If it is not, `_tilted` gives the expected curvature, since the true one can be negative."""
     _sets_rows_aside: ClassVar[bool] = False
@@ -212,6 +214,10 @@ class Likelihood(Frozen):
 
     def _at(self, x: Array, fitted: Array = None) -> Self:
         """The likelihood of the rows `x`. A table's also reads the function's mean there."""
+        return self
+
+    def _select(self, rows: np.ndarray) -> Self:
+        """For some of the training rows, if it holds something for each."""
         return self
 
     @property
@@ -371,7 +377,7 @@ class Likelihood(Frozen):
         y = None if y is None else jnp.asarray(y, int if self._is_discrete else float)
         own, powers = self, 1.0
         if weights is not None:
-            weights = np.asarray(weights, float)
+            weights = namespace(weights).asarray(weights, float)
             own, powers = self._weighted(weights), self._powers(weights)
         sizes = (f.shape[-1],) if num_rows is None else (num_rows, f.shape[-1])
         with numpyro.plate("row", *sizes), numpyro.handlers.scale(scale=powers):

@@ -23,7 +23,7 @@ Mallows, 1974). This is the trapezoidal rule in that std's log."""
 class Bernoulli(Likelihood):
     """`y` is 1 with probability `1 / (1 + exp(-f))`, and otherwise 0."""
 
-    _is_discrete = True
+    _is_discrete = _has_classes = True
     _description = "two classes (Bernoulli)"
     _scale_name = "log odds of {}"
 

@@ -38,7 +38,7 @@ class Categorical(Likelihood):
 
     num_classes: int = eqx.field(static=True)
 
-    _is_discrete = True
+    _is_discrete = _has_classes = True
     _description = "classes (softmax)"
     _scale_name = "log odds of each class of {}, against the average class"
 

@@ -16,7 +16,7 @@ class Weighted(Likelihood):
     base: Likelihood
     weights: np.ndarray
 
-    def select(self, rows: np.ndarray) -> "Weighted":
+    def _select(self, rows: np.ndarray) -> "Weighted":
         return Weighted(self.base, self.weights[rows])
 
     @property
@@ -48,6 +48,14 @@ class Weighted(Likelihood):
     def _along(self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int) -> RowTerms:
         terms = self.base._along(y, f, parameters, index)
         return lambda values: Terms(*(self.weights * part for part in terms(values)))
+
+    def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.base._predicted(f, variances)
+
+    def _observe(
+        self, f: Array, y: Array | None, weights: Array = None, num_rows: int | None = None
+    ) -> None:
+        self.base._observe(f, y, self.weights, num_rows)
 
     def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
         raise TypeError(_TRAINING_ONLY)

@@ -35,6 +35,8 @@ _SCOUTING_STEPS = 30
 class Gibbs(WeightMethod):
     start: Callable[..., Sweeps] | None = None
     """Makes the sweeps from a problem, streams and `num_warmup`. By default, `start_sweeps`."""
+    batched: bool = False
+    """Whether all chains share one task, even if the linear block is not small."""
 
     name = "gibbs"
 
@@ -59,7 +61,7 @@ class Gibbs(WeightMethod):
             batched = False
         else:
             factory = functools.partial(self.start or start_sweeps, num_warmup=schedule.num_warmup)
-            batched = runs_as_batch(model, x)
+            batched = self.batched or runs_as_batch(model, x)
         label = self.label(model)
         draws = run_chains(factory, problem, schedule, execution, label=label, batched=batched)
         return self.posterior(problem, schedule, execution, draws)

@@ -46,8 +46,8 @@ class Batch(WeightTarget):
 
     @classmethod
     def of(cls, problem: Problem, rows: np.ndarray, batch_size: int) -> Self:
-        model, x, y = problem.select(rows)
-        known = (model, model._encode(x), model.likelihood._at(x), y)
+        model, x = problem.model, problem.x[rows]
+        known = (model, model._encode(x), model.likelihood._select(rows)._at(x), problem.y[rows])
         return cls(*known, False, rows, len(problem.y), batch_size)
 
     def numpyro_model(self) -> None:

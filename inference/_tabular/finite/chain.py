@@ -13,11 +13,12 @@ from ....models._likelihoods.noise.likelihood import Noise
 from ....models._likelihoods.noise.shape import Shape
 from ....models._likelihoods.weighted import Weighted
 from ..._runtime.streams import Streams
-from ..._samplers.fit import Plan
+from ..._samplers.fit import Plan, make_plan
 from ..._samplers.gibbs.method import Gibbs
 from ..._samplers.gibbs.sweeps import Sweeps
 from ..._samplers.runner import Problem, Schedule, State
 from ..._samplers.start import prior_start
+from ..._samplers.svi.method import SVI
 from ..fit import Fit
 from ..preparation.draft import Draft
 from ..preparation.encoding import used_columns
@@ -31,10 +32,14 @@ _SCALE_SPREAD = 1.0
 """The normal prior on the log of the amplitude and of each site's scale, about the limit's."""
 _WORK = 5e10
 """The multiplications, or their like in time, that one chain gets: some 2.5 s of one core."""
-_MIN_SWEEPS, _MAX_SWEEPS = 100, 600
+_MIN_SWEEPS, _MAX_SWEEPS = 30, 600
 """Fewer leave predictions unsteady, and more would only keep a small table waiting."""
 _MAX_KEPT = 64
 """Of each chain's draws. Predicting takes time in proportion."""
+_MOST_SWEPT_VALUES = 20_000
+"""Of classes times rows. With more, the classes get a label leg and minibatches."""
+_BATCH_SIZE, _STEPS_PER_SWEEP = 256, 60
+"""So many steps on minibatches take the place of one sweep."""
 
 
 class Chain(NamedTuple):
@@ -52,16 +57,28 @@ class Chain(NamedTuple):
     """The variance that the features lack at each row, as where a value is missing."""
 
     @classmethod
-    def of(cls, drafted: Draft, fit: Fit) -> Self:
-        """Residual, with learned scales, and with its columns in an order of its own."""
+    def candidates(cls, drafted: Draft, fit: Fit) -> list[Self]:
+        """The chain on the limit's scale, and on the target's own if that is another.
+
+        A transform may only have tamed what the limit missed, and it undoes a sum of products.
+        """
         sizes = [len(column.sites) for column in used_columns(drafted.columns)]
         order = chain_order(fit, np.repeat(np.arange(len(sizes)), sizes))
-        fit = _with_plain_noise(fit)
+        fits, plain = [_with_plain_noise(fit)], drafted.candidates()[0]
+        if plain.likelihood._scale_name != fit.observed.likelihood._scale_name:
+            shared = {n: fit.observed.parameters.get(n, v) for n, v in plain.parameters.items()}
+            fits.append(Fit.start(plain._replace(parameters=shared), fit.prior, fit.point))
+        return [cls.of(drafted, own, order) for own in fits]
+
+    @classmethod
+    def of(cls, drafted: Draft, fit: Fit, order: np.ndarray) -> Self:
+        """Residual, and with learned scales. Classes share all their cores but one."""
         model, features = network(drafted, fit, order=order)
         around = {"amplitude": math.log(model.amplitude), "scale_prior": 0.0}
         model = dataclasses.replace(
             model,
             residual=min(model._site_sizes(len(order))) > 1,
+            share_cores=_has_many_classes(fit),
             **{n: dist.LogNormal(v, _SCALE_SPREAD, validate_args=False) for n, v in around.items()},
         )
         weights, (_, x, y) = fit.rows.weights, chain_problem(fit, model, order)
@@ -83,12 +100,18 @@ class Chain(NamedTuple):
         return self._replace(model=self.model.with_width(width), problem=problem)
 
 
+def _has_many_classes(fit: Fit) -> bool:
+    """Sweeps take time for each class. Minibatches do not, but must be compiled."""
+    count = len(fit.sites.means)
+    return count > 2 and count * len(fit.rows.y) > _MOST_SWEPT_VALUES
+
+
 def _with_plain_noise(fit: Fit) -> Fit:
     """A mixture that was fitted to the limit's errors describes what the limit missed, which a
     chain is to learn. So its size and shape are left to the chain's own calibration.
     """
     own = fit.observed.likelihood
-    if not (isinstance(own, Noise) and own.family == "mixture"):
+    if not (isinstance(own, Noise) and own.is_calibrated):
         return fit
     observed = fit.observed._replace(
         likelihood=dataclasses.replace(own, shape=Shape.normal(), size=None)
@@ -170,14 +193,30 @@ def plan_sweeps(model: Any, x: np.ndarray, num_chains: int, lengths: tuple, effo
     sweeps = effort * np.clip(_WORK / sweep_work(model, len(x)), _MIN_SWEEPS, _MAX_SWEEPS)
     warmup = math.ceil(sweeps / 5) if lengths[0] is None else lengths[0]
     samples = lengths[1] or math.ceil(0.8 * sweeps)
-    schedule = Schedule(num_chains, warmup, samples, math.ceil(samples / _MAX_KEPT))
-    method = Gibbs(start_sweeps)
-    return Plan(method, method.budget(model, x, schedule))
+    return plan(model, x, Schedule(num_chains, warmup, samples, math.ceil(samples / _MAX_KEPT)))
+
+
+def plan(model: Any, x: np.ndarray, schedule: Schedule) -> Plan:
+    """Sweeps, or with a label leg a guide for each chain, fitted on minibatches."""
+    steps = _STEPS_PER_SWEEP * (schedule.num_warmup + schedule.num_samples)
+    guided = SVI(num_steps=steps, batch_size=_BATCH_SIZE)
+    swept = Gibbs(start_sweeps, _is_mostly_overhead(model, len(x)))
+    return make_plan(guided if model._has_label_leg else swept, model, x, schedule)
+
+
+def _is_mostly_overhead(model: Any, num_rows: int) -> bool:
+    """Python's part of a sweep holds its lock, and a batch of chains pays for it only once."""
+    return sweep_work(model, num_rows) < 2 * sweep_work(model.with_width(1), 0)
 
 
 def sweep_work(model: Any, num_rows: int) -> float:
     """A sweep's time, in multiplications. Memory traffic and Python count at their like in time."""
     features, left, right = np.array(model._layout(model.num_sites).shapes, float).T
+    if model._has_label_leg:
+        labels = left.max() * right.max() * features.max() * model.likelihood._latents[0]
+        return _STEPS_PER_SWEEP * float(
+            2e7 + 4 * _BATCH_SIZE * (labels + features @ (left * right))
+        )
     by_level = np.array(model.feature_map.has_levels) & model.likelihood._has_normal_form
     sizes, count = np.where(by_level, 1, features) * left * right, np.where(by_level, features, 1)
     side = np.minimum(sizes, num_rows)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....models._arrays import namespace
-from ....models._likelihoods.base import Latent
+from ....models._likelihoods.base import Latent, Parameters
 from ....models._networks.sites import sample_weights
 from ..._posterior.draws import Draws, pooled
 from ..._posterior.prediction import BLOCK_FLOATS
@@ -37,6 +36,26 @@ def fenced(f: Any, fence: float | None) -> Any:
     ordered = namespace(f).sort(f, 0)
     lower, middle, upper = (ordered[len(f) * quarter // 4] for quarter in (1, 2, 3))
     return f.clip(middle - fence * (upper - lower), middle + fence * (upper - lower))
+
+
+def smoothed(f: np.ndarray, lost: np.ndarray, parameters: Parameters) -> Latent:
+    """Each draw is smoothed and drawn in, which keeps the mean and variance.
+
+    Where the function is far less certain than the noise, bare draws leave gaps in the density.
+    """
+    mean, weights = f.mean(0), np.full((len(f), 1), 1 / len(f))
+    means = mean + np.sqrt(1 - _SMOOTHING) * (f - mean)
+    return Latent(means, (_SMOOTHING * f.var(0) + lost)[None], weights, parameters)
+
+
+def averaged(chain: Latent, limit: Latent) -> Latent:
+    """The even mixture of a chain's draws and the limit's one normal, with the chain's noise."""
+    means, variances = (
+        np.concatenate([np.broadcast_to(own[field], chain.means.shape) for own in (chain, limit)])
+        for field in range(2)
+    )
+    parameters = {name: np.tile(values, 2) for name, values in chain.parameters.items()}
+    return Latent(means, variances, np.tile(chain.weights / 2, (2, 1)), parameters)
 
 
 @stored("ChainTablePosterior")
@@ -133,6 +152,7 @@ class ChainTablePosterior(TablePosterior):
 
     def _function(self, x: np.ndarray) -> np.ndarray:
         f = self._chain._function(self._on_knots(x)) / self._scale
+        f = self.model.likelihood._identified(f) if self._fence else f
         return fenced(f.reshape(-1, *f.shape[2:]), self._fence).reshape(f.shape)
 
     def _latent_mean(self, x: np.ndarray) -> np.ndarray:
@@ -140,17 +160,8 @@ class ChainTablePosterior(TablePosterior):
         return np.concatenate(run_tasks(lambda rows: self._function(rows).mean((0, 1)), parts))
 
     def _latent(self, x: np.ndarray) -> Latent:
-        """Each draw is smoothed and drawn in, which keeps the mean and variance.
-
-        Where the function is far less certain than the noise, bare draws leave gaps in the density.
-        """
-        f, count = np.concatenate(self._function(x)), math.prod(self._draws_shape)
-        mean, variance = f.mean(0), f.var(0)
-        means = mean + np.sqrt(1 - _SMOOTHING) * (f - mean)
-        variances = _SMOOTHING * variance + self._lost_variance(x)
-        return Latent(
-            means, variances[None], np.full((count, 1), 1 / count), pooled(self._parameters)
-        )
+        f = np.concatenate(self._function(x))
+        return smoothed(f, self._lost_variance(x), pooled(self._parameters))
 
     def _function_draws(self, x: np.ndarray) -> np.ndarray:
         f = self._function(x)
@@ -161,7 +172,8 @@ class ChainTablePosterior(TablePosterior):
         model: Any = self.model
         knots = model.feature_map.knots
         x = jnp.minimum(x[:, self._sites], np.array([own[-2] for own in knots]))
-        f = fenced(self._chain._traced_draws(x), self._fence) / self._scale
+        f = self._chain._traced_draws(x) / self._scale
+        f = fenced(self.model.likelihood._identified(f), self._fence) if self._fence else f
         return f.mean(0), f.var(0) + self._lost_at(x)
 
     def _prior_function(self, x: np.ndarray) -> jax.Array:

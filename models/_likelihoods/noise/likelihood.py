@@ -82,6 +82,11 @@ class Noise(Likelihood):
         return self.family != "normal"
 
     @property
+    def is_calibrated(self) -> bool:
+        """Whether its size and shape follow the left-out errors."""
+        return self.family == "mixture"
+
+    @property
     def _is_discrete(self) -> bool:  # pyright: ignore
         return self.whole
 
@@ -183,7 +188,7 @@ class Noise(Likelihood):
     def _calibrated(
         self, rows: Rows, left_out: Normals, parameters: Parameters, num_fitted: float
     ) -> Self:
-        if self.family != "mixture":
+        if not self.is_calibrated:
             return self
         count, (rows, left_out) = len(rows.y), _thinned(rows, left_out)
         (means,), (variances,) = left_out

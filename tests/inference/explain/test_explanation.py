@@ -1,5 +1,6 @@
 """Indices, effects and Shapley values against brute force and analytic values."""
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -113,6 +114,8 @@ def test_a_tables_shapley_values_equal_brute_force(kind, monkeypatch):
     x = np.tile(grid, (1 if kind == "kernels" else 4, 1))
     y = 5 * x[:, 0] * x[:, 1] - np.nan_to_num(x[:, 2]) + rng.normal(0, 0.2, len(x))
     posterior = MPSRegressor(2 if kind == "chain" else None, **SHORT).fit(x, y).posterior_
+    if kind == "chain":  # The values are those of the draws before any wild one is drawn in.
+        posterior = dataclasses.replace(posterior, _fence=None)
     result, row = explain(posterior), np.array([0.3, 1, np.nan, 0.6])
     values, baseline = brute_shapley(lambda rows: posterior.predict(rows).mean, row, grid)
     np.testing.assert_allclose(result.shapley([row])[0], values, atol=1e-8)

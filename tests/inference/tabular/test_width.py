@@ -1,15 +1,16 @@
 """The choice of a width, and the finite chain, on tables whose truth is known."""
 
+import dataclasses
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tngp.inference import explain
-from tngp.inference._tabular.finite import order
+from tngp.inference import explain, load
+from tngp.inference._tabular.finite import order, width
 from tngp.inference._tabular.finite.posterior import FENCE, fenced
-from tngp.inference.estimator import MPSRegressor
+from tngp.inference.estimator import MPSClassifier, MPSRegressor
 from tngp.plots import plot_widths
 from tngp.plots._tables import setting
 
@@ -46,7 +47,7 @@ def test_a_low_rank_screen_gets_a_chain_that_is_far_better_and_calibrated(chosen
 
 def test_the_choice_and_its_margin_are_told(chosen):
     posterior = chosen.posterior_
-    (best,) = [tried for tried in posterior.widths if tried.width == chosen.bond_dim_]
+    (best,) = [t for t in posterior.widths if t.width == chosen.bond_dim_ and not t.is_averaged]
     assert best.num_rows == 400
     ratio = np.exp(-best.gain / 2)
     assert f"Bond {best.width} was chosen" in setting(posterior)
@@ -65,6 +66,35 @@ def test_a_target_of_full_rank_keeps_the_limit_exactly():
     np.testing.assert_array_equal(default.predict(x / 2), limit.predict(x / 2))
 
 
+@pytest.mark.arviz
+def test_an_average_lies_halfway_and_is_stored_and_explained(monkeypatch, tmp_path):
+    monkeypatch.setattr(width, "_WIDTHS", (3,))
+    monkeypatch.setattr(width._Trial, "best", property(lambda t: t.gains[1]._replace(gain=9.0)))
+    (x, y, _), new = screen(150, 1), screen(6, 2)[0]
+    model, limit = MPSRegressor(num_samples=8, likelihood="normal"), MPSRegressor(math.inf)
+    posterior = dataclasses.replace(model.fit(x, y).posterior_, _fence=None)
+    rows, mean = posterior._as_inputs(new), posterior.predict(new).mean
+    alone = posterior._table.likelihood._explained(posterior._function(rows).mean((0, 1)))
+    other = limit.set_params(likelihood="normal").fit(x, y).predict(new)
+    np.testing.assert_allclose(mean, (alone + other) / 2, atol=1e-6)
+    result = explain(posterior)
+    np.testing.assert_allclose(result.baseline + result.shapley(new).sum(1), mean, atol=1e-6)
+    assert "averaged with the limit was chosen" in setting(posterior)
+    posterior.save(tmp_path / "m.nc")
+    np.testing.assert_array_equal(load(tmp_path / "m.nc").predict(new).mean, mean)
+    with pytest.raises(ValueError, match="predicts from its training rows"):
+        model.save(tmp_path / "m.nc", rows=False)
+
+
+@pytest.mark.slow
+def test_classes_of_low_rank_get_a_chain():
+    (x, y, _), (new, fresh, _) = screen(900, 1), screen(2000, 2)
+    chosen, limit = (MPSClassifier(bond).fit(x, y > 0) for bond in (None, math.inf))
+    assert chosen.posterior_.method == "gibbs"
+    ours, theirs = (m.posterior_.predict(new).log_density(fresh > 0) for m in (chosen, limit))
+    assert np.mean(ours - theirs) > 2 * np.std(ours - theirs) / len(new) ** 0.5
+
+
 def test_an_unseen_or_missing_level_gets_a_wider_band(chosen):
     x = screen(200, 3)[0]
     usual = chosen.posterior_.predict(x).std.mean()
@@ -80,7 +110,7 @@ def test_columns_that_interact_become_neighbours_however_they_are_shuffled():
     x = pd.DataFrame(rng.normal(size=(250, 6)), columns=list("abcdef"))
     y = x.a * x.d + 2 * x.b * x.f + 3 * x.c * x.e + rng.normal(0, NOISE, 250)
     first, second = (
-        MPSRegressor(5, num_warmup=10, num_samples=20).fit(x[list(names)], y)
+        MPSRegressor(5, num_warmup=80, num_samples=32).fit(x[list(names)], y)
         for names in ("abcdef", "fcadbe")
     )
     for model in (first, second):
