@@ -12,6 +12,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
+import scipy.special
 import scipy.stats
 import threadpoolctl
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -48,6 +49,7 @@ NOISES = {
     "heavy": lambda x, rng: 0.25 * rng.standard_t(3, len(x)),
 }
 """Each has mean 0."""
+KINDS = [*NOISES, "mostly-zero"]
 
 
 def draw(function, noise, num_rows, rng):
@@ -56,6 +58,13 @@ def draw(function, noise, num_rows, rng):
     x = rng.uniform(size=(num_rows, num_columns))
     if function == "regime":
         x[:, 3] = rng.permutation(num_rows) < 0.06 * num_rows
+    if noise == "mostly-zero":  # The function sets both the chance of an amount and its size.
+        chance, size = scipy.special.expit(mean(x) / 2 - 2), np.exp(mean(x) / 4)
+        return (
+            x,
+            chance * size,
+            (rng.random(num_rows) < chance) * size * rng.lognormal(-0.18, 0.6, num_rows),
+        )
     return x, mean(x), mean(x) + NOISES[noise](x, rng)
 
 
@@ -67,7 +76,7 @@ def plain_gp(x, y):
 
 
 def table(function, noise, num_rows, seed):
-    rng = np.random.default_rng([seed, list(FUNCTIONS).index(function), list(NOISES).index(noise)])
+    rng = np.random.default_rng([seed, list(FUNCTIONS).index(function), KINDS.index(noise)])
     return draw(function, noise, num_rows, rng), draw(function, noise, TEST_ROWS, rng)
 
 
@@ -77,12 +86,13 @@ def measure(function, noise, num_rows, seed):
         start, model = time.perf_counter(), MPSRegressor().fit(x, y)
         seconds, prediction = time.perf_counter() - start, model.posterior_.predict(fresh)
         baseline = plain_gp(x, y).predict(fresh)
-    band, interval = prediction.interval(0.9, noise_free=True), prediction.interval(0.9)
+    band, ranks = prediction.interval(0.9, noise_free=True), prediction.cdf(observed)
+    ranks *= np.where(observed == 0, np.random.default_rng(0).random(TEST_ROWS), 1)  # Ties.
     return {
         "error": np.sqrt(np.mean((prediction.mean - truth) ** 2)),
         "baseline": np.sqrt(np.mean((baseline - truth) ** 2)),
         "band": np.mean((band[0] <= truth) & (truth <= band[1])),
-        "interval": np.mean((interval[0] <= observed) & (observed <= interval[1])),
+        "interval": np.mean(abs(ranks - 0.5) <= 0.45),
         "converged": float(model.diagnostics_.converged),
         "finite": float(model.posterior_.method != "gp"),
         "seconds": seconds,
@@ -101,7 +111,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[60, 500, 5000])
     parser.add_argument("--functions", nargs="+", choices=FUNCTIONS, default=list(FUNCTIONS))
-    parser.add_argument("--noises", nargs="+", choices=NOISES, default=list(NOISES))
+    parser.add_argument("--noises", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
     cases = list(

@@ -29,6 +29,8 @@ class Likelihood(enum.StrEnum):
     STUDENT_T = "student-t"
     COUNTS = "counts"
     CLASSES = "classes"
+    HURDLE = "hurdle"
+    ORDINAL = "ordinal"
 
 
 class Order(enum.StrEnum):
@@ -112,12 +114,13 @@ def load_model(path: Path) -> Any:
     return posterior
 
 
-def read_rows(path: Path, posterior: Any, reading: Any) -> Any:
+def read_rows(path: Path, posterior: Any, reading: Any, exposure: str | None = None) -> Any:
     """Read new rows, and say how they differ from the training rows."""
-    from ..data._table.reader import read_inputs
+    from ..data._table.reader import Wanted, read_inputs
     from ..inference._commands.new_rows import wanted_columns, warnings_for
 
-    table = read_inputs(path, wanted_columns(posterior.columns), reading)
+    more = {exposure: Wanted("number")} if exposure else {}
+    table = read_inputs(path, wanted_columns(posterior.columns) | more, reading)
     for line in table.notes + warnings_for(posterior, table):
         note(line)
     return table

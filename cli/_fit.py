@@ -1,5 +1,6 @@
 """`tngp fit`."""
 
+import csv
 import math
 import secrets
 import tempfile
@@ -66,6 +67,19 @@ def fit(
     weight: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Each row's weight. It is not an input.")
     ] = None,
+    exposure: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="It multiplies the expected target.")
+    ] = None,
+    censored: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="1 where the truth is above the target, -1 below."),
+    ] = None,
+    event: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="1 for an event, 0 for a censored time.")
+    ] = None,
+    ordered: Annotated[
+        str | None, typer.Option(metavar="LOW,...,HIGH", help="The target's classes, in order.")
+    ] = None,
     rows: Annotated[
         bool, typer.Option(help="Keep the training rows in the file. A finite chain needs none.")
     ] = True,
@@ -84,6 +98,8 @@ def fit(
                 "--no-rows needs a finite chain, since the limit GP predicts from its training "
                 "rows. Give --bond-dim N."
             )
+        if ordered and likelihood not in ("auto", "classes", "ordinal"):
+            raise ValueError(f"--ordered names classes, so it does not go with {likelihood}.")
         if holdout_by and (test or not holdout):
             raise ValueError("--holdout-by needs held-out rows, so neither --test nor --holdout 0.")
 
@@ -92,18 +108,21 @@ def fit(
         from ..data._table.reader import Reading
         from ..inference import explain
         from ..inference._commands import new_rows
+        from ..inference._commands.record import RecordColumns
         from ..inference._scores import validation
         from ..inference._tabular import pipeline
         from ..plots._findings import FitResult
         from ..plots._fit_pages import fit_page, fit_text
 
         reading, kind = Reading(decimal, date_order, encoding), str(likelihood)
+        kind = "classes" if ordered else kind
         left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
         table = common.read_table(
             data, target, reading, categorical=categorical, ignore=left_out, likelihood=kind
         )
         y, split = table.y, None
-        x, weights = new_rows.split_weights(table.x, weight)
+        recorded = RecordColumns(weight, exposure, censored, event).located(list(table.x.columns))
+        x, record = recorded.split(table.x, y)
         if holdout_by:
             by = x.columns[
                 locate(list(x.columns), [holdout_by], "among its inputs for --holdout-by")[0]
@@ -123,11 +142,12 @@ def fit(
             samples,
             kind,
             minutes,
+            ordered=ordered and next(csv.reader([ordered], skipinitialspace=True)),
         )
-        notes = pipeline.checked(x, y, settings, weights).notes
+        notes = pipeline.checked(x, y, settings, **record).notes
         for line in notes:
             common.note(line)
-        tested = test and new_rows.read_test(test, x, y, table.target, kind, reading)
+        tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
         if holdout and not (test or holdout_by):
             split = validation.split_at_random(x, y, holdout, seed, kind)
         _prepare([data, test], out, report, x.size + len(y))
@@ -140,9 +160,9 @@ def fit(
             }
             if split:
                 common.note(f"Scoring a trial fit that leaves out {split.held.sum():,} rows.")
-            held = split and validation.validate(x, y, weights, split, settings, **options)
+            held = split and validation.validate(x, y, record, split, settings, **options)
             common.note(f"Fitting all {len(y):,} rows.")
-            posterior = pipeline.fit_table(x, y, settings, weights=weights, **options)
+            posterior = pipeline.fit_table(x, y, settings, **record, **options)
         _save(posterior, out, rows)
         for line in (
             *posterior.notes[len(notes) :],
@@ -150,7 +170,7 @@ def fit(
             f"Wrote {out}.",
         ):
             common.note(line)
-        held = new_rows.score_test(posterior, tested) if tested else held
+        held = new_rows.score_test(posterior, *tested) if tested else held
         scored = split.description if split else "test rows"
         result = FitResult(
             posterior, explain(posterior), held, scored, is_random=not (test or holdout_by)

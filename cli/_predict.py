@@ -15,6 +15,13 @@ def predict(
     noise_free: Annotated[
         bool, typer.Option("--noise-free", help="Describe the function, not a new observation.")
     ] = False,
+    above: Annotated[
+        list[float] | None,
+        typer.Option(metavar="T", help="Add the chance of exceeding this. Repeatable."),
+    ] = None,
+    exposure: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="If it has another name than in the fit.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Has no effect: predicting draws nothing new.")] = 0,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
@@ -23,10 +30,13 @@ def predict(
     """Write the table's rows as CSV, with mean, std, lower and upper, or the classes' chances."""
     with common.reporting():
         from ..data._table.reader import Reading
-        from ..inference._commands.new_rows import predict_rows
+        from ..inference._commands.new_rows import Request, exposure_column, predict_rows
         from ..models._checks import as_fraction
 
         as_fraction(level, "--level")
         posterior = common.load_model(model)
-        table = common.read_rows(data, posterior, Reading(decimal, date_order, encoding))
-        common.write_rows(table, predict_rows(posterior, table.x, level, noise_free))
+        request = Request(level, noise_free, above or (), exposure_column(posterior, exposure))
+        request.check(posterior)
+        reading = Reading(decimal, date_order, encoding)
+        table = common.read_rows(data, posterior, reading, request.exposure)
+        common.write_rows(table, predict_rows(posterior, table, request))

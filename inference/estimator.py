@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import numbers
 import os
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any, Self
@@ -24,7 +25,6 @@ from ..data._table.labels import match_labels
 from ..models._checks import as_targets
 from ._commands.new_rows import as_table_posterior
 from ._formats.loading import load
-from ._posterior.prediction import Prediction
 from ._tabular.pipeline import fit_table
 from ._tabular.posterior import TablePosterior
 from ._tabular.preparation.draft import Settings, require_size
@@ -41,7 +41,7 @@ class _TableEstimator(BaseEstimator):
     progress: bool
     executor: Executor | None
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, target: str, **overrides: Any) -> None:
+    def _fit(self, X: Any, y: Any, record: dict[str, Any], target: str, **overrides: Any) -> None:
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -51,7 +51,7 @@ class _TableEstimator(BaseEstimator):
         }
         options = {"seed": int(seed), "progress": self.progress, "executor": self.executor}
         posterior = fit_table(
-            X, y, Settings(**chosen, **overrides), weights=sample_weight, target=target, **options
+            X, y, Settings(**chosen, **overrides), target=target, **record, **options
         )
         self._adopt(posterior)
 
@@ -82,9 +82,9 @@ class _TableEstimator(BaseEstimator):
         options = {"dtype": None if typed else "numeric", "ensure_min_samples": 1 + reset}
         return validate_data(self, X, reset=reset, ensure_all_finite=False, **options)  # pyright: ignore
 
-    def _prediction(self, X: Any) -> Prediction:
+    def _inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.posterior_.predict(self._rows(X, reset=False))
+        return self.posterior_._as_inputs(self._rows(X, reset=False))
 
     def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
         """Write the fit, for `load`, `tngp predict` and `tngp.inference.load`.
@@ -157,8 +157,9 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         progress: Show progress bars on stderr.
         executor: A `concurrent.futures.Executor` that runs each chain as a task. Clones share
             it, and pickles leave it out.
-        likelihood: `"auto"`, `"normal"`, `"student-t"` or `"counts"`. The first fits a transform,
-            the noise's size and its shape, and takes a target of 0 and 1 as a probability.
+        likelihood: `"auto"`, `"normal"`, `"student-t"`, `"counts"`, `"hurdle"` or `"ordinal"`. The
+            first fits a transform and the noise's size and shape, tries the last three where the
+            target looks like them, and takes a target of 0 and 1 as a probability.
         minutes: The budget of work, as about the most minutes of two cores. By default it is 1/3
             below 500 rows, 1 below 2,000, 4 up to 25,000, and more above that. With three or more
             classes, it is 1 below 1,000 rows and 4 from there.
@@ -205,8 +206,22 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         self.likelihood = likelihood
         self.minutes = minutes
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit. A weight multiplies a row's precision. A `ConvergenceWarning` says when to act."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        censored: Any = None,
+    ) -> Self:
+        """Fit. A `ConvergenceWarning` says when to act.
+
+        Args:
+            sample_weight: It multiplies a row's precision.
+            exposure: It multiplies a row's expected count or amount. `predict` then needs one.
+            censored: True or 1 where the truth is above `y`, and -1 where it is below.
+        """
         X, y, name = self._training_rows(X, y)
         if self.likelihood == "classes":
             raise ValueError("MPSRegressor predicts numbers. For classes, use MPSClassifier.")
@@ -216,7 +231,9 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
             raise ValueError(
                 f"y must hold numbers ({error}). For classes, use MPSClassifier."
             ) from None
-        self._fit(X, y, sample_weight, name)
+        self._fit(
+            X, y, {"weights": sample_weight, "exposure": exposure, "censored": censored}, name
+        )
         warn_if_needed(self.diagnostics_, "MPSRegressor")
         return self
 
@@ -224,13 +241,16 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         super()._adopt(posterior)
         self.noise_std_ = posterior._table.typical_noise
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, exposure: Any = None) -> Any:
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
+        x = self._inputs(X)
+        posterior = self.posterior_
+        prediction = posterior._predict_at(x, exposure)
+        if caveat := posterior._beyond_follow_up(prediction, exposure):
+            warnings.warn(caveat, stacklevel=2)
         if return_std:
-            prediction = self._prediction(X)
             return prediction.mean, prediction.observation_std
-        check_is_fitted(self)
-        return self.posterior_._expected(self.posterior_._as_inputs(self._rows(X, reset=False)))
+        return posterior._expected(x) if exposure is None else prediction.mean
 
 
 class MPSClassifier(ClassifierMixin, _TableEstimator):
@@ -240,7 +260,10 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
 
     Args:
         class_weight: `"balanced"`, or a dict from labels to positive numbers. A class's weight
-            multiplies its odds in every prediction, and does not change what is learned.
+            multiplies its odds in every prediction, and does not change what is learned. With
+            `ordered`, it multiplies the weight of the class's rows.
+        ordered: The labels from lowest to highest, if they have an order. One function and some
+            cut points then give all the probabilities.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`.
@@ -261,9 +284,11 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         executor: Executor | None = None,
         minutes: float | None = None,
         class_weight: Any = None,
+        ordered: Any = None,
     ) -> None:
         self.bond_dim = bond_dim
         self.class_weight = class_weight
+        self.ordered = ordered
         self.num_features = num_features
         self.lengthscale = lengthscale
         self.warp = warp
@@ -281,7 +306,9 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         labels = pd.unique(y[~pd.isna(y)])
         if labels.dtype.kind in "fc":
             check_classification_targets(as_targets(labels, len(labels)))
-        self._fit(X, y, sample_weight, name, likelihood="classes")
+        self._fit(X, y, {"weights": sample_weight}, name, likelihood="classes")
+        if self.ordered is not None and len(labels) < len(self.ordered):  # Some have no row.
+            labels = pd.Series([*labels, *self.ordered]).to_numpy()
         self._set_labels(labels)
         warn_if_needed(self.diagnostics_, "MPSClassifier")
         return self
@@ -297,7 +324,8 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, `(rows, classes)`."""
-        return self._prediction(X).probabilities[:, self._order]
+        x = self._inputs(X)
+        return self.posterior_._predict(x).probabilities[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class, `(rows,)`."""

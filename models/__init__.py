@@ -6,7 +6,9 @@ from ._likelihoods.bernoulli import Bernoulli
 from ._likelihoods.categorical import Categorical
 from ._likelihoods.gaussian import Gaussian
 from ._likelihoods.heteroscedastic import Heteroscedastic
+from ._likelihoods.hurdle import Hurdle
 from ._likelihoods.negative_binomial import NegativeBinomial
+from ._likelihoods.ordinal import Ordinal
 from ._likelihoods.poisson import Poisson
 from ._likelihoods.student_t import StudentT
 from ._networks.base import Network
@@ -24,11 +26,13 @@ __all__ = [
     "CosineSineFeatures",
     "Gaussian",
     "Heteroscedastic",
+    "Hurdle",
     "LinearBlock",
     "MPSHiddenNetwork",
     "NegativeBinomial",
     "Network",
     "NeuralKernelMPS",
+    "Ordinal",
     "PaperFeatures",
     "Poisson",
     "PolynomialFeatures",

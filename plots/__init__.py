@@ -2,7 +2,7 @@
 
 from ._comparison import plot_elbo, plot_errors, plot_gap, plot_posteriors
 from ._explanation import plot_effects, plot_importance, plot_interactions
-from ._held_out import plot_calibration, plot_residuals
+from ._held_out import plot_calibration, plot_residuals, plot_survival
 from ._limit import plot_distance, plot_kernels, plot_qq
 from ._spectra import plot_spectra
 from ._widths import plot_widths
@@ -21,5 +21,6 @@ __all__ = [
     "plot_qq",
     "plot_residuals",
     "plot_spectra",
+    "plot_survival",
     "plot_widths",
 ]

@@ -38,7 +38,7 @@ def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
     widths = sorted({fit.width for fit in comparison.fits})
     figure, axes = grid(len(series), len(widths), sharex=True, sharey=True)
     likelihood = comparison.gp.model.likelihood
-    is_curve = comparison.x_test.shape[1] == 1 and not likelihood._latents
+    is_curve = comparison.x_test.shape[1] == 1 and len(likelihood._contrasts) == 1
     draw = _band if is_curve else _against_observed
     for row, fit in [(row, fit) for row, fits in enumerate(series) for fit in fits]:
         panel = axes[row, widths.index(fit.width)]

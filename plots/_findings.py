@@ -6,7 +6,7 @@ import numpy as np
 import scipy.stats
 
 from ..inference import Explanation
-from ..inference._scores.scores import LEVELS, HeldOut
+from ..inference._scores.scores import COVERAGE, LEVELS, MODELS, HeldOut
 from ..inference._tabular.posterior import TablePosterior
 from ..inference._tabular.verdict import Verdict, verdict
 from ._explanation import joined
@@ -19,6 +19,8 @@ _FEW_ROWS = 30
 """Fewer held-out rows say little about intervals."""
 _MATTERS = 0.02
 """A smaller share of the variation is not named."""
+_VISIBLE = 0.1
+"""An error that is lower by this share is called lower, even where chance could explain it."""
 
 
 class FitResult(NamedTuple):
@@ -86,6 +88,9 @@ def _error(held: HeldOut, rows: str) -> str:
     if held.classes:
         rate = with_error(*held.score("error rate")[0], is_share=True)
         return f"{start} the likeliest class of {target} is wrong {rate} of the time."
+    if held.survival:
+        share = with_error(*held.score("concordance")[0], is_share=True)
+        return f"{start} it orders {share} of the pairs rightly by {target}."
     error = with_error(*held.score("mean error")[0])
     return f"{start} a prediction of {target} is typically off by {error}."
 
@@ -96,22 +101,32 @@ def _beats(held: HeldOut, model: int) -> bool:
 
 
 def _comparison(held: HeldOut) -> tuple[str, str]:
-    """The sentence, and any next step."""
-    simplest = "the classes' base rates" if held.classes else "the target's average"
+    """The sentence, and any next step. It never says otherwise than the table of scores."""
+    (name, (ours, *others), _), (linear, plain) = held.scores[0], held.models[1:]
+    longer = {MODELS[2]: "the target's average", "the base rates": "the classes' base rates"}
+    plain = longer.get(plain, plain)
+
+    def lower(model: int) -> str:
+        if name == "NLL":  # It has no natural 0.
+            return f"{amount(others[model].value - ours.value, 2)} lower"
+        return f"{min(1 - ours.value / others[model].value, 0.99):.0%} lower"
+
+    def is_plainly_lower(model: int) -> bool:
+        return name != "NLL" and ours.value < (1 - _VISIBLE) * others[model].value
+
+    start = f"Its {name} is {lower(1) if others[1].value else ''} than with {plain}"
     if not _beats(held, 1):
         step = "add rows or other columns, and do not act on this model's effects"
-        return f"This model is no better than {simplest}, as far as these rows can tell.", step
-    name, (ours, linear, average), _ = held.scores[0]
-
-    def lower(other: float) -> str:
-        return f"{min(1 - ours.value / other, 0.99):.0%} lower"
-
-    start = f"Its {name} is {lower(average.value)} than with {simplest}"
+        if is_plainly_lower(1):
+            return f"{start}, but these rows are too few to rule out chance.", step
+        return f"This model is no better than {plain}, as far as these rows can tell.", step
     if _beats(held, 0):
-        return f"{start}, and {lower(linear.value)} than a linear model's.", ""
+        return f"{start}, and {lower(0)} than {linear}'s.", ""
     if held.gains[0].value < -2 * held.gains[0].error:
-        return f"{start}, but a linear model does better.", "try a linear model"
-    return f"{start}, and these rows cannot tell it from a linear model's.", ""
+        return f"{start}, but {linear} does better.", f"try {linear}"
+    if is_plainly_lower(0):
+        return f"{start}, and {lower(0)} than {linear}'s, though that could be chance.", ""
+    return f"{start}, and these rows cannot tell it from {linear}'s.", ""
 
 
 def _by_chance(share: float, count: int, level: float) -> bool:
@@ -132,7 +147,7 @@ def _trust(held: HeldOut) -> tuple[str, bool]:
             f"{observed:.0%} of the time.",
             False,
         )
-    count, covered = len(held.y), held.score("90% intervals cover")[0].value
+    count, covered = len(held.y), held.score(COVERAGE)[0].value
     problems = []
     if off := [level for level in LEVELS if not _by_chance(held.coverage(level), count, level)]:
         level = max(off, key=lambda level: abs(held.coverage(level) - level))

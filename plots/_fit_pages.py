@@ -7,13 +7,20 @@ from ..inference import Explanation
 from . import _tables as tables
 from ._explanation import MAX_PANELS, plot_effects, plot_importance, plot_interactions
 from ._findings import FitResult, findings, what_matters
-from ._held_out import plot_calibration, plot_residuals
+from ._held_out import plot_calibration, plot_residuals, plot_survival
 from ._report import Section, aligned, render
 from ._style import short
 from ._widths import plot_widths
 
 _WIDTH, _LINES = 80, 8
 """Of the terminal, and the most rows in one of its tables."""
+_MEANINGS = {
+    "log loss": "Log loss judges the probabilities, and lower is better.",
+    "AUC": "AUC is the chance that two rows of different classes are ranked rightly.",
+    "RMSE": "RMSE and the mean error are in the target's units, and RMSE weighs large errors more.",
+    "NLL": "NLL judges the whole predicted distribution, and lower is better.",
+    "concordance": "Concordance is the chance that two rows of known order are ranked rightly.",
+}
 
 
 def fit_text(result: FitResult) -> str:
@@ -55,14 +62,7 @@ def fit_page(result: FitResult, source: str, notes: Sequence[str]) -> str:
     posterior, explanation, held = result.posterior, result.explanation, result.held
     sections = []
     if held is not None:
-        meaning = (
-            "Log loss judges the probabilities, and lower is better. AUC is the chance that two "
-            "rows "
-            "of different classes are ranked rightly."
-            if held.classes
-            else "RMSE and the mean error are in the target's units, and RMSE weighs large errors "
-            "more. NLL judges the whole predicted distribution. Lower is better for all three."
-        )
+        meaning = " ".join(filter(None, (_MEANINGS.get(score.name) for score in held.scores)))
         text = f"On {len(held.y):,} {result.rows}, each with its standard error. {meaning}"
         sections.append(Section("Beside simple models", text, table=tables.scores_table(held)))
     sections += _explanation_sections(explanation)
@@ -77,6 +77,9 @@ def fit_page(result: FitResult, source: str, notes: Sequence[str]) -> str:
         sections.append(
             Section("Which classes it confuses", text, table=tables.confusion_table(held, 20))
         )
+    elif held is not None and held.survival:
+        text = "Each solid line is what the model predicts, and should follow its dotted one."
+        sections.append(Section("Survival", text, [plot_survival(held)]))
     elif held is not None:
         text = "On the right, nine points in ten should lie in the grey band, all along it."
         sections.append(Section("Its errors", text, [plot_residuals(held)]))

@@ -46,6 +46,8 @@ def plot_residuals(held: HeldOut) -> Figure:
     """
     if held.ranks is None:
         raise ValueError("Classes have no residuals. Use plot_calibration, or held.confusion().")
+    if held.survival:
+        raise ValueError("Censored rows have no residuals. Use plot_survival.")
     figure, ((first, second),) = grid(1, 2, (4.2, 3.4))
     scores = scipy.stats.norm.ppf(held.ranks.clip(1e-6, 1 - 1e-6))
     dots = {"s": 10, "color": COLOURS[0], "alpha": max(0.15, min(0.8, 100 / len(scores))), "lw": 0}
@@ -59,4 +61,26 @@ def plot_residuals(held: HeldOut) -> Figure:
     for panel in (first, second):
         panel.set_xlabel(f"predicted {short(held.target)}", parse_math=False)
         panel.locator_params(axis="x", nbins=5)
+    return figure
+
+
+def plot_survival(held: HeldOut) -> Figure:
+    """Predicted survival over Kaplan and Meier's estimate, for each third of the predictions.
+
+    Args:
+        held: From `tngp.inference.evaluate`, for rows of which some are censored.
+    """
+    if held.survival is None:
+        raise ValueError("plot_survival needs censored rows. Give evaluate their censored.")
+    figure, ((panel,),) = grid(1, 1, (6.4, 3.6))
+    times, *curves = held.survival
+    for third, colour, predicted, observed in zip(
+        ("lowest", "middle", "highest"), COLOURS, *curves, strict=False
+    ):
+        panel.plot(times, predicted, color=colour, label=f"predicted, {third} third")
+        panel.step(times, observed, where="post", color=colour, lw=1, ls=":")
+    panel.plot([], [], color=LIMIT, lw=1, ls=":", label="Kaplan-Meier")
+    panel.set_xlabel(short(held.target), parse_math=False)
+    panel.set(ylabel="share above", ylim=(0, 1.02))
+    figure.legend(frameon=False, loc="outside right upper", fontsize=9)
     return figure

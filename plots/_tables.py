@@ -7,7 +7,7 @@ import numpy as np
 from ..inference import Comparison, Explanation, LimitCheck
 from ..inference._limit.comparison import INDISTINGUISHABLE
 from ..inference._posterior.diagnostics import HIGHEST_PARETO_K
-from ..inference._scores.scores import MODELS, HeldOut, scored_classes
+from ..inference._scores.scores import HeldOut, scored_classes
 from ..inference._tabular.posterior import TablePosterior
 from ._style import short
 from ._widths import width_sentence
@@ -101,7 +101,7 @@ def with_error(value: float, error: float, is_share: bool = False, digits: int =
 
 
 def scores_table(held: HeldOut) -> Table:
-    rows = [["", *MODELS[:2], "the base rates" if held.classes else MODELS[2]]]
+    rows = [["", *held.models]]
     for name, estimates, is_share in held.scores:
         rows.append([name, *(with_error(*estimate, is_share, 4) for estimate in estimates)])
     return rows

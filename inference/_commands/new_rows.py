@@ -1,20 +1,24 @@
 """What the commands need of a stored model, to predict or score a file's rows."""
 
+import dataclasses
 import os
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data._table.columns import listing, locate, row_listing
-from ...data._table.labels import match_labels
+from ...data._table.columns import listing, row_listing
+from ...data._table.labels import label, match_labels
 from ...data._table.output import InputTable
 from ...data._table.reader import Reading, Wanted, read_inputs
+from ...models._likelihoods.recorded import Record
 from .._posterior.base import Posterior
 from .._scores.scores import HeldOut, score_rows, scored_classes
 from .._tabular.posterior import TablePosterior
 from .._tabular.preparation.encoding import ColumnChoice, describe_columns, encode, encode_column
 from .._tabular.preparation.target import read_target
+from .record import RecordColumns
 
 
 def as_table_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> TablePosterior:
@@ -53,22 +57,57 @@ def warnings_for(posterior: TablePosterior, table: InputTable) -> list[str]:
     return found
 
 
+def exposure_column(posterior: TablePosterior, named: str | None) -> str | None:
+    """The one that `tngp predict` reads."""
+    if posterior._record.exposure is None:
+        if named:
+            raise ValueError(
+                "This model was fitted without an exposure, so it takes no --exposure."
+            )
+        return None
+    if not (name := named or posterior._table.exposure):
+        raise ValueError("This model was fitted with an exposure. Name its column with --exposure.")
+    return name
+
+
+class Request(NamedTuple):
+    """What `tngp predict` is asked for."""
+
+    level: float = 0.9
+    noise_free: bool = False
+    above: Sequence[float] = ()
+    exposure: str | None = None
+
+    def check(self, posterior: TablePosterior) -> None:
+        if posterior.classes and self.noise_free:
+            raise ValueError(
+                "--noise-free needs a numeric target. A class's probability has no noise."
+            )
+        if self.above and (posterior.classes or not np.isfinite(self.above).all()):
+            raise ValueError("--above takes a finite number, and needs a numeric target.")
+
+
 def predict_rows(
-    posterior: TablePosterior, frame: Any, level: float, noise_free: bool
+    posterior: TablePosterior, table: InputTable, request: Request
 ) -> dict[str, np.ndarray]:
     """The columns that `tngp predict` adds."""
-    if posterior.classes and noise_free:
-        raise ValueError("--noise-free needs a numeric target. A class's probability has no noise.")
-    prediction = posterior._predict(encode(frame, posterior.columns))
+    columns, exposure = RecordColumns(exposure=request.exposure), None
+    if request.exposure:
+        exposure = columns.split(table.x.set_axis(table.lines))[1]["exposure"]
+    prediction = posterior._predict_at(encode(table.x, posterior.columns), exposure)
     if classes := posterior.classes:
         probabilities = prediction.probabilities
         likeliest = np.array(classes, object)[probabilities.argmax(1)]
         return {"prediction": likeliest} | {
             f"p_{c}": p for c, p in zip(classes, probabilities.T, strict=True)
         }
-    return dict(
-        zip(("mean", "std", "lower", "upper"), prediction._summary(level, noise_free), strict=True)
-    )
+    figures = prediction._summary(request.level, request.noise_free)
+    added = dict(zip(("mean", "std", "lower", "upper"), figures, strict=True))
+    if posterior._record.censored is not None:
+        added["median"] = prediction.quantile(0.5)
+    if caveat := posterior._beyond_follow_up(prediction, exposure):
+        warnings.warn(caveat, stacklevel=2)
+    return added | {f"p_above_{label(end)}": 1 - prediction.cdf(end) for end in request.above}
 
 
 def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:
@@ -87,33 +126,26 @@ def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:
     return added
 
 
-def split_weights(x: Any, name: str | None) -> tuple[Any, np.ndarray | None]:
-    """The inputs without the column of `--weight`, and that column."""
-    if name is None:
-        return x, None
-    cells = x[x.columns[locate(list(x.columns), [name], "among its inputs for --weight")[0]]]
-    is_numeric = cells.dtype.kind in "iuf"
-    if (bad := ~(cells >= 0).to_numpy() if is_numeric else np.ones(len(x), bool)).any():
-        cell = cells[bad].iloc[0]
-        raise ValueError(
-            f"Row {x.index[bad][0]}, column {cells.name!r}: a weight must be a number from 0, but "
-            f"{'the cell is empty' if cells[bad].isna().iloc[0] else f'it is {cell}'}."
-        )
-    if x.shape[1] == 1:
-        raise ValueError("The table needs an input column beside the target and --weight.")
-    return x.drop(columns=cells.name), cells.to_numpy(float)
-
-
 def read_test(
-    path: os.PathLike[str], x: Any, y: Any, target: str, likelihood: str, reading: Reading
-) -> InputTable:
+    path: os.PathLike[str],
+    x: Any,
+    y: Any,
+    target: str,
+    likelihood: str,
+    reading: Reading,
+    recorded: RecordColumns,
+) -> tuple[InputTable, dict[str, Any]]:
     """Read `--test` as the training table was read, so that a mistake shows before the fit."""
     columns, classes = describe_columns(x)[0], read_target(y, len(y), likelihood).classes
     wanted = wanted_columns(columns) | {
         target: Wanted("category" if classes else "number", classes or ())
     }
+    recorded = recorded._replace(weight=None)
+    kinds = {"exposure": "number", "censored": "category", "event": "category"}
+    wanted |= {name: Wanted(kinds[option]) for option, name in recorded._asdict().items() if name}
     table = read_inputs(path, wanted, reading)
-    is_binary = not classes and likelihood == "auto" and np.ptp(y) and np.isin(y, (0, 1)).all()
+    is_free = not classes and likelihood == "auto" and not any(recorded)
+    is_binary = is_free and np.ptp(y) and np.isin(y, (0, 1)).all()
     y, classes = table.x[target], ("0", "1") if is_binary else classes
     if y.isna().all():
         raise ValueError(f"--test has no row with a value of {target!r}.")
@@ -123,12 +155,13 @@ def read_test(
             f"{y.dropna()[unknown].tolist()[0]!r}, and the training rows have only "
             f"{listing(classes)}."
         )
-    return table
+    frame = table.x.set_axis(table.lines).dropna(subset=[target])
+    frame, record = recorded.split(frame, frame[target].to_numpy())
+    return dataclasses.replace(table, x=frame), record
 
 
-def score_test(posterior: TablePosterior, table: InputTable) -> HeldOut:
-    """On the rows that have a target."""
-    frame = table.x.dropna(subset=[posterior.target])
-    y = frame[posterior.target].to_numpy()
+def score_test(posterior: TablePosterior, table: InputTable, record: dict[str, Any]) -> HeldOut:
+    y = table.x[posterior.target].to_numpy()
     y = posterior._as_targets(y, len(y)) if scored_classes(posterior) else y
-    return score_rows(posterior, encode(frame, posterior.columns), y)
+    recorded = Record.checked(y, *map(record.get, Record._fields))
+    return score_rows(posterior, encode(table.x, posterior.columns), y, record=recorded)

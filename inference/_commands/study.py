@@ -37,6 +37,8 @@ def table_study(
         raise ValueError(f"A comparison needs at least 5 complete rows, but got {len(table.y)}.")
     if len(set(table.y)) < 2 or np.all(table.x.nunique() < 2):
         raise ValueError("The target and at least one other column must vary, but are constant.")
+    if likelihood == "hurdle":
+        raise ValueError("compare has no report for a hurdle. Use `tngp fit --bond-dim N`.")
     if likelihood == "auto" and table.y.dtype.kind == "f" and not np.isin(table.y, (0, 1)).all():
         likelihood = "normal"
     share = min(_HELD_OUT, MAX_TEST_ROWS / len(table.y))

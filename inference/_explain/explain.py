@@ -98,8 +98,8 @@ class Explanation:
         found = np.zeros((len(x), len(used), len(np.atleast_1d(baseline))))
         found[:, used] = np.transpose(values) * np.mean(latent(1.0) - latent(0.0))
         baseline = np.ravel(latent(np.reshape(baseline, (-1, 1))))
-        self._known["baseline"] = baseline if subject.likelihood._latents else float(baseline[0])
-        return found if subject.likelihood._latents else found[..., 0]
+        self._known["baseline"] = baseline if subject.has_several else float(baseline[0])
+        return found if subject.has_several else found[..., 0]
 
     def ranking(self) -> pd.DataFrame:
         """What matters most: the `columns` and their `share`, with its band.
@@ -131,6 +131,8 @@ class Explanation:
     def _typical_name(self) -> str:
         """What an effect's `typical` holds."""
         classes, target = self._subject.classes, self._subject.target
+        if classes and self._subject.likelihood._bases:
+            return f"mean place of {target}, from 0 for {classes[0]}"
         return (
             ("probability" if self.classes else f"probability of {classes[1]}")
             if classes
@@ -216,7 +218,7 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
         {name: effects[names.index(name)] for name in order},
         _sorted(together | banded("near_data", joint), "near_data"),
         every,
-        subject.classes if subject.likelihood._latents else None,
+        subject.classes if subject.has_several else None,
         subject,
         marginals,
     )
@@ -227,7 +229,7 @@ def _sorted(columns: dict[str, Any], by: str) -> pd.DataFrame:
 
 
 def _scale(subject: Subject) -> str:
-    classes = None if subject.likelihood._latents else subject.classes
+    classes = None if subject.has_several or subject.likelihood._bases else subject.classes
     needs_class = classes and classes[1].casefold() != subject.target.casefold()
     return subject.likelihood._scale_name.format(
         f"{subject.target} being {classes[1]}" if classes and needs_class else subject.target
@@ -290,7 +292,7 @@ def _effect(
 ) -> Effect:
     def summed_up(curves: np.ndarray) -> np.ndarray:
         three = np.array([curves.mean(0), *np.quantile(curves, [tail, 1 - tail], axis=0)])
-        return three.mT if subject.likelihood._latents else three[:, 0]
+        return three.mT if subject.has_several else three[:, 0]
 
     nearest = np.searchsorted(values[:-1] + np.diff(values) / 2, known)
     shares = np.bincount(nearest, minlength=len(values)) / len(known)
@@ -301,5 +303,5 @@ def _effect(
     elif column.kind == "date":
         values = (values * 86_400).round().astype("datetime64[s]")
     mean, lower, upper = summed_up(subject.explained(draws))
-    typical = summed_up(subject.likelihood._typical(subject.offset + draws))
+    typical = summed_up(subject.likelihood._typical(subject.offset + draws, subject.parameters))
     return Effect(values, mean, lower, upper, method, typical, shares)

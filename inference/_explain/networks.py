@@ -1,8 +1,8 @@
 """Draws of a function as tensor networks, whose averages over independent columns are exact.
 
 A `Chain` has a matrix for each column. The limit GP is a `Diagonal` network: a sum of products of
-one factor for each column. Both hold `(draws, functions)` of them, and several functions are taken
-less their average.
+one factor for each column. Both hold `(draws, functions)` of them. What is explained is the
+likelihood's contrasts of those: each class against their average, or the sum of a hurdle's two.
 """
 
 import dataclasses
@@ -56,10 +56,6 @@ class Network(Protocol):
         ...
 
 
-def _centring(num_functions: int) -> np.ndarray:
-    return np.eye(num_functions) - (num_functions > 1) / num_functions
-
-
 @functools.cache
 def _nodes(num_columns: int) -> list[tuple[float, float]]:
     """Gauss and Legendre's rule on 0 to 1, which is exact for the Shapley integral."""
@@ -74,17 +70,21 @@ class Chain:
     Attributes:
         cores: For each column, its sites' cores, each `(draws, functions, features, left, right)`.
         features: From a column's number and values to its sites' features, each `(features, rows)`.
+        contrasts: `(explained, functions)`.
     """
 
     cores: Sequence[Sequence[np.ndarray]]
     features: Callable[[int, np.ndarray], Sequence[np.ndarray]]
+    contrasts: np.ndarray
 
     def select(self, draws: slice) -> Self:
-        return type(self)([[core[draws] for core in own] for own in self.cores], self.features)
+        return dataclasses.replace(
+            self, cores=[[core[draws] for core in own] for own in self.cores]
+        )
 
     def scaled(self, factor: float) -> Self:
         (first, *others), *rest = self.cores
-        return type(self)([[factor * first, *others], *rest], self.features)
+        return dataclasses.replace(self, cores=[[factor * first, *others], *rest])
 
     def _matrices(self, column: int, values: np.ndarray) -> np.ndarray:
         """`(draws, functions, values, left, right)`."""
@@ -107,8 +107,8 @@ class Chain:
             rights.append(after @ rights[-1])
         return lefts, rights[::-1]
 
-    def _centred(self, products: np.ndarray) -> np.ndarray:
-        return _centring(products.shape[1]) @ products[..., 0, 0]
+    def _contrasted(self, products: np.ndarray) -> np.ndarray:
+        return self.contrasts @ products[..., 0, 0]
 
     def second_moments(
         self, marginals: Sequence[Marginal], subsets: Sequence[frozenset]
@@ -135,26 +135,26 @@ class Chain:
             column = count - len(known) if leftwards else len(known) - 1
             return cross(side(known[:-1], leftwards), column, known[-1], leftwards)
 
-        found, centring = [], _centring(means[0].shape[1])
+        found, pairs = [], self.contrasts.T @ self.contrasts
         for subset in subsets:  # Cut at the last exception, so that subsets share both sides.
             known = tuple(column in subset for column in range(count))
             cut = max((k for k in range(count) if known[k] == (len(subset) <= 2)), default=0)
             both = side(known[:cut], False) * side(known[cut:][::-1], True)
-            found.append(np.einsum("dfglr,fg->d", both, centring))
+            found.append(np.einsum("dfglr,fg->d", both, pairs))
         return np.array(found)
 
     def averaged(
         self, marginals: Sequence[Marginal], column: int, values: np.ndarray
     ) -> np.ndarray:
         lefts, rights = self._around(self._means(marginals))
-        return self._centred(lefts[column] @ self._matrices(column, values) @ rights[column])
+        return self._contrasted(lefts[column] @ self._matrices(column, values) @ rights[column])
 
     def along(self, x: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
         lefts, rights = [np.ones((1, 1))], [np.ones((1, 1))]
         for before, after in zip(range(x.shape[1] - 1), range(x.shape[1] - 1, 0, -1), strict=True):
             lefts.append(lefts[-1] @ self._matrices(before, x[:, before]))
             rights.append(self._matrices(after, x[:, after]) @ rights[-1])
-        return lambda k, values: self._centred(
+        return lambda k, values: self._contrasted(
             lefts[k] @ self._matrices(k, values) @ rights[-1 - k]
         )
 
@@ -162,7 +162,7 @@ class Chain:
         self, marginals: Sequence[Marginal], x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         means = self._means(marginals)
-        values = np.zeros((means[0].shape[1], len(means), len(x)))
+        values = np.zeros((len(self.contrasts), len(means), len(x)))
         length = max(1, 32 * _ROWS_AT_ONCE // sum(mean.size for mean in means))
         for start in range(0, len(x), length):
             rows = slice(start, start + length)
@@ -170,8 +170,10 @@ class Chain:
             for node, weight in _nodes(len(means)):
                 blends = [mean + node * change for mean, change in zip(means, changes, strict=True)]
                 for k, (left, right) in enumerate(zip(*self._around(blends), strict=True)):
-                    values[:, k, rows] += weight * self._centred(left @ changes[k] @ right).mean(0)
-        return self._centred(functools.reduce(np.matmul, means)).mean(0)[:, 0], values
+                    values[:, k, rows] += weight * self._contrasted(left @ changes[k] @ right).mean(
+                        0
+                    )
+        return self._contrasted(functools.reduce(np.matmul, means)).mean(0)[:, 0], values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -217,16 +219,12 @@ class Diagonal:
     """`f = sum over terms of (coefficient * product over columns of factors)`.
 
     Attributes:
-        coefficients: `(draws, functions, terms)`, already less their average over functions.
+        coefficients: `(draws, functions, terms)`, of the explained functions.
         factors: From a column's number and values to `(values, terms)`. They are never negative.
     """
 
     coefficients: np.ndarray
     factors: Callable[[int, np.ndarray], np.ndarray]
-
-    @classmethod
-    def centred(cls, coefficients: np.ndarray, factors: Callable) -> Self:
-        return cls(_centring(coefficients.shape[1]) @ coefficients, factors)
 
     def select(self, draws: slice) -> Self:
         return type(self)(self.coefficients[draws], self.factors)

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpstrf  # pyright: ignore
 from ...models._features.tabulated import TabulatedFeatures
 from ...models._kernels.definition import CONSTANT
 from ...models._kernels.product import ProductKernel
-from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.base import Likelihood, Parameters
 from .._gp.sparse import SparseGP
 from .._posterior.base import Posterior
 from .._posterior.sampled import SampledPosterior
@@ -41,6 +41,8 @@ class Subject(NamedTuple):
     target: str
     classes: tuple[str, ...] | None
     likelihood: Likelihood
+    parameters: Parameters
+    """The likelihood's typical ones."""
     offset: np.ndarray | float
     x: np.ndarray
     """The training rows' values in the used columns."""
@@ -51,6 +53,11 @@ class Subject(NamedTuple):
     """What the draws lack at some values of a column."""
     read: Callable[[Any], np.ndarray]
     """New rows, like `x`."""
+
+    @property
+    def has_several(self) -> bool:
+        """Whether several functions are explained, one for each class."""
+        return len(self.likelihood._contrasts) > 1
 
     def explained(self, f: Any) -> Any:
         """The networks' output on the scale that is explained, which is linear in it."""
@@ -66,7 +73,8 @@ def subject_of(posterior: Posterior) -> Subject:
             table.target,
             table.classes,
             table.likelihood,
-            table.offset,
+            posterior._typical_parameters,
+            _contrasted(table.likelihood, table.offset),
             posterior._x[:, firsts],
         )
         networks: Any = _of_gp if isinstance(posterior, GPTablePosterior) else _of_chain
@@ -98,6 +106,7 @@ def subject_of(posterior: Posterior) -> Subject:
         "y",
         None,
         model.likelihood,
+        {name: values.mean((0, 1)) for name, values in posterior._parameters.items()},
         0.0,
         x,
         [_thinned(chain)],
@@ -105,6 +114,10 @@ def subject_of(posterior: Posterior) -> Subject:
         lambda _, v: np.zeros(len(v)),
         posterior._as_inputs,
     )
+
+
+def _contrasted(likelihood: Likelihood, offset: np.ndarray | float) -> np.ndarray | float:
+    return likelihood._contrasts @ offset if np.ndim(offset) else offset
 
 
 def _sites_of(columns: Sequence[ColumnChoice]) -> list[list[int]]:
@@ -128,7 +141,8 @@ def _chain(
     def features(column: int, values: np.ndarray) -> list[np.ndarray]:
         return list(map(encode, sites[column], to_sites([values], [used[column]]).T))
 
-    return Chain([[cores[site] for site in own] for own in sites], features)
+    contrasts = posterior.model.likelihood._contrasts
+    return Chain([[cores[site] for site in own] for own in sites], features, contrasts)
 
 
 def _thinned(chain: Chain) -> Chain:
@@ -160,11 +174,12 @@ def _of_gp(
     posterior: GPTablePosterior, x: np.ndarray, count: int = NUM_DRAWS, shift: Any = 0.0
 ) -> tuple:
     used, gps, rng = posterior._used, posterior._gps, np.random.default_rng(0)
+    contrasts, shift = posterior._likelihood._contrasts, _contrasted(posterior._likelihood, shift)
     chosen = gps[:: -(-len(gps) // _MAX_KERNELS)]
     anchors = to_sites(
         list(_anchors(x, used, _ANCHORS if len(gps) == 1 else 3 * len(x) + 200, rng).T), used
     )
-    draws = [_interpolated(gp, anchors, count // len(chosen), used, rng) for gp in chosen]
+    draws = [interpolated(gp, anchors, count // len(chosen), used, contrasts, rng) for gp in chosen]
 
     def means() -> Iterable[Network]:
         for block, limits in posterior._blocks.partition.limits(posterior._x.shape[1]).items():
@@ -173,7 +188,7 @@ def _of_gp(
                 yield _in_block(
                     cast(ProductKernel, gp.kernel),
                     known,
-                    coefficients[None] / len(gps),
+                    contrasts @ coefficients[None] / len(gps),
                     used,
                     limits,
                 ).raised(shift / len(gps))
@@ -210,20 +225,21 @@ def _anchors(
     return np.r_[own, shuffled]
 
 
-def _interpolated(
+def interpolated(
     gp: SparseGP,
     anchors: np.ndarray,
     count: int,
     used: Sequence[ColumnChoice],
+    contrasts: np.ndarray,
     rng: np.random.Generator,
 ) -> Diagonal:
     """The GP's draws, through as many of the anchors as float64 can tell apart."""
     matrix = gp.kernel.matrix(anchors)
     factor, pivots, rank, _ = dpstrf(matrix, tol=_LEAST_PIVOT * gp.kernel.variance, lower=True)
     anchors = anchors[pivots[:rank] - 1]
-    f = gp.draw(anchors, count, rng)
+    f = contrasts @ gp.draw(anchors, count, rng)
     coefficients = scipy.linalg.cho_solve((factor[:rank, :rank], True), np.concatenate(f).T)
-    return Diagonal.centred(
+    return Diagonal(
         *_terms(cast(ProductKernel, gp.kernel), anchors, coefficients.T.reshape(f.shape), used)
     )
 
@@ -243,7 +259,7 @@ def _in_block(
         within = np.where(np.isnan(parts), lower == -np.inf, (parts > lower) & (parts <= upper))
         return factors(column, values) * within.all(1, keepdims=True)
 
-    return Diagonal.centred(coefficients, inside)
+    return Diagonal(coefficients, inside)
 
 
 def _terms(

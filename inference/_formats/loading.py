@@ -8,7 +8,7 @@ import numpy as np
 
 from .._posterior.base import Posterior
 from .._posterior.draws import Draws
-from .._posterior.schema import CLASSES, NAMES, RECORDS, VALUES, distribution
+from .._posterior.schema import BY_KEYWORD, CLASSES, RECORDS, VALUES, distribution
 from .migrations import MIGRATIONS
 
 
@@ -45,7 +45,7 @@ def _rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
     if name in MIGRATIONS:
         return MIGRATIONS[name](**fields)
     if name in CLASSES:  # Earlier formats lack the last fields of some records.
-        named = {NAMES: fields[NAMES]} if NAMES in fields else {}
+        named = {field: fields[field] for field in BY_KEYWORD if field in fields}
         return CLASSES[name](
             *(fields[field] for field in RECORDS[name] if field in fields), **named
         )

@@ -105,7 +105,7 @@ class StudentNoise(Likelihood):
     def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
         return self.noise.transform.undo(f)
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return self.noise.transform.undo(f)
 
     def _explained(self, f: Array) -> Array:

@@ -143,7 +143,7 @@ def block_evidence(
     At converged sites, the gradient by the kernel is that of the sites' own marginal likelihood,
     and the gradient by a parameter is that of the rows' log normalisers (Seeger, 2005).
     """
-    sites = observed.first_sites() if observed.likelihood._has_normal_form else sites
+    sites = observed.first_sites() if observed.is_exact else sites
     matrix, pull_back = family.covariance(point, inputs, sites.variances)
     solver = DenseSolver(matrix)
     sites, left_out, _, correction = propagate(

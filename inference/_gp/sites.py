@@ -41,8 +41,13 @@ class Observed(NamedTuple):
     def at_rows(self) -> Likelihood:
         return self.bound or self.likelihood._at(self.rows.x, self.fitted)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the `first_sites` are the likelihood."""
+        return self.likelihood._has_normal_form and self.rows.censored is None
+
     def first_sites(self) -> Normals:
-        """The likelihood's normal form, which is exact if it has one."""
+        """The likelihood's normal form."""
         means, variances = self.at_rows._sites(self.rows, self.parameters)
         return Normals(means - self.offset, variances)
 
@@ -80,8 +85,10 @@ class Observed(NamedTuple):
         # How far a full step would move each row's marginal, against its spread given the others.
         total = 1 / left_out.variances + old
         mean = (left_out.means / left_out.variances + old * sites.means) / total
-        squares = ((shift[0] - shift[1] * mean) ** 2 + shift[1] ** 2 / total / 2) / total
-        squares /= total * variances
+        forces = shift[0] - shift[1] * mean
+        # Weak sites barely move their own rows, but together they move the function's level.
+        level = forces.sum(-1, keepdims=True) / (old.sum(-1, keepdims=True) + 1 / variances.max())
+        squares = ((forces**2 + shift[1] ** 2 / total / 2) / total**2 + level**2) / variances
         # The evidence is the sites' own, with each site's normaliser exchanged for its row's.
         one = sites.variances * powers
         of_sites = powers * (normal_log_density(sites.means - means, variances + one))
@@ -124,7 +131,7 @@ def propagate(
     Args:
         solve: From sites to the function at each row, given the other rows' sites.
     """
-    if observed.likelihood._has_normal_form:
+    if observed.is_exact:
         sites = observed.first_sites()
         return Propagated(sites, solve(sites))
     while True:

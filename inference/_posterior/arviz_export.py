@@ -25,8 +25,8 @@ class Export(NamedTuple):
     f: np.ndarray
     draws: dict[str, np.ndarray]
     """Of the model's sample sites."""
-    constants: dict[str, float]
-    """Fixed parameters. A constant has no R-hat, so it is not exported as a draw."""
+    constants: dict[str, Any]
+    """Fixed parameters, and the rows' record. A constant has no R-hat, so it is no draw."""
     stats: dict[str, np.ndarray]
     log_likelihood: np.ndarray
     replicated: np.ndarray

@@ -12,11 +12,14 @@ import scipy.special
 
 from ...models._checks import as_inputs, as_targets, by_names
 from ...models._likelihoods.base import Latent, Likelihood, Predictive
+from ...models._likelihoods.recorded import Record, as_exposure
 from ...models._networks.base import Network
 from ...models._tensor.spectra import bond_spectra
 from .._runtime.memory import require_pointwise
 from .diagnostics import Diagnostics
 from .prediction import Prediction
+
+_NO_RECORD = Record()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Posterior(abc.ABC):
     _seed: int = dataclasses.field(repr=False)
     _names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False, kw_only=True)
     """Of the columns, if `fit` was given a data frame."""
+    _record: Record = dataclasses.field(default=_NO_RECORD, repr=False, kw_only=True)
+    """The training rows' exposure and censoring."""
 
     @property
     def noise_std(self) -> np.ndarray:
@@ -48,14 +53,20 @@ class Posterior(abc.ABC):
             return self._parameters[name]
         raise AttributeError(f"{type(self.model.likelihood).__name__} has no noise to add to f.")
 
-    def predict(self, x: Any) -> Prediction:
-        """The predictive distribution at new rows. Memory is bounded for any number of them."""
-        return self._predict(self._as_inputs(x))
+    def predict(self, x: Any, *, exposure: Any = None) -> Prediction:
+        """The predictive distribution at new rows. Memory is bounded for any number of them.
+
+        After a fit with censoring, it describes the uncensored value.
+
+        Args:
+            exposure: Each row's, or one for all. A fit that had an exposure needs it.
+        """
+        return self._predict_at(self._as_inputs(x), exposure)
 
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the latent function, `(chains, draws, rows)`.
 
-        Under `Categorical`, a last axis holds each class's function.
+        Under `Categorical` and `Hurdle`, a last axis holds each function.
         """
         return self.model._rows_first(self._checked_sample(self._as_inputs(x)))
 
@@ -180,7 +191,25 @@ class Posterior(abc.ABC):
 
     def _likelihood_at(self, num_rows: int | None = None) -> Likelihood:
         """The likelihood of the training rows, or of the first few."""
-        return self.model.likelihood._at(self._x[:num_rows])
+        return self._record.select(slice(num_rows)).on(
+            self.model.likelihood._at(self._x[:num_rows])
+        )
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        """That of a new row."""
+        return self.model.likelihood
+
+    def _predict_at(self, x: np.ndarray, exposure: Any) -> Prediction:
+        if exposure is None and self._record.exposure is not None:
+            raise ValueError(
+                "This model was fitted with an exposure, so it needs one to predict. Give "
+                "exposure=1 for the rate of one unit."
+            )
+        if exposure is not None and self._record.exposure is None:
+            raise ValueError("This model was fitted without an exposure, so it takes none.")
+        exposure = None if exposure is None else as_exposure(exposure, len(x))
+        return self._predict(x)._exposed(self._likelihood, exposure)
 
     def _as_inputs(self, x: Any) -> np.ndarray:
         return as_inputs(by_names(x, self._names), num_columns=self._x.shape[1])
@@ -212,9 +241,10 @@ class Posterior(abc.ABC):
                 method=self.method,
                 x=self._x,
                 y=y.astype(replicated.dtype),
-                f=self.model._rows_first(f),
+                f=f.mT if f.ndim > 3 else f,
                 draws=drawn | (self._weights_to_export() if weights else {}),
-                constants=constants,
+                constants=constants
+                | {n: ("row", v) for n, v in self._record._asdict().items() if v is not None},
                 stats=self._stats(),
                 log_likelihood=log_likelihood,
                 replicated=replicated,

@@ -1,5 +1,6 @@
 """The posterior predictive distribution at any number of rows, in bounded memory."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...models._checks import as_fraction, as_targets
-from ...models._likelihoods.base import Predictive
+from ...models._likelihoods.base import Likelihood, Predictive
+from ...models._likelihoods.recorded import as_censored, censored_log_density, exposed
 from .._runtime.tasks import run_tasks
 
 BLOCK_FLOATS = 2**20
@@ -29,6 +31,7 @@ class Prediction:
         _as_targets: Callable[[Any, int], np.ndarray] = as_targets,
     ) -> None:
         self._as_targets = _as_targets
+        self._exposure: tuple[Likelihood, np.ndarray] | None = None
         length = max(_MIN_BLOCK_ROWS, BLOCK_FLOATS // num_components)
         self._predictive, self._x = mixture, x
         self._starts, self._length = range(0, len(x), length), length
@@ -56,7 +59,7 @@ class Prediction:
 
     @property
     def probabilities(self) -> np.ndarray:
-        """Each class's probability, `(rows, classes)`, for `Bernoulli` and `Categorical`."""
+        """Each class's probability, `(rows, classes)`, for any likelihood of classes."""
 
         def on_block(predictive: Any, _: slice) -> np.ndarray:
             if not hasattr(predictive, "probabilities"):
@@ -89,10 +92,25 @@ class Prediction:
         y = as_targets(np.full(len(self._x), y) if np.ndim(y) == 0 else y, len(self._x))
         return self._map(lambda predictive, rows: predictive.cdf(y[rows]))
 
-    def log_density(self, y: Any) -> np.ndarray:
-        """The log density of new observations, noise included, `(rows,)`."""
+    def log_density(self, y: Any, *, censored: Any = None) -> np.ndarray:
+        """The log density of new observations, noise included, `(rows,)`.
+
+        Args:
+            censored: As for `fit`. A censored row gets the log chance of lying beyond `y`.
+        """
         y = self._as_targets(y, len(self._x))
-        return self._map(lambda predictive, rows: predictive.log_density(y[rows]))
+        sides = None if censored is None else as_censored(censored, len(y))
+        return self._map(
+            lambda predictive, rows: censored_log_density(
+                predictive, y[rows], None if sides is None else sides[rows]
+            )
+        )
+
+    def _exposed(self, likelihood: Likelihood, exposure: np.ndarray | None) -> "Prediction":
+        """At these exposures, in place of 1. Nothing may have been asked of it yet."""
+        other = copy.copy(self)
+        other._exposure = None if exposure is None else (likelihood, exposure)
+        return other
 
     def _summary(self, level: float, noise_free: bool = False) -> np.ndarray:
         """The mean, standard deviation and interval in one pass, `(4, rows)`."""
@@ -113,6 +131,8 @@ class Prediction:
             predictive = (self._cache or {}).get(start) or self._predictive(self._x[rows])
             if self._cache is not None:
                 self._cache[start] = predictive
+            if self._exposure:
+                predictive = exposed(predictive, self._exposure[0], self._exposure[1][rows])
             return function(predictive, rows)
 
         return np.concatenate(run_tasks(on_block, self._starts), axis=-1)

@@ -23,6 +23,7 @@ from ...models._likelihoods.noise.likelihood import Calibration, Noise
 from ...models._likelihoods.noise.shape import Shape
 from ...models._likelihoods.noise.size import LogSize
 from ...models._likelihoods.noise.transform import Transform
+from ...models._likelihoods.recorded import Record
 from .._gp.partition import Partition
 from .._gp.sparse import Blocks
 from .diagnostics import Diagnostics
@@ -55,6 +56,8 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
     "NegativeBinomial": (models.NegativeBinomial, ("concentration", "base_rate")),
     "StudentT": (models.StudentT, ("df", "scale")),
     "Heteroscedastic": (models.Heteroscedastic, ("std", "variation", "bounds")),
+    "Hurdle": (models.Hurdle, ("concentration", "base_rate", "base_amount")),
+    "Ordinal": (models.Ordinal, ("num_classes", "gaps", "base_odds", "lowest")),
     "PaperFeatures": (models.PaperFeatures, ()),
     "CosineSineFeatures": (models.CosineSineFeatures, ()),
     "PolynomialFeatures": (models.PolynomialFeatures, ("degree",)),
@@ -91,11 +94,11 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "FittedTable": (
         *("columns", "target", "classes", "named"),
         *("likelihood", "offset", "weights", "typical_noise", "notes"),
-        *("widths", "estimator"),
+        *("widths", "estimator", "exposure", "follow_up"),
     ),
     "Noise": (
         *("transform", "axes", "family", "std", "positive", "whole"),
-        *("shape", "size", "df", "calibration"),
+        *("shape", "size", "df", "calibration", "bounds"),
     ),
     "StudentNoise": ("noise", "varies", "df", "size", "calibration", "doubts"),
     "Shape": ("shares", "means", "stds"),
@@ -109,6 +112,7 @@ RECORDS: dict[str, tuple[str, ...]] = {
     ),
     "KernelPrior": ("axes", "centres", "spreads", "log_scale"),
     "KernelDraws": ("axes", "hyperparameters", "amplitudes", "parameters", "sites"),
+    "Record": ("exposure", "censored"),
     "Normals": ("means", "variances"),
     "Boxes": ("partition", "anchors", "coordinates", "roots"),
     "Partition": ("cuts", "boxes"),
@@ -120,8 +124,8 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "Draws": ("weights", "f", "log_likelihood", "stats"),  # And each parameter, by its name.
 }
 """Records whose classes take their fields by position, so that their own may be renamed."""
-NAMES = "_names"
-"""A posterior has this field too, if its columns had names."""
+BY_KEYWORD = ("_names", "_record")
+"""A posterior has these fields too, unless they are None."""
 CLASSES: dict[str, Any] = {
     "Noise": Noise,
     "Shape": Shape,
@@ -131,6 +135,7 @@ CLASSES: dict[str, Any] = {
     "Axes": Axes,
     "Hyperparameters": Hyperparameters,
     "KernelPrior": KernelPrior,
+    "Record": Record,
     "Normals": Normals,
     "Partition": Partition,
     "Boxes": Blocks,
@@ -200,8 +205,8 @@ def _as_record(value: Any) -> _Record | None:
         if type(value) is kind:
             own = kind.__match_args__
             fields = {n: getattr(value, o) for n, o in zip(RECORDS[name], own, strict=True)}
-            names = getattr(value, NAMES, None)
-            return _Record(name, fields | {NAMES: names} if names else fields)
+            more = {field: getattr(value, field, None) for field in BY_KEYWORD}
+            return _Record(name, fields | {field: v for field, v in more.items() if v})
     if isinstance(value, Draws):
         weights, parameters, *others = value
         first, *rest = zip(RECORDS["Draws"], (weights, *others), strict=True)

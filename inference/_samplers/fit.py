@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ...models._checks import as_choice, as_inputs, as_targets, frame_names
+from ...models._likelihoods.recorded import Record
 from ...models._networks.base import Network, require_network
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import ConvergenceWarning, Diagnostics
@@ -52,6 +53,8 @@ def fit(
     num_sweeps: int | None = None,
     batch_size: int | None = None,
     init: Posterior | None = None,
+    exposure: Any = None,
+    censored: Any = None,
 ) -> Posterior:
     """Fit `model` as given: nothing is rescaled or tuned. Works in float64.
 
@@ -83,6 +86,9 @@ def fit(
             own, in float32, and the default steps suit the number of rows.
         init: An earlier fit, whose last draws the chains start from. Its network may be narrower,
             and its rows may differ. To continue a run, pass it with a short `num_warmup`.
+        exposure: For each row, what multiplies its expected count or amount. `predict` then needs
+            one too. A row whose exposure is 0 says nothing, and is left out.
+        censored: For each row, True or 1 if the truth is above `y`, and -1 if it is below.
 
     Returns:
         The posterior. If it did not converge, a `ConvergenceWarning` says why.
@@ -95,6 +101,15 @@ def fit(
         ('gibbs', (4, 1000, 2))
     """
     names, (x, y) = frame_names(x), check_data(model, x, y)
+    record = Record.checked(y, exposure, censored)
+    record.require_fitting(model.likelihood)
+    if not (kept := record.informative(len(y))).any():
+        raise ValueError("The exposure is 0 in every row, so there is nothing to fit.")
+    if not kept.all():
+        x, y, record = x[kept], y[kept], record.select(kept)
+    given, likelihood = model, record.on(model.likelihood)
+    if likelihood is not model.likelihood:
+        model = dataclasses.replace(model, likelihood=likelihood)
     options = {
         "collapse": collapse,
         "guide": guide,
@@ -116,7 +131,7 @@ def fit(
     posterior = with_explanatory_check(plan.run(problem, execution), problem)
     advice = plan.advice(problem, posterior.diagnostics)
     warn_unless_converged(posterior.diagnostics, f"The {posterior.method} fit", advice)
-    return dataclasses.replace(posterior, _names=names) if names else posterior
+    return dataclasses.replace(posterior, model=given, _names=names, _record=record)
 
 
 def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:

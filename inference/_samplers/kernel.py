@@ -41,7 +41,8 @@ class RandomKernel(SampledMethod):
         if not model.likelihood._is_plain_noise(len(x)):
             raise NoFormula(
                 'method="kernel" integrates the function out, so it needs normal noise of one '
-                'size. Use "gibbs" or "nuts" for the network, or "gp" for its limit.'
+                'size, with no exposure or censoring. Use "gibbs" or "nuts" for the network, or '
+                '"gp" for its limit.'
             )
         if len(x) > MAX_KERNEL_ROWS:
             raise NoFormula(

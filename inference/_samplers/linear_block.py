@@ -137,5 +137,8 @@ class BlockStep:
 
 def one_function(form: NormalForm, index: int | None, num_chains: int) -> NormalForm:
     """A likelihood's form for the function `index` of several, with a variance for each chain."""
-    target = form.target if index is None else form.target[..., index, :]
-    return NormalForm(target, np.broadcast_to(form.variance, num_chains), form.weights)
+    target, variance, weights = form
+    if index is not None:
+        target = target[..., index, :]
+        weights = weights[..., index, :] if weights is not None and weights.ndim > 1 else weights
+    return NormalForm(target, np.broadcast_to(variance, num_chains), weights)

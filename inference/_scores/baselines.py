@@ -8,7 +8,7 @@ import scipy.special
 
 from ...models._kernels.axes import Axes
 
-_MAX_ROWS, _MAX_LEVELS = 20_000, 32
+MAX_ROWS, _MAX_LEVELS = 20_000, 32
 """More rows, or more indicators for a column, would barely change a linear model."""
 _PENALTIES = 10.0 ** np.arange(-6, 4.1, 0.5)
 
@@ -40,7 +40,7 @@ def for_numbers(
     x: np.ndarray, y: np.ndarray, new: np.ndarray, categorical: np.ndarray
 ) -> list[Normal]:
     """The average, and ridge regression with the penalty of least leave-one-out error."""
-    rows = slice(None, None, -(-len(y) // _MAX_ROWS))
+    rows = slice(None, None, -(-len(y) // MAX_ROWS))
     (features, new_features), centred = (
         linear_features(x[rows], new, categorical),
         y[rows] - y[rows].mean(),
@@ -59,7 +59,7 @@ def for_classes(
 ) -> list[np.ndarray]:
     """The probabilities `(rows, classes)` of the base rates, and of logistic regression."""
     rows, rates = (
-        slice(None, None, -(-len(y) // _MAX_ROWS)),
+        slice(None, None, -(-len(y) // MAX_ROWS)),
         np.bincount(y.astype(int), minlength=count) + 0.5,
     )
     features, new_features = (

@@ -6,19 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
+from ...models import Ordinal
 from ...models._likelihoods.normal_mixture import normal_log_density
+from ...models._likelihoods.recorded import Record
 from .._limit.check import Estimate
 from .._posterior.base import Posterior
+from .._posterior.prediction import Prediction
 from .._tabular.posterior import TablePosterior
 from .._tabular.preparation.encoding import site_owners
-from . import baselines
+from . import baselines, classical
+from .survival import Survival, concordance_terms
 
 MODELS = ("this model", "a linear model", "the average")
+COVERAGE, BIAS = "90% intervals cover", "mean less observed"
+_NO_RECORD = Record()
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Score(NamedTuple):
-    """One figure, for each of `MODELS`."""
+    """One figure, for this model and for the two simple ones."""
 
     name: str
     estimates: list[Estimate]
@@ -31,11 +37,16 @@ class HeldOut:
 
     Attributes:
         y: The targets; for classes, their places in `classes`.
-        mean: The predictions; for classes, the probabilities `(rows, classes)`.
+        mean: The predictions: medians if rows are censored, and for classes the probabilities
+            `(rows, classes)`.
         ranks: Each target's place in its predictive distribution, which should be uniform. Ties
-            between whole numbers are broken at random. None for classes.
+            between whole numbers are broken at random, and so is a censored row's
+            place in its tail. None for classes.
         scores: The first is the error that `gains` compares.
-        gains: How much lower that error is than each simple model's, on the same rows.
+        gains: How much lower that error is than each simple model's, on the same rows. For the
+            RMSE it is the log of the squares' ratio, which one long tail does not blind.
+        models: The names of the three models.
+        survival: If rows are censored, predicted and observed survival.
     """
 
     target: str
@@ -45,6 +56,8 @@ class HeldOut:
     ranks: np.ndarray | None
     scores: list[Score]
     gains: list[Estimate]
+    models: tuple[str, ...] = MODELS
+    survival: Survival | None = None
 
     def score(self, name: str) -> list[Estimate]:
         return next(score.estimates for score in self.scores if score.name == name)
@@ -74,60 +87,90 @@ class HeldOut:
         ).reshape(count, -1)
 
 
-def evaluate(posterior: Posterior, x: Any, y: Any) -> HeldOut:
+def evaluate(
+    posterior: Posterior, x: Any, y: Any, *, exposure: Any = None, censored: Any = None
+) -> HeldOut:
     """Score a table's posterior on other rows, for `plot_calibration` and `plot_residuals`."""
     if not isinstance(posterior, TablePosterior):
         raise ValueError("evaluate takes the posterior of an estimator or of `tngp fit`.")
     posterior._require_rows("evaluate, for its simple models,")
     x = posterior._as_inputs(x)
-    return score_rows(posterior, x, posterior._as_targets(y, len(x)))
+    y = posterior._as_targets(y, len(x))
+    return score_rows(posterior, x, y, record=Record.checked(y, exposure, censored))
+
+
+class _Means(NamedTuple):
+    """Averages over rows. Rows of one group share their errors, so count as one."""
+
+    groups: np.ndarray
+
+    def __call__(self, values: np.ndarray) -> Estimate:
+        sums = np.bincount(self.groups, values - values.mean())
+        error = np.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) if len(sums) > 1 else np.nan
+        return Estimate(float(values.mean()), float(error / len(values)))
+
+    def share(self, events: np.ndarray) -> Estimate:
+        """One that is 0 or 1 on these rows could still be off by about a row."""
+        value, error = self(events.astype(float))
+        return Estimate(value, error or 1 / len(events))
+
+    def log_ratio(self, first: np.ndarray, second: np.ndarray) -> Estimate:
+        """Of two means of positive values."""
+        a, b = first.mean() + 1e-300, second.mean() + 1e-300
+        return Estimate(float(np.log(a) - np.log(b)), self(first / a - second / b).error)
 
 
 def score_rows(
-    posterior: TablePosterior, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None
+    posterior: TablePosterior,
+    x: np.ndarray,
+    y: np.ndarray,
+    groups: np.ndarray | None = None,
+    record: Record = _NO_RECORD,
 ) -> HeldOut:
-    """For encoded rows. Rows of one group share their errors, so count as one for the scores'."""
-    categorical = np.array(
-        [column.categories is not None for column in site_owners(posterior.columns)]
+    """For encoded rows, each in a group of its own unless `groups` says otherwise."""
+    owners = site_owners(posterior.columns)
+    categorical = np.array([column.categories is not None for column in owners])
+    mean = _Means(
+        np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     )
-    prediction, known = posterior._predict(x), (posterior._x, posterior._y, x, categorical)
-    groups = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    prediction, known = posterior._predict_at(x, record.exposure), (posterior._x, posterior._y, x)
+    classes, model = scored_classes(posterior), classical.classical_model(posterior)
+    if model:
+        own = model.noise or model.fitted
+        found = classical.predictions(model, posterior._x, x, categorical)
+        each = [prediction, *(simple._exposed(own, record.exposure) for simple in found)]
+        if classes:
+            held = _of_classes(posterior, y, [p.probabilities for p in each], mean)
+        else:
+            held = _of_recorded(posterior, y, record.censored, each, mean)
+        return dataclasses.replace(held, models=(MODELS[0], *model.names))
+    if classes:
+        average, linear = baselines.for_classes(*known, categorical, len(classes))
+        return _of_classes(posterior, y, [prediction.probabilities, linear, average], mean)
+    if record.censored is not None:
+        raise ValueError("These rows are censored, but the model was fitted without censoring.")
+    return _of_numbers(posterior, y, prediction, baselines.for_numbers(*known, categorical), mean)
 
-    def mean(values: np.ndarray) -> Estimate:
-        sums = np.bincount(groups, values - values.mean())
-        error = (
-            np.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(y) if len(sums) > 1 else np.nan
-        )
-        return Estimate(float(values.mean()), float(error))
 
-    def share(events: np.ndarray) -> Estimate:
-        """One that is 0 or 1 on these rows could still be off by about a row."""
-        value, error = mean(events.astype(float))
-        return Estimate(value, error or 1 / len(y))
+def _of_classes(posterior: TablePosterior, y: np.ndarray, each: list, mean: _Means) -> HeldOut:
+    losses = [-np.log(p[np.arange(len(y)), y.astype(int)] + 1e-300) for p in each]
+    scores = [
+        Score("log loss", list(map(mean, losses))),
+        Score("error rate", [mean.share(p.argmax(1) != y) for p in each], True),
+    ]
+    if each[0].shape[1] == 2 and np.ptp(y):
+        scores.append(Score("AUC", [mean(_auc_terms(p[:, 1], y == 1)) for p in each]))
+    gains, names = [mean(v - losses[0]) for v in losses[1:]], (*MODELS[:2], "the base rates")
+    return HeldOut(
+        posterior.target, scored_classes(posterior), y, each[0], None, scores, gains, names
+    )
 
-    if classes := scored_classes(posterior):
-        average, linear = baselines.for_classes(*known, len(classes))
-        each = [prediction.probabilities, linear, average]
-        losses = [-np.log(p[np.arange(len(y)), y.astype(int)] + 1e-300) for p in each]
-        scores = [
-            Score("log loss", list(map(mean, losses))),
-            Score("error rate", [share(p.argmax(1) != y) for p in each], True),
-        ]
-        if len(classes) == 2 and np.ptp(y):
-            scores.append(Score("AUC", [mean(_auc_terms(p[:, 1], y == 1)) for p in each]))
-        return HeldOut(
-            posterior.target,
-            classes,
-            y,
-            each[0],
-            None,
-            scores,
-            [mean(v - losses[0]) for v in losses[1:]],
-        )
 
-    simple = baselines.for_numbers(*known)[::-1]
+def _of_numbers(
+    posterior: TablePosterior, y: np.ndarray, prediction: Prediction, simple: list, mean: _Means
+) -> HeldOut:
+    simple, nearest = simple[::-1], _nearest(posterior, y)
     errors = [y - prediction.mean, *(y - model.mean for model in simple)]
-    nearest = y.clip(0).round() if _is_whole(posterior) else y
     densities = [normal_log_density(y - m.mean, np.array(m.std**2 + 1e-300)) for m in simple]
     lower, upper = prediction.interval(0.9)
     inside = [abs(y - model.mean) <= scipy.special.ndtri(0.95) * model.std for model in simple]
@@ -135,18 +178,57 @@ def score_rows(
         Score("RMSE", [_root(mean(e**2)) for e in errors]),
         Score("mean error", [mean(abs(e)) for e in errors]),
         Score("NLL", [mean(-d) for d in (prediction.log_density(nearest), *densities)]),
-        Score(
-            "90% intervals cover",
-            [share(v) for v in ((lower <= y) & (y <= upper), *inside)],
-            True,
-        ),
+        Score(COVERAGE, [mean.share(v) for v in ((lower <= y) & (y <= upper), *inside)], True),
     ]
-    step, uniform = float(_is_whole(posterior)), np.random.default_rng(0).uniform(size=len(y))
-    below, at = prediction.cdf(nearest - step), prediction.cdf(nearest)
-    gains = [mean(e**2 - errors[0] ** 2) for e in errors[1:]]
-    return HeldOut(
-        posterior.target, None, y, prediction.mean, below + uniform * (at - below), scores, gains
-    )
+    gains = [mean.log_ratio(e**2, errors[0] ** 2) for e in errors[1:]]
+    ranks = _ranks(posterior, prediction, nearest, None)
+    return HeldOut(posterior.target, None, y, prediction.mean, ranks, scores, gains)
+
+
+def _of_recorded(
+    posterior: TablePosterior,
+    y: np.ndarray,
+    censored: np.ndarray | None,
+    each: list[Prediction],
+    mean: _Means,
+) -> HeldOut:
+    """The three models are of one kind, so their densities compare them fairly."""
+    nearest = _nearest(posterior, y)
+    losses = [-p.log_density(nearest, censored=censored) for p in each]
+    ranks = [_ranks(posterior, p, nearest, censored) for p in each]
+    scores, centre, survival = [Score("NLL", list(map(mean, losses)))], each[0].mean, None
+    if censored is None:
+        scores += [
+            Score("RMSE", [_root(mean((y - p.mean) ** 2)) for p in each]),
+            Score("mean error", [mean(abs(y - p.mean)) for p in each]),
+            Score(BIAS, [mean(p.mean - y) for p in each]),
+        ]
+    else:
+        medians = [p.quantile(0.5) for p in each]
+        scores.append(
+            Score("concordance", [mean(concordance_terms(m, y, censored)) for m in medians])
+        )
+        centre, survival = medians[0], Survival.of(each[0], medians[0], y, censored)
+    scores.append(Score(COVERAGE, [mean.share(abs(own - 0.5) <= 0.45) for own in ranks], True))
+    gains = [mean(v - losses[0]) for v in losses[1:]]
+    return HeldOut(posterior.target, None, y, centre, ranks[0], scores, gains, survival=survival)
+
+
+def _nearest(posterior: TablePosterior, y: np.ndarray) -> np.ndarray:
+    """The closest targets that the likelihood can have."""
+    own: Any = posterior._likelihood
+    ends = own._levels[[0, -1]] if isinstance(own, Ordinal) else (0, None)
+    return y.round().clip(*ends) if own._is_discrete else y.clip(0) if own._bases else y
+
+
+def _ranks(
+    posterior: TablePosterior, prediction: Prediction, y: np.ndarray, censored: np.ndarray | None
+) -> np.ndarray:
+    before = y - 1 if posterior._likelihood._is_discrete else np.nextafter(y, -np.inf)
+    below, at = prediction.cdf(before), prediction.cdf(y)
+    if censored is not None:
+        below, at = np.where(censored < 0, 0, below), np.where(censored > 0, 1, at)
+    return below + np.random.default_rng(0).uniform(size=len(y)) * (at - below)
 
 
 def scored_classes(posterior: TablePosterior) -> tuple[str, ...] | None:
@@ -154,10 +236,6 @@ def scored_classes(posterior: TablePosterior) -> tuple[str, ...] | None:
     likelihood = posterior._table.likelihood
     is_binary = likelihood._is_discrete and not likelihood._parameters()
     return posterior.classes or (("0", "1") if is_binary else None)
-
-
-def _is_whole(posterior: TablePosterior) -> bool:
-    return posterior._table.likelihood._is_discrete
 
 
 def _root(square: Estimate) -> Estimate:

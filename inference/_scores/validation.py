@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ...models._likelihoods.recorded import Record
 from .._tabular.budget import usual_minutes
 from .._tabular.pipeline import fit_table
 from .._tabular.preparation.copies import find_copies
@@ -83,7 +84,7 @@ def _checked(held: np.ndarray, x: pd.DataFrame, y: np.ndarray, likelihood: str) 
 def validate(
     x: pd.DataFrame,
     y: np.ndarray,
-    weights: np.ndarray | None,
+    record: dict[str, Any],
     split: Split,
     settings: Settings,
     **options: Any,
@@ -93,8 +94,9 @@ def validate(
     settings = dataclasses.replace(
         settings, minutes=(settings.minutes or usual_minutes(len(y))) / 2
     )
-    own = None if weights is None else weights[~held]
-    posterior = fit_table(x.loc[~held], y[~held], settings, weights=own, **options)
+    own, others = ({name: v[rows] for name, v in record.items()} for rows in (~held, held))
+    posterior = fit_table(x.loc[~held], y[~held], settings, **own, **options)
     observed = posterior._as_targets(y[held], int(held.sum())) if posterior.classes else y[held]
-    rows = encode(x.loc[held], posterior.columns)
-    return score_rows(posterior, rows, observed, None if groups is None else groups[held])
+    rows, groups = encode(x.loc[held], posterior.columns), None if groups is None else groups[held]
+    recorded = Record.checked(observed, *map(others.get, Record._fields))
+    return score_rows(posterior, rows, observed, groups, recorded)

@@ -50,7 +50,7 @@ def average_kernels(
     `most_evaluations` of the evidence.
     """
     moving, evidence, mode = _at_mode(fit)
-    most_evaluations //= 1 if evidence.observed.likelihood._has_normal_form else _COST_OF_EP
+    most_evaluations //= 1 if evidence.observed.is_exact else _COST_OF_EP
     root, (warmup, samples) = _laplace_root(evidence, mode), settings.lengths
     generators = map(np.random.default_rng, execution.seeds(settings.num_chains))
     chains = [_Chain(rng, HMC((1.0, 2.0), 12, acceptance=0.75), mode) for rng in generators]

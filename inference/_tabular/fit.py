@@ -18,7 +18,7 @@ from .._runtime.tasks import run_tasks
 SITE_TOLERANCE = 0.03
 """Sites have converged once an update moves the function by this share of its std."""
 _MOST_PASSES = 12
-_BOUNDS = (1e-7, 1e6)
+_BOUNDS = (1e-7, 1e9)
 """Of a likelihood's parameter: the noise of a standardised target, or a count's concentration."""
 _NOISE_FACTOR = Parameter("noise_std", (1e-2, 1e2), dist.LogNormal(0.0, 1.0, validate_args=False))
 """The prior on a factor by which held sites' noise may change with the kernel."""
@@ -51,6 +51,11 @@ class Fit(NamedTuple):
     def kernel(self) -> ProductKernel:
         return self.prior.kernel(self.point)
 
+    @property
+    def noise(self) -> np.ndarray:
+        """Each row's, as a variance. A function that the row says nothing about does not count."""
+        return 1 / (1 / self.sites.variances).mean(0)
+
     def on(self, rows: Rows) -> Self:
         """A fresh start on other rows, from this kernel."""
         return self.start(self.observed._replace(rows=rows), self.prior, self.point)
@@ -60,7 +65,7 @@ class Fit(NamedTuple):
         return self._replace(**parts)
 
     def partition(self, most_rows: int) -> Partition:
-        return Partition.of(self.kernel, self.rows.x, self.sites.variances.mean(0), most_rows)
+        return Partition.of(self.kernel, self.rows.x, self.noise, most_rows)
 
     def propagated(self, partition: Partition) -> Self:
         """With the sites converged in each block, and the left-out marginals that they give."""

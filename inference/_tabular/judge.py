@@ -3,9 +3,11 @@
 It is `2 SCRPS + log RMSE`, over rows that are each predicted without themselves. The scaled
 continuous ranked probability score (Bolin and Wallin, 2023) judges the whole distribution. Unlike
 the log density, it gives little for a spike on a repeated value. It forgives a biased mean, which
-the squared error does not. Both terms fall by 0.01 when all errors shrink by 1%.
+the squared error does not. Both terms fall by 0.01 when all errors shrink by 1%. Where most
+targets are exactly 0, the log loss of that event is added, since a small amount is not a 0.
 
-Classes have no distances between them. Their score is twice the log loss, which has that scale.
+Classes have no distances between them, and a censored row has no error. Their score is minus twice
+the log density, which has that scale.
 """
 
 from collections.abc import Sequence
@@ -14,6 +16,7 @@ import numpy as np
 
 from ...models._likelihoods.base import Latent
 from ...models._likelihoods.point_mixture import normal_scores
+from ...models._likelihoods.recorded import Record, censored_log_density
 from .._runtime.tasks import run_tasks
 from .fit import Fit
 
@@ -44,18 +47,22 @@ def row_scores(fit: Fit, latent: Latent | None = None, farthest: float = np.inf)
         latent: The function at the rows, if the fit's left-out marginals only sum it up.
         farthest: An error counts as at most so many of its row's spreads.
     """
-    (x, y, weights), latent = fit.rows, latent or fit.latent()
+    (x, y, weights, exposure, censored), latent = fit.rows, latent or fit.latent()
     (means, variances, parameters), shares = latent.pooled(), weights / weights.mean()
-    likelihood = fit.calibrated()._at(x, means)
-    if likelihood._has_classes:
-        return _weighted(-2 * likelihood._predictive(latent).log_density(y), shares)
+    own = fit.calibrated()._at(x, means)
+    likelihood = Record(exposure).on(own)
+    if own._has_classes or censored is not None:
+        logs = censored_log_density(likelihood._predictive(latent), y, censored)
+        return _weighted(-2 * logs, shares)
     count = int(np.clip(_NUM_VALUES // len(y), _LEAST_DRAWS, _MOST_DRAWS))
-    f = means + np.sqrt(likelihood._widened(variances, parameters)) * normal_scores(count, ())
+    f = means + np.sqrt(own._widened(variances, parameters)) * normal_scores(count, own._latents)
     draws = np.sort(likelihood._simulate(f, parameters, np.random.default_rng(0)), 0)
     # Two draws' mean distance. Below this floor, so many draws cannot tell it from 0.
     spreads = (2 * np.arange(count) - count + 1) @ draws * 2 / (count * (count - 1))
     spreads = np.maximum(spreads, np.diff(np.unique(y)).min(initial=np.ptp(y) + 1e-300) / count)
     scaled = 2 * np.minimum(abs(draws - y).mean(0) / spreads, farthest) + np.log(spreads)
+    if (zeros := y == 0).mean() >= 1 / 2:
+        scaled -= np.log((((draws == 0) == zeros).sum(0) + 0.5) / (count + 1))
     squares = shares * (likelihood._predictive(latent).moments()[0] - y) ** 2 + 1e-300
     return _weighted(scaled, shares) + (np.log(squares.mean()) + squares / squares.mean() - 1) / 2
 

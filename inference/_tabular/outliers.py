@@ -24,9 +24,9 @@ def handful(num_rows: int) -> int:
 
 def find_outliers(fit: Fit, most: int) -> np.ndarray:
     """The places of at most so many rows."""
-    if most <= 0 or not fit.observed.likelihood._sets_rows_aside:
+    if most <= 0 or not fit.observed.likelihood._sets_rows_aside or fit.rows.censored is not None:
         return np.zeros(0, int)
-    (x, _, weights), kernel = fit.rows, fit.kernel
+    (x, _, weights, *_), kernel = fit.rows, fit.kernel
     targets = fit.observed.first_sites().means[0]
     residuals = targets - fit.left_out.means[0]
     residuals -= np.median(residuals)  # A gross error shifts what is predicted for all the others.

@@ -12,6 +12,7 @@ import scipy.special
 from ...data._table.columns import row_listing
 from ...models._kernels.prior import ROWS_PER_SITE
 from ...models._likelihoods.base import Normals
+from ...models._likelihoods.recorded import Record
 from .._gp.dense import DenseSolver
 from .._gp.search import Outcome
 from .._gp.sites import propagate
@@ -50,13 +51,14 @@ def fit_table(
     y: Any,
     settings: Settings,
     *,
-    weights: Any = None,
     seed: int = 0,
     progress: bool = False,
     executor: Executor | None = None,
     target: str = "y",
+    **record: Any,
 ) -> TablePosterior:
-    execution, drafted = Execution(seed, progress, executor), checked(x, y, settings, weights)
+    """The `record` may have the rows' `weights`, `exposure` and `censored`."""
+    execution, drafted = Execution(seed, progress, executor), checked(x, y, settings, **record)
     with jax.enable_x64(True), serial_blas():
         drafted, fit, gp, problems = tune(drafted, execution.progress)
         choice = Choice()
@@ -68,12 +70,15 @@ def fit_table(
             posterior = _finite(drafted, choice, target, execution)
             if choice.limit:
                 posterior = _averaged(posterior, drafted, fit, gp, problems)
-    return dataclasses.replace(posterior, _table=posterior._table._replace(widths=choice.tried))
+    name = getattr(record.get("exposure"), "name", None)
+    table = posterior._table._replace(widths=choice.tried, exposure=name and str(name))
+    own = Record(*drafted.rows.select(drafted.places.argsort())[3:])
+    return dataclasses.replace(posterior, _table=table, _record=own)
 
 
-def checked(x: Any, y: Any, settings: Settings, weights: Any = None) -> Draft:
+def checked(x: Any, y: Any, settings: Settings, **record: Any) -> Draft:
     """`draft`, which also refuses a finite chain that would not fit in memory."""
-    drafted = draft(x, y, settings, weights)
+    drafted = draft(x, y, settings, **record)
     if settings.is_finite:  # No tuned network is smaller than this one.
         model = chain.network(drafted, untuned(drafted), least=2)[0]
         chain.plan_sweeps(
@@ -91,9 +96,9 @@ def tune(drafted: Draft, show: bool) -> tuple[Draft, Fit, SparseGP, tuple[str, .
     most, aside, (fit, gp, problems) = handful(len(drafted.rows.y)), [], _tuned(drafted, show)
     while len(outliers := find_outliers(fit, most - len(aside))):
         aside += zip(drafted.places[outliers], drafted.labels[outliers].tolist(), strict=True)
-        spread, kept = drafted.rows.y.std(), np.delete(np.arange(len(fit.rows.y)), outliers)
+        spread, kept = drafted.rows.rates.std(), np.delete(np.arange(len(fit.rows.y)), outliers)
         drafted = drafted.select(kept)
-        if drafted.rows.y.std() < (1 - _SAME_SPREAD) * spread:
+        if drafted.rows.rates.std() < (1 - _SAME_SPREAD) * spread:
             fit, gp, problems = _tuned(drafted, show)
         else:
             fit, gp, _ = _on_all_rows(fit.select(kept), drafted, False, show)
@@ -135,7 +140,7 @@ def _pruned(searched: stages.Searched, budget: Budget, is_sample: bool) -> Fit:
 def _on_all_rows(fit: Fit, drafted: Draft, is_new: bool, show: bool) -> tuple[Fit, SparseGP, float]:
     """The fit with its final sites, its GP, and how far the sites are from converged."""
     budget, kernel, x = drafted.budget, fit.kernel, fit.rows.x
-    if is_new and not fit.observed.likelihood._is_plain_noise(1):
+    if is_new and not (fit.observed.is_exact and fit.observed.likelihood._is_plain_noise(1)):
         # Small independent blocks give the fitted values and the first sites cheaply.
         small = fit.partition(budget.block_rows // 2)
         fit = fit.propagated(small)
@@ -251,6 +256,8 @@ def _described(
     predictive = likelihood._at(fit.rows.x[some], latent.pooled()[0])._predictive(latent)
     _, variance, observed = predictive.moments()
     noise = drafted.settings.noise_std or np.median(np.sqrt(np.maximum(observed - variance, 0)))
+    rows = drafted.rows
+    is_cut_short = rows.censored is not None and (rows.censored > 0).any()
     return Table(
         columns=tuple(chosen.get(column.name, column) for column in drafted.columns),
         target=target,
@@ -261,4 +268,5 @@ def _described(
         weights=drafted.rows.weights[drafted.places.argsort()],
         typical_noise=float(noise),
         notes=drafted.notes,
+        follow_up=float(rows.rates.max()) if is_cut_short else None,
     )

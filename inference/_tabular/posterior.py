@@ -18,7 +18,9 @@ from ...data._table.columns import listing
 from ...models._arrays import is_traced
 from ...models._checks import as_inputs, as_targets
 from ...models._likelihoods.base import Latent, Likelihood, Parameters, Predictive
+from ...models._likelihoods.recorded import Record
 from .._posterior.base import Posterior
+from .._posterior.prediction import Prediction
 from .._posterior.schema import stored
 from .preparation.encoding import (
     ColumnChoice,
@@ -33,6 +35,8 @@ from .preparation.target import as_codes
 
 _FAR = 0.25
 """A value this share of the training range beyond it counts as far outside."""
+_UNSEEN = 0.1
+"""With more than this chance beyond all follow-up, a mean rests on the tail that was assumed."""
 
 
 @stored("TriedWidth")
@@ -68,6 +72,10 @@ class Table(NamedTuple):
     widths: tuple[TriedWidth, ...] = ()
     estimator: dict[str, Any] | None = None
     """What the estimator that fitted it needs to come back: its settings and its labels."""
+    exposure: str | None = None
+    """The name of the exposure's column, if it had one."""
+    follow_up: float | None = None
+    """If some rows were censored above, the greatest target that was recorded."""
 
 
 class Unusual(NamedTuple):
@@ -129,10 +137,12 @@ class TablePosterior(Posterior):
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the expected target, in its own units, `(chains, draws, rows)`.
 
-        For classes and for a negative binomial they are log odds and log means.
+        For classes and for a negative binomial they are log odds and log means. They are for one
+        unit of any exposure.
         """
         f, likelihood, parameters = self._calibrated_draws(self._as_inputs(x))
-        return self.model._rows_first(likelihood._function(f, parameters))
+        values = likelihood._function(f, parameters)
+        return values.mT if values.ndim > 3 else values
 
     def mean_function(self) -> Callable[[Any], jax.Array]:
         """The posterior mean of `sample`, as a JAX function.
@@ -148,21 +158,27 @@ class TablePosterior(Posterior):
         return mean
 
     def numpyro_model(self) -> Callable[..., None]:
-        """The fitted model as a NumPyro program, `model(x, y=None, weights=None)`.
+        """The fitted model as a NumPyro program, `model(x, y, weights, exposure, censored)`.
 
-        It takes rows and targets as they stand in the table. Its sites are the kernel's or the
-        cores', the likelihood's parameters, the function `f` on the likelihood's scale, and `y`.
-        What the fit chose is held: the transform, and the noise's shape and variation.
+        It takes rows as they stand in the table, and the rest is optional. Its sites are the
+        kernel's or the cores', the likelihood's parameters, the function `f` on the likelihood's
+        scale, and `y`. What the fit chose is held: the transform, and the noise's shape and size.
         """
         table = self._table
 
-        def model(x: Any, y: Any = None, weights: Any = None) -> None:
+        def model(
+            x: Any, y: Any = None, weights: Any = None, exposure: Any = None, censored: Any = None
+        ) -> None:
             x = self._as_inputs(x)
             if y is not None and not is_traced(y):
                 y = self._as_targets(y, len(x))
             likelihood = table.likelihood._at(x, self._latent(x).pooled()[0])
             f = numpyro.deterministic("f", (table.offset + self._prior_function(x)).T)
-            likelihood._observe(jnp.asarray(f).T, y, weights)
+            record = Record.checked(np.zeros(len(x)), exposure, censored)
+            if weights is not None:
+                weights = np.asarray(weights, float)
+                likelihood, weights = likelihood._weighted(weights), likelihood._powers(weights)
+            record.on(likelihood, weights)._observe(jnp.asarray(f).T, y)
 
         return model
 
@@ -255,6 +271,23 @@ class TablePosterior(Posterior):
         self._table.likelihood._check_targets(y)
         return y
 
+    @property
+    def _likelihood(self) -> Likelihood:
+        return self._table.likelihood
+
+    def _beyond_follow_up(self, prediction: Prediction, exposure: Any) -> str | None:
+        """A caveat, if some means depend on a tail that no training row could show."""
+        if (end := self._table.follow_up) is None:
+            return None
+        ends = end * (1.0 if exposure is None else np.asarray(exposure, float))
+        if not (rows := prediction.cdf(ends) < 1 - _UNSEEN).any():
+            return None
+        return (
+            f"For {rows.sum():,} of {len(rows):,} rows, {self.target} has over a {_UNSEEN:.0%} "
+            f"chance of exceeding {end:g}, beyond all follow-up. Their means rest on times that "
+            "no row shows. Prefer the median, or the chance of exceeding a time."
+        )
+
     def _predictive(self, x: np.ndarray) -> Predictive:
         return self._observing(self._latent(x), x)
 
@@ -302,7 +335,7 @@ class TablePosterior(Posterior):
         parameters = {
             n: np.full(self._draws_shape, v) for n, v in typical.items()
         } | self._parameters
-        own = likelihood._weighted(self._table.weights)
+        own = self._record.on(likelihood._weighted(self._table.weights))
         replicated = own._simulate(f, parameters, self._rng("replicates"))
         return (
             self._y,

@@ -34,7 +34,7 @@ def without_slight_roughness(fit: Fit, partition: Partition) -> Fit:
     """Smooth sites share one exponential, which is far faster on many rows."""
     least = _log_likelihood(fit, fit.kernel, partition) - _PRIOR_COST
     for share in _ROUGH_SHARES:
-        kernel = fit.kernel.smoothed(share * float(np.median(fit.sites.variances)))
+        kernel = fit.kernel.smoothed(share * float(np.median(fit.noise)))
         if _log_likelihood(fit, kernel, partition) > least:
             smoothed = kernel.hyperparameters.roughness != fit.kernel.hyperparameters.roughness
             held = Hyperparameters(False, smoothed, smoothed, False, False, False, False)

@@ -83,7 +83,7 @@ def search_rows(fit: Fit, rows: Rows, budget: Budget) -> np.ndarray:
 def with_plain_noise(fit: Fit, budget: Budget, done: Callable[[int], None]) -> Searched:
     """The kernel under the likelihood as it starts. A rare regime is learned here as signal."""
     left, partition = budget.search_evaluations, fit.partition(budget.block_rows)
-    noise = np.sqrt(np.median(fit.sites.variances))
+    noise = np.sqrt(np.median(fit.noise))
     if len(fit.rows.y) > _pilot_rows(fit.rows):  # The start may have missed a rare category.
         fit = fit._replace(point=fit.prior.reopened(fit.point, min(noise, 1.0) / 2))
     if len(partition.cuts):  # A first round shows which rows are neighbours, and if that matters.

@@ -13,19 +13,16 @@ import numpyro.distributions as dist
 from .._arrays import Array, Frozen, namespace
 from .._priors import NORMAL
 from .._tensor.blocks import LinearBlock
-from .normal_mixture import normal_log_density
+from . import quadrature
+from .normal_mixture import normal_log_density, normal_log_tail
 
 Parameters = Mapping[str, Array]
 """A likelihood's parameters by site name. Each has the batch axes of `f`, without the rows."""
 
 OWN_WEIGHTS = "noise_weights"
 """The site of the standard normal weights that a likelihood may have for a function of its own."""
-
-
-_NODES, _WEIGHTS = (v[:, None] for v in np.polynomial.hermite_e.hermegauss(20))
-"""Gauss and Hermite's rule, for one row's likelihood times a normal."""
-_NEWTON_STEPS = 8
-"""These find that product's mode well enough to centre the rule on it."""
+_STEP = 1e-3
+"""Of central differences, in the standard deviations of a row's normal form."""
 
 
 class Rows(NamedTuple):
@@ -34,9 +31,18 @@ class Rows(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     weights: np.ndarray
+    exposure: np.ndarray | None = None
+    """It multiplies the expected target."""
+    censored: np.ndarray | None = None
+    """1 where the truth is above `y`, -1 where it is below, and otherwise 0."""
 
     def select(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(values[rows] for values in self))
+        return type(self)(*(None if values is None else values[rows] for values in self))  # pyright: ignore
+
+    @property
+    def rates(self) -> np.ndarray:
+        """The targets for each unit of exposure."""
+        return self.y if self.exposure is None else self.y / self.exposure
 
 
 class Normals(NamedTuple):
@@ -143,6 +149,9 @@ class Likelihood(Frozen):
     _is_discrete: ClassVar[bool] = False
     _has_classes: ClassVar[bool] = False
     """Whether its targets are labels, whose differences mean nothing."""
+    _can_be_censored: ClassVar[bool] = False
+    _bases: ClassVar[tuple[str, ...]] = ()
+    """For each function, the parameter whose log is added to it, if there is one."""
     _is_log_concave: ClassVar[bool] = True
     """If it is not, `_tilted` gives the expected curvature, since the true one can be negative."""
     _sets_rows_aside: ClassVar[bool] = False
@@ -182,8 +191,11 @@ class Likelihood(Frozen):
         return {}
 
     def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
-        """What a step of HMC needs. This version serves an exact normal form."""
+        """What a step of HMC needs."""
         form = self._normal_form(y, parameters)
+        if not self._has_normal_form:
+            density, step = lambda f: self._log_density(y, f, parameters), form.precision**-0.5
+            return Terms(*quadrature.differenced(density, f, _STEP * step))
         gradient = form.precision * (form.target - f)
         return Terms(-gradient * (form.target - f) / 2, gradient, form.precision + 0 * f)
 
@@ -194,6 +206,20 @@ class Likelihood(Frozen):
 
     def _check_inputs(self, x: np.ndarray) -> None:
         """Warn of training rows that this likelihood was not set up for."""
+
+    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
+        """What a positive exposure adds to `f`, and what it multiplies `y` by."""
+        if self._is_discrete:
+            raise ValueError(
+                f"An exposure multiplies a count or an amount, so it does not go with "
+                f"{self._description}."
+            )
+        return 0.0, exposure
+
+    def _log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
+        """The log chance of a value above `y` where `sides` is 1, and below it where -1."""
+        form = self._normal_form(y, parameters)
+        return normal_log_tail(sides * (form.target - f) * form.precision**0.5)
 
     @property
     def _latents(self) -> tuple[int, ...]:
@@ -226,7 +252,7 @@ class Likelihood(Frozen):
         return 0
 
     def _own_function(
-        self, y: np.ndarray, f: np.ndarray, parameters: Parameters
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
     ) -> tuple[LinearBlock, RowTerms]:
         """The map from `OWN_WEIGHTS` to its own function, and the terms in that function."""
         raise NotImplementedError
@@ -235,8 +261,9 @@ class Likelihood(Frozen):
 
     def _sites(self, rows: Rows, parameters: Parameters) -> Normals:
         """The normal form of weighted rows, as pseudo-observations with their variances."""
-        form = self._normal_form(rows.y, parameters)
-        targets = np.atleast_2d(form.target)
+        shift, scale = (0.0, 1.0) if rows.exposure is None else self._exposed(rows.exposure)
+        form = self._normal_form(rows.y / scale, parameters)
+        targets = np.atleast_2d(form.target - shift)
         return Normals(targets, np.zeros(targets.shape) + 1 / (form.precision * rows.weights))
 
     def _powers(self, weights: np.ndarray) -> np.ndarray:
@@ -254,25 +281,16 @@ class Likelihood(Frozen):
             residuals, total = targets - means, variances + noise
             value = normal_log_density(residuals, total).sum(0)
             return Terms(value, residuals / total, 1 / total)
-        rough = self._sites(rows._replace(weights=np.ones(1)), parameters)
-        mode = means + (rough.means - means) * variances / (variances + rough.variances)
-        for _ in range(_NEWTON_STEPS):
-            _, gradient, curvature = self._terms(rows.y, mode, parameters)
-            step = (variances * gradient + means - mode) / (1 + variances * curvature)
-            mode = mode + step.clip(-1, 1)
-        spread = np.sqrt(variances / (1 + variances * self._terms(rows.y, mode, parameters)[2]))
-        f = mode + spread * _NODES
-        logs = self._log_density(rows.y, f, parameters) + normal_log_density(f - means, variances)
-        logs += np.log(_WEIGHTS * spread) + _NODES**2 / 2
-        value = np.logaddexp.reduce(logs)
-        shares, (_, gradient, curvature) = np.exp(logs - value), self._terms(rows.y, f, parameters)
-        # Each form of the moments is free of cancellation where the other is not.
-        mean, slope = (shares * f).sum(0), (shares * gradient).sum(0)
-        broad = (1 - (shares * (f - mean) ** 2).sum(0) / variances) / variances
-        narrow = (shares * (curvature - (gradient - slope) ** 2)).sum(0)
-        is_broad = 2 * spread**2 < variances
-        slope = np.where(is_broad, (mean - means) / variances, slope)
-        return Terms(value, slope, np.where(is_broad, broad, narrow))
+        shift, scale = (0.0, 1.0) if rows.exposure is None else self._exposed(rows.exposure)
+        y, rough = rows.y / scale, self._sites(rows._replace(weights=np.ones(1)), parameters)
+
+        def terms(f: np.ndarray) -> Terms:
+            return self._terms(y, f + shift, parameters)
+
+        value, slope, curvature = quadrature.tilted(terms, cavity, rough)
+        anywhere = rough.means[0]
+        constant = self._log_density(y, anywhere + shift, parameters) - terms(anywhere).value
+        return Terms(value + constant, slope, curvature)
 
     # What a table's fit needs.
 
@@ -313,12 +331,17 @@ class Likelihood(Frozen):
         """The first of its predictive distribution's `moments`."""
         return predictive.moments()[0]
 
+    @property
+    def _contrasts(self) -> np.ndarray:
+        """From the functions to those that an explanation is about, `(explained, functions)`."""
+        return self._identified(np.eye(int(np.prod(self._latents))))
+
     def _explained(self, f: Array) -> Array:
-        """`f` on the scale that `_scale_name` names, which is linear in it."""
+        """Such a function on the scale that `_scale_name` names, which is linear in it."""
         return f
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
-        """A typical target, or the classes' probabilities, for `f` as `(..., functions, rows)`."""
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """A typical target, or the classes' probabilities, for `(..., explained, rows)`."""
         return f
 
     # What follows from all that.
@@ -365,9 +388,7 @@ class Likelihood(Frozen):
             for name, value in self._fixed.items()
         }
 
-    def _observe(
-        self, f: Array, y: Array | None, weights: Array = None, num_rows: int | None = None
-    ) -> None:
+    def _observe(self, f: Array, y: Array | None, num_rows: int | None = None) -> None:
         """Add the parameters' sites and `y` to the running NumPyro model.
 
         Args:
@@ -375,13 +396,12 @@ class Likelihood(Frozen):
         """
         parameters = self._sample_parameters()
         y = None if y is None else jnp.asarray(y, int if self._is_discrete else float)
-        own, powers = self, 1.0
-        if weights is not None:
-            weights = namespace(weights).asarray(weights, float)
-            own, powers = self._weighted(weights), self._powers(weights)
         sizes = (f.shape[-1],) if num_rows is None else (num_rows, f.shape[-1])
-        with numpyro.plate("row", *sizes), numpyro.handlers.scale(scale=powers):
-            numpyro.sample("y", own._distribution(f, parameters), obs=y)
+        with numpyro.plate("row", *sizes):
+            self._sample_targets(f, y, parameters)
+
+    def _sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
+        numpyro.sample("y", self._distribution(f, parameters), obs=y)
 
 
 def per_row(parameter: Array) -> Array:

@@ -10,12 +10,10 @@ from .._arrays import Array, namespace
 from .base import Latent, Likelihood, NormalForm, Normals, Parameters, Rows, Terms, refuse_targets
 from .point_mixture import ClassMixture, Points
 
-_STDS = np.geomspace(0.55, 8.0, 10)[:, None]
+STDS = np.geomspace(0.55, 8.0, 10)[:, None]
 _ORDERS = np.arange(1, 40)
-_SHARES = ((-1.0) ** _ORDERS * (_ORDERS * _STDS) ** 2 * np.exp(-((_ORDERS * _STDS) ** 2) / 2)).sum(
-    1
-)
-_LOG_SHARES = np.log(_SHARES / _SHARES.sum())[:, None]
+_SHARES = ((-1.0) ** _ORDERS * (_ORDERS * STDS) ** 2 * np.exp(-((_ORDERS * STDS) ** 2) / 2)).sum(1)
+LOG_SHARES = np.log(_SHARES / _SHARES.sum())[:, None]
 """The logistic distribution is a normal whose std is twice a Kolmogorov variable (Andrews and
 Mallows, 1974). This is the trapezoidal rule in that std's log."""
 
@@ -47,18 +45,18 @@ class Bernoulli(Likelihood):
 
     def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         """As a mixture of probits, which stays accurate however wide the cavity is."""
-        slopes = (2 * rows.y - 1) / np.sqrt(cavity.variances + _STDS**2)
+        slopes = (2 * rows.y - 1) / np.sqrt(cavity.variances + STDS**2)
         scores = slopes * cavity.means
-        value = np.logaddexp.reduce(_LOG_SHARES + scipy.special.log_ndtr(scores))
-        parts = slopes * np.exp(_LOG_SHARES - scores**2 / 2 - value) / np.sqrt(2 * np.pi)
+        value = np.logaddexp.reduce(LOG_SHARES + scipy.special.log_ndtr(scores))
+        parts = slopes * np.exp(LOG_SHARES - scores**2 / 2 - value) / np.sqrt(2 * np.pi)
         slope = parts.sum(0, keepdims=True)
         return Terms(value, slope, slope**2 + (parts * slopes * scores).sum(0))
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return scipy.special.expit(f)
 
     def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = self._typical(f)
+        chances = self._typical(f, {})
         return chances, (chances * (1 - chances)).mean((0, 1))
 
     def _simulate(

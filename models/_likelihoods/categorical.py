@@ -81,11 +81,11 @@ class Categorical(Likelihood):
     def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         return Terms(*tilted(*cavity, rows.y))
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return scipy.special.softmax(f, -2)
 
     def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = self._typical(f)
+        chances = self._typical(f, {})
         return chances, (chances * (1 - chances)).mean((0, 1))
 
     def _simulate(

@@ -23,7 +23,7 @@ class Gaussian(Likelihood):
 
     std: Any = eqx.field(default_factory=lambda: dist.HalfNormal(1.0))
 
-    _has_normal_form = True
+    _has_normal_form = _can_be_censored = True
 
     def __post_init__(self) -> None:
         self.std = as_positive_parameter(self.std, "The noise's", "std")

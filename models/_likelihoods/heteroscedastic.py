@@ -13,7 +13,7 @@ from .._priors import as_positive_parameter
 from .._tensor.blocks import LinearBlock
 from .base import OWN_WEIGHTS, Latent, Likelihood, NormalForm, Parameters, RowTerms, Terms, per_row
 from .gaussian import guess_noise
-from .normal_mixture import NormalMixture, normal_log_density
+from .normal_mixture import NormalMixture, normal_log_density, normal_log_tail
 
 _FREQUENCIES = np.arange(1.0, 7.0)
 """Six cosines resolve one rise and fall of the noise along a column, with room to spare."""
@@ -40,7 +40,7 @@ class Heteroscedastic(Likelihood):
     bounds: Any = eqx.field(static=True, default=(0.0, 1.0))
     _basis: Array = eqx.field(init=False, default=None, repr=False)
 
-    _has_normal_form = True
+    _has_normal_form = _can_be_censored = True
 
     def __post_init__(self) -> None:
         self.std = as_positive_parameter(self.std, "The noise's", "std")
@@ -107,13 +107,18 @@ class Heteroscedastic(Likelihood):
         return NormalForm(y, variance, namespace(log_ratio).exp(-2 * log_ratio))
 
     def _own_function(
-        self, y: np.ndarray, f: np.ndarray, parameters: Parameters
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
     ) -> tuple[LinearBlock, RowTerms]:
-        squares = ((y - f) / per_row(parameters["noise_std"])) ** 2
+        residuals = (y - f) / per_row(parameters["noise_std"])
 
         def terms(log_ratio: np.ndarray) -> Terms:
-            scaled = squares * np.exp(-2 * log_ratio)
-            return Terms(-log_ratio - scaled / 2, scaled - 1, np.full(scaled.shape, 2.0))
+            scores = residuals * np.exp(-log_ratio)
+            value, slope = -log_ratio - scores**2 / 2, scores**2 - 1
+            if censored is not None:
+                tail = normal_log_tail(beyond := censored * scores)
+                hazard = np.exp(normal_log_density(beyond, np.ones(())) - tail)
+                value, slope = np.where(censored, [tail, beyond * hazard], [value, slope])
+            return Terms(value, slope, np.full(value.shape, 2.0))
 
         return LinearBlock((self._basis,)).scaled(per_row(parameters["noise_variation"])), terms
 

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 import scipy.special
 
-from .._arrays import Array
+from .._arrays import Array, namespace
 from .._priors import as_positive_parameter
 from .base import Latent, Likelihood, NormalForm, Parameters, Terms, per_row
 from .point_mixture import PointMixture, Points
@@ -27,6 +27,7 @@ class NegativeBinomial(Likelihood):
     base_rate: Any = 1.0
 
     _is_discrete = True
+    _bases = ("base_rate",)
     _description = "counts (negative binomial)"
     _scale_name = "log of the mean of {}"
 
@@ -64,8 +65,11 @@ class NegativeBinomial(Likelihood):
     def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
         return {"concentration": 2 + 8 * uniform, "base_rate": (y.mean() + 0.5) * (0.5 + uniform)}
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
-        return np.exp(f)
+    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
+        return namespace(exposure).log(exposure), 1.0
+
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return np.exp(log_mean(f, parameters))
 
     def _simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator

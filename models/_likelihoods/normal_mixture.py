@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.scipy.special
 import numpy as np
 import scipy.special
 
@@ -14,6 +15,18 @@ _MAX_ITERATIONS = 200
 def normal_log_density(residual: Array, variance: Array) -> Array:
     """The log density of `N(0, variance)` at `residual`, elementwise."""
     return -(residual**2 / variance + namespace(variance).log(2 * np.pi * variance)) / 2
+
+
+def normal_log_tail(score: Array) -> Array:
+    """The log chance that a standard normal exceeds `score`."""
+    return (scipy if namespace(score) is np else jax.scipy).special.log_ndtr(-score)
+
+
+def normal_log_between(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """The log chance that a standard normal lies between two scores."""
+    # The upper tail is mirrored, since a distribution function is precise only near 0.
+    ends = scipy.special.log_ndtr(np.where(lower > 0, [-upper, -lower], [lower, upper]))
+    return ends[1] + np.log(np.maximum(-np.expm1(ends[0] - ends[1]), 1e-300))
 
 
 class NormalMixture(NamedTuple):

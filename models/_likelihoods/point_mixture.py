@@ -77,7 +77,7 @@ class PointMixture(NamedTuple):
 
     def _smooth_cdf(self, y: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         f, _, parameters = self.points
-        return self.points.average(self.likelihood._cdf(y, f[:, rows], parameters))
+        return self.points.average(self.likelihood._cdf(y, f[..., rows], parameters))
 
     def function_quantile(self, probability: float) -> np.ndarray:
         means = self.likelihood._moments(self.points.f, self.points.parameters)[0]

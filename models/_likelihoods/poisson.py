@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import scipy.special
 
-from .._arrays import Array
+from .._arrays import Array, namespace
 from .._priors import as_positive_parameter
 from .base import Latent, Likelihood, NormalForm, Parameters, Terms, per_row, refuse_targets
 from .point_mixture import PointMixture, Points
@@ -26,6 +26,7 @@ class Poisson(Likelihood):
     base_rate: Any = 1.0
 
     _is_discrete = True
+    _bases = ("base_rate",)
     _description = "counts (Poisson)"
     _scale_name = "log of the mean of {}"
 
@@ -55,8 +56,11 @@ class Poisson(Likelihood):
     def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
         return {"base_rate": (y.mean() + 0.5) * (0.5 + uniform)}
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
-        return np.exp(f)
+    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
+        return namespace(exposure).log(exposure), 1.0
+
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return np.exp(log_mean(f, parameters))
 
     def _simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator

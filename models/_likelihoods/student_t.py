@@ -3,11 +3,12 @@
 from typing import Any
 
 import equinox as eqx
+import jax.scipy.special
 import numpy as np
 import numpyro.distributions as dist
 import scipy.special
 
-from .._arrays import Array
+from .._arrays import Array, namespace
 from .._priors import as_positive_parameter
 from .base import Latent, Likelihood, NormalForm, Normals, Parameters, Rows, Terms, per_row
 from .noise.shape import Shape
@@ -34,6 +35,11 @@ class StudentT(Likelihood):
         self.df = as_positive_parameter(self.df, "The noise's", "df")
         self.scale = as_positive_parameter(self.scale, "The noise's", "scale")
 
+    @property
+    def _can_be_censored(self) -> bool:  # pyright: ignore
+        """JAX has no derivative of a tail by the degrees of freedom."""
+        return "noise_df" not in self._priors
+
     def _parameters(self) -> dict[str, Any]:
         return {"noise_df": self.df, "noise_scale": self.scale}
 
@@ -52,6 +58,12 @@ class StudentT(Likelihood):
         # Over the noise, this curvature averages to Fisher's information.
         curvature = weight * (df + 1) / (df + 3)
         return Terms(-(df + 1) / 2 * np.log1p(ratio), weight * residual, curvature)
+
+    def _log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
+        xp, scores = namespace(y, f), sides * (y - f) / per_row(parameters["noise_scale"])
+        betainc = (scipy if xp is np else jax.scipy).special.betainc
+        outer = betainc(self.df / 2, 0.5, self.df / (self.df + scores**2 + 1e-12)) / 2
+        return xp.log(xp.where(scores > 0, outer, 1 - outer))
 
     def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         centre = np.median(y)

@@ -11,7 +11,7 @@ from .... import models
 from ....models._checks import as_count
 from ....models._likelihoods.noise.likelihood import Noise
 from ....models._likelihoods.noise.shape import Shape
-from ....models._likelihoods.weighted import Weighted
+from ....models._likelihoods.recorded import Record
 from ..._runtime.streams import Streams
 from ..._samplers.fit import Plan, make_plan
 from ..._samplers.gibbs.method import Gibbs
@@ -52,7 +52,7 @@ class Chain(NamedTuple):
     order: np.ndarray
     """The table's site at each of the chain's."""
     problem: Problem
-    """Its likelihood has the rows' weights."""
+    """Its likelihood has the rows' record."""
     lost: np.ndarray
     """The variance that the features lack at each row, as where a value is missing."""
 
@@ -83,9 +83,13 @@ class Chain(NamedTuple):
         )
         weights, (_, x, y) = fit.rows.weights, chain_problem(fit, model, order)
         lost = features.lost_share(x) * (model._amplitude / fit.observed.likelihood._unit) ** 2
-        if model.likelihood._has_normal_form:  # Under a noise, they are the sites' precisions.
+        record = Record(fit.rows.exposure)
+        if model.likelihood._has_normal_form:  # Under a noise, the rows are their sites.
             weights = fit.observed.parameters["noise_std"] ** 2 / (fit.sites.variances[0] + lost)
-        own = model.likelihood if np.allclose(weights, 1) else Weighted(model.likelihood, weights)
+            record = Record(
+                None, fit.rows.censored if fit.observed.likelihood._has_normal_form else None
+            )
+        own = record.on(model.likelihood, None if np.allclose(weights, 1) else weights)
         return cls(
             fit,
             model,
@@ -111,7 +115,7 @@ def _with_plain_noise(fit: Fit) -> Fit:
     chain is to learn. So its size and shape are left to the chain's own calibration.
     """
     own = fit.observed.likelihood
-    if not (isinstance(own, Noise) and own.is_calibrated):
+    if not isinstance(own, Noise) or own.family == "student-t":
         return fit
     observed = fit.observed._replace(
         likelihood=dataclasses.replace(own, shape=Shape.normal(), size=None)
@@ -138,8 +142,9 @@ def network(
     if isinstance(own, Noise):
         prior = dist.InverseGamma(1.0, scale * _NOISE_RATE, validate_args=False)
         own = models.Gaussian(settings.noise_std or prior)
-    elif "base_rate" in own._parameters():
-        own = dataclasses.replace(own, base_rate=math.exp(fit.observed.offset))
+    elif own._bases:
+        bases = np.exp(np.ravel(fit.observed.offset)).tolist()
+        own = own._with(dict(zip(own._bases, bases, strict=True)))
     bond = settings.bond_dim if settings.is_finite and settings.bond_dim else USUAL_BOND
     model = models.PureMPS(
         len(counts),
@@ -161,8 +166,8 @@ def chain_problem(fit: Fit, model: Any, order: np.ndarray | slice = slice(None))
 
 
 def chain_offset(fit: Fit) -> Any:
-    """What the likelihood adds to the network's output. Only counts keep an offset."""
-    return fit.observed.offset if "base_rate" in fit.observed.parameters else 0.0
+    """What the likelihood adds to the network's output. Otherwise the chain learns the level."""
+    return fit.observed.offset if fit.observed.likelihood._bases else 0.0
 
 
 def start_sweeps(

@@ -35,7 +35,7 @@ def _interactions(fit: Fit) -> np.ndarray:
     fit = fit.select(np.random.default_rng(0).permutation(len(fit.rows.y))[:_ROWS])
     kernel, x = fit.kernel, fit.rows.x
     (located,), covariance = kernel.locate(x), kernel.matrix(x)
-    noise = fit.sites.variances.mean(0) + 1e-8 * kernel.variance
+    noise = fit.noise + 1e-8 * kernel.variance
     coefficients = fit.sites.means @ invert(covariance + np.diag(noise))[0] * kernel.sizes(located)
     total, count = np.zeros((x.shape[1],) * 2), min(_PROBES, len(x) - 1)
     for row in range(count):  # Each value in turn is exchanged for the next row's.

@@ -95,6 +95,7 @@ class ChainTablePosterior(TablePosterior):
             self,
             _x=rng.permuted(np.sort(self._x, 0)[places], axis=0),
             _y=self._y[:0],
+            _record=self._record.select(slice(0)),
             _table=self._table._replace(weights=self._y[:0]),
             _draws=self._draws._replace(f=self._draws.f[..., :0]),
         )
@@ -115,7 +116,8 @@ class ChainTablePosterior(TablePosterior):
     @property
     def _parameters(self) -> dict[str, np.ndarray]:
         drawn = dict(self._draws.parameters)
-        drawn.pop("base_rate", None)  # The table has it, as its offset.
+        for name in self.model.likelihood._bases:  # The table has them, as its offset.
+            drawn.pop(name)
         for name in drawn.keys() & {"noise_std", "noise_scale"}:
             drawn["noise_std"] = drawn.pop(name) / self._scale
         return drawn

@@ -13,14 +13,15 @@ from ....models._checks import as_choice, as_count, as_scale
 from ....models._kernels.axes import Axes
 from ....models._kernels.prior import KernelPrior
 from ....models._likelihoods.base import Rows
+from ....models._likelihoods.recorded import Record
 from ..._gp.sites import Observed
 from ..._runtime.memory import MAX_FIT_ROWS, MAX_POINTWISE, require_memory
 from ..budget import Budget
 from .copies import merge_copies
 from .encoding import ColumnChoice, describe_columns, encode, site_owners, used_columns
 from .frames import as_frame
-from .target import LIKELIHOODS, candidates, classes_of, read_target
-from .weights import as_weights, class_shifts, rule_note, scaled_weights
+from .target import LIKELIHOODS, candidates, classes_of, in_order, read_target
+from .weights import as_log_odds, as_weights, class_factors, rule_note, scaled_weights
 
 _MAX_MINUTES, _NOISE_RANGE = 1e6, (1e-100, 1e100)
 _LOG_ODDS = 5.0
@@ -42,6 +43,7 @@ class Settings:
     likelihood: str = "auto"
     minutes: float | None = None
     class_weight: Any = None
+    ordered: Any = None
 
     def check(self) -> None:
         if self.bond_dim == math.inf and self.num_features is not None:
@@ -107,11 +109,8 @@ class Draft(NamedTuple):
     budget: Budget
 
     def candidates(self) -> list[Observed]:
-        """The rows under each likelihood that could describe them. The plainest comes first."""
-        settings = self.settings
-        return candidates(
-            self.rows, self.classes, self.prior.axes, settings.likelihood, settings.noise_std
-        )
+        """The rows under each likelihood that could describe them. The one to beat is first."""
+        return candidates(self.rows, self.classes, self.prior.axes, self.settings)
 
     def select(self, kept: np.ndarray) -> Self:
         return self._replace(
@@ -123,16 +122,24 @@ class Draft(NamedTuple):
         return _per_site(getattr(self.settings, name), name, self.columns, convert)
 
 
-def draft(x: Any, y: Any, settings: Settings, weights: Any = None) -> Draft:
+def draft(
+    x: Any,
+    y: Any,
+    settings: Settings,
+    weights: Any = None,
+    exposure: Any = None,
+    censored: Any = None,
+) -> Draft:
     """Check and encode the table, and refuse what cannot be fitted before that work."""
     settings.check()
     require_size(x)
     frame, named = as_frame(x)
-    y, classes = read_target(y, len(frame), settings.likelihood)
-    weights = as_weights(weights, len(frame))
+    target = read_target(y, len(frame), settings.likelihood)
+    y, classes = target if settings.ordered is None else in_order(target, settings.ordered)
+    weights, record = as_weights(weights, len(frame)), Record.checked(y, exposure, censored)
     if classes and settings.noise_std:
         raise ValueError("A given noise needs a numeric target, but this one holds classes.")
-    notes, usable = [], ~np.isnan(y) & (weights > 0)
+    notes, usable = [], ~np.isnan(y) & (weights > 0) & record.informative(len(y))
     if np.isnan(y).any():
         notes.append(
             f"Skipped {row_listing(frame.index[np.isnan(y)].tolist())}, whose target is missing."
@@ -144,14 +151,19 @@ def draft(x: Any, y: Any, settings: Settings, weights: Any = None) -> Draft:
         )
     if not usable.all():
         frame, y, weights = frame.loc[usable], y[usable], weights[usable]
+        record = record.select(usable)
+    if record.censored is not None and record.censored.all():
+        raise ValueError("Every row is censored. A fit needs some whose target was observed.")
     columns, column_notes = describe_columns(frame)
     if not used_columns(columns):
         raise ValueError(
             "At least one input column must vary, but all are constant or identifiers."
         )
-    labels = classes_of(y, classes, settings.likelihood, settings.noise_std)
-    x, are_events = encode(frame, columns), bool(labels) or settings.likelihood == "counts"
-    kept, merged, repeats = merge_copies(x, y, weights)
+    x = encode(frame, columns)
+    labels = classes_of(Rows(x, y, weights, *record), classes, settings)
+    are_events = bool(labels) or settings.likelihood == "counts"
+    with_record = np.column_stack([x, *(values for values in record if values is not None)])
+    kept, merged, repeats = merge_copies(with_record, y, weights)
     if len(kept) < len(y):
         notes.append(
             f"{len(y) - len(kept):,} rows repeat another row, exactly or but for rounding or one "
@@ -159,12 +171,19 @@ def draft(x: Any, y: Any, settings: Settings, weights: Any = None) -> Draft:
         )
     repeats &= are_events
     notes += rule_note(weights, repeats)
-    shifts = class_shifts(y, weights, labels, settings.class_weight)
-    merged, of_weights = scaled_weights(y[kept], merged, len(labels or ()), repeats)
-    order = np.lexsort((merged, y[kept], *x[kept].T))
-    rows, sites = Rows(x[kept[order]], y[kept[order]], merged[order]), site_owners(columns)
+    factors, shifts = class_factors(y, weights, labels, settings.class_weight), 0.0
+    if factors is not None and settings.ordered is not None:  # One function cannot shift a class.
+        merged, repeats = merged * factors[y[kept].astype(int)], False
+    elif factors is not None:
+        shifts = as_log_odds(factors)
+    apart = len(labels or ()) * (settings.ordered is None)
+    merged, of_weights = scaled_weights(y[kept], merged, apart, repeats)
+    order = np.lexsort((merged, y[kept], *with_record[kept].T))
+    rows = Rows(x[kept[order]], y[kept[order]], merged[order], *record.select(kept[order]))
+    sites = site_owners(columns)
     axes = Axes.of(rows.x, np.array([column.categories is not None for column in sites]))
-    first = candidates(rows, classes, axes, settings.likelihood, settings.noise_std)[0]
+    first = candidates(rows, classes, axes, settings)[0]
+    record.require_fitting(first.likelihood)
     parts = np.array([part for column in columns for part in column.sites])
     prior = KernelPrior.of(
         axes,

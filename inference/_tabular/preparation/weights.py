@@ -52,15 +52,15 @@ def scaled_weights(
     return weights / means[codes], as_log_odds(np.where(counts, means, weights.mean()))
 
 
-def class_shifts(
+def class_factors(
     y: np.ndarray, weights: np.ndarray, classes: tuple[str, ...] | None, class_weight: Any
-) -> np.ndarray | float:
-    """What `class_weight` adds to the log odds."""
+) -> np.ndarray | None:
+    """Each class's `class_weight`."""
     if class_weight is None or not classes:
-        return 0.0
+        return None
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(y.astype(int), weights, len(classes))
-        return as_log_odds(1 / np.where(totals > 0, totals, totals.max()))
+        return 1 / np.where(totals > 0, totals, totals.max())
     if not isinstance(class_weight, Mapping):
         raise ValueError(
             f'class_weight must be None, "balanced" or a dict by label, but got {class_weight!r}.'
@@ -72,7 +72,7 @@ def class_shifts(
                 f"class_weight names {label!r}, but the classes are {listing(classes)}."
             )
         factors[place] = as_scale(class_weight[label], f"The class_weight of {label!r}")
-    return as_log_odds(factors)
+    return factors
 
 
 def as_log_odds(amounts: np.ndarray) -> np.ndarray | float:

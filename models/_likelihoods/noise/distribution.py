@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from ..._arrays import Array, namespace
-from ..normal_mixture import NormalMixture, normal_log_density
+from ..normal_mixture import NormalMixture, normal_log_between, normal_log_density
 from .shape import Shape
 
 _SCORES = np.linspace(-5.5, 5.5, 23)
@@ -85,17 +85,16 @@ class NoisePredictive(NamedTuple):
         )
         if self.noise.whole:
             lower, upper = ((transform.apply(y + h) - means) / variances**0.5 for h in (-0.5, 0.5))
-            lower = np.where(y < 0.5, -np.inf, lower)
-            # The upper tail is mirrored, since a distribution function is precise only near 0.
-            ends = scipy.special.log_ndtr(np.where(lower > 0, [-upper, -lower], [lower, upper]))
-            share = -np.expm1(ends[0] - ends[1])
-            logs = np.where(share > 1e-6, ends[1] + np.log(np.maximum(share, 1e-6)), logs)
+            least, most = self.noise.support
+            lower, upper = np.where(y <= least, -np.inf, lower), np.where(y >= most, np.inf, upper)
+            logs = np.where(upper - lower > 1e-6, normal_log_between(lower, upper), logs)
         return np.logaddexp.reduce((logs.T + np.log(self.shape.shares)).T)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         end = np.floor(y) + 0.5 if self.noise.whole else y
         below = self._mixture.cdf(self.noise.transform.apply(end))
-        return below * (y >= 0) if self.noise.positive else below
+        least, most = self.noise.support
+        return np.where(y >= most, 1.0, below * (y >= least))
 
     def quantile(self, probability: float) -> np.ndarray:
         return self.noise.observed(self._mixture.quantile(probability))

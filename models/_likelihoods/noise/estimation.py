@@ -6,7 +6,7 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from .shape import Shape
+from .shape import Components, Shape
 
 _MAX_COMPONENTS = 3
 _SHAPE_SPREADS = np.array([[2.0], [3.0], [1.5]])
@@ -29,12 +29,13 @@ class Residuals(NamedTuple):
     fixed: np.ndarray
     scaled: np.ndarray
     stds: np.ndarray
+    censored: np.ndarray | None = None
 
     def sized(self, logs: np.ndarray) -> Self:
         return self._replace(scaled=self.scaled * np.exp(2 * logs), stds=self.stds * np.exp(logs))
 
-    def components(self, shape: Shape) -> tuple[np.ndarray, ...]:
-        return shape.components(self.values, self.fixed + self.scaled, self.stds)
+    def components(self, shape: Shape) -> Components:
+        return shape.components(self.values, self.fixed + self.scaled, self.stds, self.censored)
 
 
 def fit_mixture(residuals: Residuals) -> Shape:
@@ -77,12 +78,12 @@ def _optimised(residuals: Residuals, start: Shape) -> tuple[Shape, float]:
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         shape, scores = unpack(point), point.reshape(3, -1) / _SHAPE_SPREADS
-        value, responsibilities, offsets, totals = residuals.components(shape)
-        slopes = offsets / totals
+        value, responsibilities, offsets, squares, totals = residuals.components(shape)
+        slopes, bends = offsets / totals, (squares / totals - 1) / totals
         gradient = [
             responsibilities.sum(1) - count * shape.shares,
             (responsibilities * slopes) @ residuals.stds * (len(shape.means) > 1),
-            (responsibilities * (slopes**2 - 1 / totals)) @ residuals.stds**2 * shape.stds**2,
+            (responsibilities * bends) @ residuals.stds**2 * shape.stds**2,
         ]
         total = (scores**2).sum() / 2 - value.sum()
         return total / count, (scores / _SHAPE_SPREADS - gradient).ravel() / count
@@ -128,9 +129,9 @@ def fit_size(
     determined = np.zeros(1)
     for _ in range(_NUM_STEPS):
         sized = residuals.sized(weights @ basis)
-        _, responsibilities, offsets, totals = sized.components(shape)
+        _, responsibilities, offsets, squares, totals = sized.components(shape)
         pulls, shares = offsets / totals, 1 - sized.fixed / totals
-        each = pulls * sized.stds * shape.means[:, None] + (pulls * offsets - 1) * shares
+        each = pulls * sized.stds * shape.means[:, None] + (squares / totals - 1) * shares
         slopes = (responsibilities * each).sum(0)
         # A row tells of the size as far as its variance is not fixed. The slopes' own variance
         # gives the level of that information, so heavy tails are not mistaken for a signal.

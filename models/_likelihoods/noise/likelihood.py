@@ -4,12 +4,14 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 import numpyro.distributions as dist
 
 from ..._arrays import Array, namespace
 from ..._kernels.axes import Axes
 from ..base import Latent, Likelihood, NormalForm, Normals, Parameters, Rows, Terms, per_row
+from ..normal_mixture import normal_log_tail
 from ..point_mixture import normal_scores
 from .distribution import NoiseDistribution, NoisePredictive
 from .estimation import Residuals, fit_mixture, fit_size, fit_student
@@ -33,7 +35,7 @@ class Calibration(NamedTuple):
     size: LogSize
     """The log of a factor on each row's whole error."""
     shape: Shape
-    """It takes the place of the noise's, and has mean 0."""
+    """It takes the place of the noise's. Its mean is 0, unless rows were censored."""
     excess: float
     """A variance that the function gains, over the noise's. The rows place a noise that is not
     normal more exactly than they give its mean, which the fit takes as known."""
@@ -53,6 +55,7 @@ class Noise(Likelihood):
         shape: The distribution of `e`, with mean 0 and variance 1.
         size: The log of `size(x)`, or None if it is constant.
         df: The degrees of freedom, if the shape is Student's.
+        bounds: The least and the greatest value that the target can have, or None for each.
     """
 
     transform: Transform
@@ -65,9 +68,12 @@ class Noise(Likelihood):
     size: LogSize | None = None
     df: float | None = None
     calibration: Calibration | None = None
+    bounds: tuple[float | None, float | None] = (None, None)
     _sizes: Array = eqx.field(kw_only=True, default=1.0, repr=False)
     _factors: Array = eqx.field(kw_only=True, default=1.0, repr=False)
     """`_at` sets these two: each row's size, and the calibration's factor."""
+
+    _can_be_censored = True
 
     @property
     def _has_normal_form(self) -> bool:  # pyright: ignore
@@ -134,8 +140,17 @@ class Noise(Likelihood):
     def observed(self, z: Array, rounded: bool = True) -> Array:
         """The target for values of the function plus noise."""
         y = self.transform.undo(z)
-        y = y.clip(0) if self.positive else y
+        y = y.clip(*self.support) if np.isfinite(self.support).any() else y
         return y.round() if self.whole and rounded else y
+
+    @property
+    def support(self) -> tuple[float, float]:
+        lower, upper = self.bounds
+        usual = 0.0 if self.positive else -np.inf
+        return usual if lower is None else lower, np.inf if upper is None else upper
+
+    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
+        return 0.0, exposure
 
     # The model, which the fit uses.
 
@@ -148,7 +163,7 @@ class Noise(Likelihood):
 
     def _sites(self, rows: Rows, parameters: Parameters) -> Normals:
         variances = self._stds(parameters) ** 2 / rows.weights + self.rounding(rows.y)
-        return Normals(self.transform.apply(rows.y)[None], variances[None])
+        return Normals(self.transform.apply(rows.rates)[None], variances[None])
 
     def _powers(self, weights: np.ndarray) -> np.ndarray:
         return np.ones(len(weights))
@@ -157,11 +172,21 @@ class Noise(Likelihood):
         return dataclasses.replace(self, _sizes=self._sizes / np.sqrt(weights))
 
     def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
-        if self._has_normal_form:
+        if self._has_normal_form and rows.censored is None:
             return super()._tilted(rows, cavity, parameters)
-        residuals = self.transform.apply(rows.y) - cavity.means[0]
+        residuals = self.transform.apply(rows.rates) - cavity.means[0]
         stds = self._stds(parameters) / np.sqrt(rows.weights)
-        return self.shape.tilted(residuals, cavity.variances[0] + self.rounding(rows.y), stds)
+        variances = cavity.variances[0] + self.rounding(rows.y)
+        return self.shape.tilted(residuals, variances, stds, rows.censored)
+
+    def _log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
+        scores = (self.transform.apply(y) - f) / self._stds(parameters)
+        tails = [
+            normal_log_tail(sides * (scores - m) / s) for _, m, s in zip(*self.shape, strict=True)
+        ]
+        xp = namespace(scores)
+        logs = xp.stack(tails, -1) + np.log(self.shape.shares)
+        return np.logaddexp.reduce(logs, -1) if xp is np else jax.nn.logsumexp(logs, -1)
 
     # Its estimation.
 
@@ -173,8 +198,8 @@ class Noise(Likelihood):
         rows, left_out = _thinned(rows, left_out)
         (means,), (variances,) = left_out
         stds = parameters["noise_std"] / np.sqrt(rows.weights)
-        values, fixed = self.transform.apply(rows.y) - means, variances + self.rounding(rows.y)
-        residuals, size, df = Residuals(values, fixed, 0 * fixed, stds), None, None
+        values, fixed = self.transform.apply(rows.rates) - means, variances + self.rounding(rows.y)
+        residuals, size, df = Residuals(values, fixed, 0 * fixed, stds, rows.censored), None, None
         if self.family == "student-t":
             (shape, df), level = fit_student(residuals), 0.0
         else:
@@ -194,8 +219,8 @@ class Noise(Likelihood):
         (means,), (variances,) = left_out
         sizes = self._at(rows.x, means)._sizes
         stds = parameters["noise_std"] * sizes / np.sqrt(rows.weights)
-        values = self.transform.apply(rows.y) - means
-        residuals = Residuals(values, self.rounding(rows.y), variances, stds)
+        values = self.transform.apply(rows.rates) - means
+        residuals = Residuals(values, self.rounding(rows.y), variances, stds, rows.censored)
         size, shape, num_weights = self._estimate(residuals, rows, left_out, None)
         # Akaike's final prediction error: `p` fitted numbers raise a variance by (n + p) / (n - p).
         # The level is one more, whose doubt widens an interval about as Student's t would.
@@ -206,12 +231,14 @@ class Noise(Likelihood):
         inefficiency = 1 - np.mean(self.shape.equivalent_variance(variances / stds**2))
         num_means = 1.0
         if self.size is not None and not self._has_normal_form:  # The mean moves with the size.
-            own = Residuals(values, variances + self.rounding(rows.y), 0 * stds, stds / sizes)
+            fixed = variances + self.rounding(rows.y)
+            own = Residuals(values, fixed, 0 * stds, stds / sizes, rows.censored)
             basis, num_inputs = self.size.basis(means, rows.x), 1 + rows.x.shape[1]
             num_means = max(1, fit_size(own, self.shape, basis, num_inputs, self.size.weights)[1])
         excess = inefficiency * num_means / count * shape.std**2
-        centred = shape._replace(means=shape.means - shape.shares @ shape.means)
-        return dataclasses.replace(self, calibration=Calibration(size, centred, float(excess)))
+        if rows.censored is None:  # A tail that no row shows must not move the rest.
+            shape = shape._replace(means=shape.means - shape.shares @ shape.means)
+        return dataclasses.replace(self, calibration=Calibration(size, shape, float(excess)))
 
     def _estimate(
         self, residuals: Residuals, rows: Rows, left_out: Normals, start: LogSize | None
@@ -250,7 +277,9 @@ class Noise(Likelihood):
 
     @property
     def _is_linear(self) -> bool:
-        return self.transform.power == 1 and not self.positive
+        shares, means, _ = self.calibration.shape if self.calibration else self.shape
+        is_free = self.support == (-np.inf, np.inf)
+        return self.transform.power == 1 and is_free and bool(abs(shares @ means) < 1e-9)
 
     def _expected(self, predictive: NoisePredictive) -> np.ndarray:
         return predictive.expected(predictive.centre, predictive.variances)
@@ -268,7 +297,7 @@ class Noise(Likelihood):
     def _explained(self, f: Array) -> Array:
         return self.transform.on_named_scale(f)
 
-    def _typical(self, f: np.ndarray) -> np.ndarray:
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return self.observed(f, rounded=False)
 
 

@@ -7,12 +7,25 @@ import numpy as np
 import scipy.special
 
 from ..base import Terms
-from ..normal_mixture import normal_log_density
+from ..normal_mixture import normal_log_density, normal_log_tail
 
 _NUM_SCALES = 16
 """So many normals stand for Student's distribution."""
 _LOG_RATIOS = np.linspace(-12, 6, 19)
 """Of a cavity's variance to the noise's. Fisher's information is interpolated between them."""
+
+
+class Components(NamedTuple):
+    """What some residuals say of a mixture. All but the first are `(components, rows)`."""
+
+    log_density: np.ndarray
+    responsibilities: np.ndarray
+    offsets: np.ndarray
+    """The distance from the component's mean, or its expectation if the row is censored."""
+    squares: np.ndarray
+    """Likewise its square."""
+    totals: np.ndarray
+    """The component's variance."""
 
 
 class Shape(NamedTuple):
@@ -45,29 +58,45 @@ class Shape(NamedTuple):
         return type(self)(self.shares, offsets / self.std, self.stds / self.std)
 
     def components(
-        self, residuals: np.ndarray, variances: np.ndarray, scales: np.ndarray | float
-    ) -> tuple[np.ndarray, ...]:
-        """For residuals that are a normal with these variances, plus `scales` times this noise.
-
-        Returns:
-            Their log densities `(rows,)`. Then, as `(components, rows)`, each component's
-            responsibility, the distance from its mean, and its variance.
-        """
+        self,
+        residuals: np.ndarray,
+        variances: np.ndarray,
+        scales: np.ndarray | float,
+        censored: np.ndarray | None = None,
+    ) -> Components:
+        """For residuals that are a normal with these variances, plus `scales` times this noise."""
         offsets = residuals - scales * self.means[:, None]
         totals = variances + (scales * self.stds[:, None]) ** 2
-        logs = np.log(self.shares)[:, None] + normal_log_density(offsets, totals)
+        logs, squares = normal_log_density(offsets, totals), offsets**2
+        if censored is not None:
+            tails = normal_log_tail(scores := censored * offsets / np.sqrt(totals))
+            hazards = np.exp(normal_log_density(scores, np.ones(())) - tails)
+            beyond = tails, censored * np.sqrt(totals) * hazards, totals * (1 + scores * hazards)
+            logs, offsets, squares = np.where(censored, beyond, (logs, offsets, squares))
+        logs = logs + np.log(self.shares)[:, None]
         largest = logs.max(0)
         parts = np.exp(logs - largest)
-        return largest + np.log(parts.sum(0)), parts / parts.sum(0), offsets, totals
+        total = parts.sum(0)
+        return Components(largest + np.log(total), parts / total, offsets, squares, totals)
 
     def tilted(
-        self, residuals: np.ndarray, variances: np.ndarray, scales: np.ndarray | float
+        self,
+        residuals: np.ndarray,
+        variances: np.ndarray,
+        scales: np.ndarray | float,
+        censored: np.ndarray | None = None,
     ) -> Terms:
-        """The terms of those residuals. Their curvature is Fisher's information."""
-        value, responsibilities, offsets, totals = self.components(residuals, variances, scales)
-        slope = (responsibilities * offsets / totals).sum(0, keepdims=True)
+        """The terms of those residuals.
+
+        Their curvature is Fisher's information, less the share of it that censoring hides.
+        """
+        value, shares, offsets, squares, totals = self.components(
+            residuals, variances, scales, censored
+        )
+        slope = (shares * offsets / totals).sum(0, keepdims=True)
         noise = scales**2 * self.equivalent_variance(variances / scales**2)
-        return Terms(value, slope, 1 / (variances + noise)[None])
+        seen = 1 - (shares * (squares - offsets**2) / totals).sum(0, keepdims=True)
+        return Terms(value, slope, seen / (variances + noise))
 
     def equivalent_variance(self, ratios: np.ndarray) -> np.ndarray:
         """Of the normal noise that says as much about the mean, in a cavity of these variances."""
@@ -81,7 +110,7 @@ def _equivalent_variances(*fields: tuple[float, ...]) -> np.ndarray:
     for ratio in np.exp(_LOG_RATIOS):
         scores = np.linspace(-6, 6, 49)[:, None]
         grid = np.sort(shape.means + np.sqrt(ratio + shape.stds**2) * scores, axis=None)
-        value, responsibilities, offsets, totals = shape.components(grid, np.array(ratio), 1.0)
+        value, responsibilities, offsets, _, totals = shape.components(grid, np.array(ratio), 1.0)
         slopes, mass = (
             (responsibilities * offsets / totals).sum(0),
             np.exp(value) * np.gradient(grid),

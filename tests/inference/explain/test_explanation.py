@@ -94,9 +94,7 @@ def test_a_diagonal_network_equals_brute_force():
         [rng.uniform(size=(len(v), 7)) for v in LEVELS],
         rng.normal(size=(5, 1, 7)),
     )
-    network = Diagonal.centred(
-        coefficients, lambda k, values: tables[k][LEVELS[k].searchsorted(values)]
-    )
+    network = Diagonal(coefficients, lambda k, values: tables[k][LEVELS[k].searchsorted(values)])
     shares = sobol([network], [Marginal(v, np.full(len(v), 1 / len(v))) for v in LEVELS], None)
     first, total, pairs = brute_indices(np.einsum("dft,at,bt,ct,et->dabcef", coefficients, *tables))
     np.testing.assert_allclose([shares.first_order[0], shares.total[0]], [first, total], atol=1e-10)

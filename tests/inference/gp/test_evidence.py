@@ -42,7 +42,7 @@ def slopes(function, point, step=1e-5):
 def test_the_evidence_and_its_gradient(random_kernel, noise_std, pooled, monkeypatch):
     blocks = [np.arange(25), np.arange(25, 40)]
     evidence, point, sites = normal_evidence(random_kernel, 40, noise_std, blocks, pooled)
-    (x, y, weights), prior = evidence.observed.rows, evidence.family
+    (x, y, weights, *_), prior = evidence.observed.rows, evidence.family
     if pooled:
         for name, value in (("_LEAST_ROWS", 0), ("_ROWS_PER_LEVEL", 2), ("TILE", 1)):
             monkeypatch.setattr(levels, name, value)
@@ -70,6 +70,7 @@ def test_the_evidence_and_its_gradient(random_kernel, noise_std, pooled, monkeyp
         (models.Categorical(3), [0, 0, 1, 2, 1, 1], 1),
         (models.Poisson(), [0, 1, 0, 3, 6, 2], 1),
         (models.NegativeBinomial(3.0), [0, 1, 0, 3, 6, 2], [1, 2, 1, 1, 1, 1]),
+        (models.Ordinal(4, [1.0, 2.0], 1.5), [0, 1, 0, 3, 2, 3], 1),
     ],
 )
 def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weights, monkeypatch):
@@ -77,7 +78,7 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
     monkeypatch.setattr(_evidence, "_SITE_TOLERANCE", 1e-7)
     monkeypatch.setattr(_evidence, "_MOST_PASSES", 100)
     x, rng = np.linspace(0, 1, 6)[:, None], np.random.default_rng(0)
-    rows = Rows(x, np.array(y, float), np.ones(6) * weights)
+    rows, fixed = Rows(x, np.array(y, float), np.ones(6) * weights), likelihood._fixed
     prior, observed = (
         KernelPrior.of(Axes.of(x, [False]), x, [None]),
         Observed(rows, likelihood, likelihood._fixed),
@@ -97,7 +98,7 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
         exact, abs=0.1 * len(found.sites.means)
     )
     expected = np.tensordot(
-        scipy.special.softmax(logs), likelihood._typical(f.reshape(len(f), -1, 6)), 1
+        scipy.special.softmax(logs), likelihood._typical(f.reshape(len(f), -1, 6), fixed), 1
     )
     precisions = 1 / found.left_out.variances + 1 / found.sites.variances
     means = (
@@ -105,7 +106,9 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
         / precisions
     )
     draws = means + rng.normal(size=(200_000, *means.shape)) / np.sqrt(precisions)
-    np.testing.assert_allclose(likelihood._typical(draws).mean(0), expected, atol=0.02, rtol=0.03)
+    np.testing.assert_allclose(
+        likelihood._typical(draws, fixed).mean(0), expected, atol=0.02, rtol=0.03
+    )
 
     # The gradient is that of the evidence itself, whose sites move with the kernel.
     expected = slopes(lambda point: evidence(point, found.sites).value, found.point, 1e-3)

@@ -22,7 +22,7 @@ from tngp.models._features.tabulated import TabulatedFeatures
 from tngp.models._kernels.axes import Axes
 from tngp.models._kernels.definition import OFF, Hyperparameters
 from tngp.models._kernels.product import ProductKernel
-from tngp.models._likelihoods.weighted import Weighted
+from tngp.models._likelihoods.recorded import Recorded
 
 
 @given(
@@ -77,7 +77,7 @@ def test_a_draw_by_levels_is_the_dense_conditional(site, residual, x64):
     x, y = rng.integers(0, 4, (60, 3)).astype(float), rng.normal(size=60)
     table = np.r_[np.full((1, 5), 0.7), 0.5 * np.eye(5)[[0, 1, 3]]]  # Level 2 has no feature.
     features = TabulatedFeatures((np.arange(5.0),) * 3, (table,) * 3)
-    noise = Weighted(Gaussian(0.5), rng.uniform(0.5, 2, 60))
+    noise = Recorded(Gaussian(0.5), rng.uniform(0.5, 2, 60))
     model = PureMPS(
         3, 2, boundary="open", feature_map=features, residual=residual, likelihood=noise, **SCALES
     )

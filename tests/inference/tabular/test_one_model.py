@@ -155,7 +155,9 @@ def test_nuts_on_the_numpyro_model_agrees_with_the_fit(rng, target, x64):
     )
     mcmc = numpyro.infer.MCMC(kernel, num_warmup=150, num_samples=350, progress_bar=False)
     mcmc.run(jax.random.key(0), x, y)
-    draws = posterior._table.likelihood._typical(np.array(mcmc.get_samples()["f"]))
+    draws = posterior._table.likelihood._typical(
+        np.array(mcmc.get_samples()["f"]), {"base_rate": 1.0}
+    )
     prediction = posterior.predict(x)
     gaps, ratios = (draws.mean(0) - prediction.mean) / prediction.std, prediction.std / draws.std(0)
     assert np.sqrt(np.mean(gaps**2)) < 0.3

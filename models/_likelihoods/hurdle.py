@@ -1,0 +1,239 @@
+"""Amounts that are often exactly 0."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import scipy.special
+
+from .._arrays import Array, namespace
+from .._priors import as_positive_parameter
+from . import quadrature
+from .base import (
+    Latent,
+    Likelihood,
+    NormalForm,
+    Normals,
+    Parameters,
+    Rows,
+    RowTerms,
+    Terms,
+    per_row,
+    refuse_targets,
+)
+from .point_mixture import PointMixture, Points
+
+_REACH = 200.0
+"""Logs are held within this, so that their exponentials can be multiplied."""
+_NO_WEIGHT = 1e-6
+"""A zero says nothing about the amount, but a normal form needs a positive weight."""
+
+
+class Hurdle(Likelihood):
+    """`y` is 0, or else a gamma amount. One function sets the chance, and the other the amount.
+
+    Events come at the rate `n = base_rate * exp(f[0])`, and each has the mean size
+    `w = base_amount * exp(f[1])`. So `y` is 0 with chance `exp(-n)`, and its mean is `n * w`. This
+    is the Poisson-link hurdle of Thorson (2018). An exposure multiplies `n`.
+
+    Args:
+        concentration: The gamma's shape: a number, or a NumPyro prior to infer it;
+            `LogNormal(0.5, 1.5)` by default.
+        base_rate: Likewise, `n` where the first function is 0.
+        base_amount: Likewise, `w` where the second is 0.
+    """
+
+    concentration: Any = eqx.field(default_factory=lambda: dist.LogNormal(0.5, 1.5))
+    base_rate: Any = 1.0
+    base_amount: Any = 1.0
+
+    _bases = ("base_rate", "base_amount")
+    _description = "0, or else a gamma amount (a hurdle)"
+    _scale_name = "log of the mean of {}"
+
+    def __post_init__(self) -> None:
+        for name, value in self._parameters().items():
+            setattr(self, name, as_positive_parameter(value, "The hurdle's", name))
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("concentration", *self._bases)}
+
+    @property
+    def _latents(self) -> tuple[int, ...]:
+        return (2,)
+
+    @property
+    def _contrasts(self) -> np.ndarray:
+        return np.ones((1, 2))
+
+    def _check_targets(self, y: np.ndarray, name: str = "y") -> None:
+        refuse_targets(y, y < 0, name, "Hurdle takes no negative amount")
+
+    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
+        return namespace(exposure).log(exposure) * np.array([[1.0], [0.0]]), 1.0
+
+    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+        rate, shape = parameters["base_rate"] * jnp.exp(f[0]), parameters["concentration"]
+        amount = parameters["base_amount"] * jnp.exp(f[1]) * rate / -jnp.expm1(-rate)
+        return _ZeroOrGamma(rate, shape, shape / amount)
+
+    def _logs(self, f: Array, parameters: Parameters) -> list[Array]:
+        """Of `n` and of `w`."""
+        xp, bases = namespace(f), (per_row(parameters[name]) for name in self._bases)
+        return [(f[..., i, :] + xp.log(b)).clip(-_REACH, _REACH) for i, b in enumerate(bases)]
+
+    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+        (rate, size), shape = self._logs(f, parameters), per_row(parameters["concentration"])
+        return _chance(y, rate).value + _amount(y, size + _events(rate)[0], shape).value
+
+    def _along(self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int) -> RowTerms:
+        held, shape = self._logs(f, parameters), per_row(parameters["concentration"])
+        base = np.log(per_row(parameters[self._bases[index]]))
+        events = _events(held[0])[0]
+
+        def of_rate(values: np.ndarray) -> Terms:
+            chance, (more, slope) = _chance(y, values + base), _events(values + base)
+            amount = _amount(y, held[1] + more, shape)
+            powers = (1, slope, slope**2)
+            return Terms(*(a + p * b for a, p, b in zip(chance, powers, amount, strict=True)))
+
+        return (lambda values: _amount(y, values + base + events, shape)) if index else of_rate
+
+    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+        """The expansion about half an event more than each row shows."""
+        rates, amounts = (y > 0) + 0.5, np.where(y > 0, y, per_row(parameters["base_amount"]))
+        pairs = zip((rates, amounts), self._bases, strict=True)
+        logs = np.broadcast_arrays(*(np.log(v / per_row(parameters[name])) for v, name in pairs))
+        weights = np.stack([np.full(y.shape, 0.5), np.where(y > 0, 1.0, _NO_WEIGHT)])
+        return NormalForm(np.stack(logs, -2), np.ones(()), weights)
+
+    def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
+        """First the chance, and then the amount, whose log mean is taken as linear in the rate."""
+        y, shape, (v0, v1) = rows.y, parameters["concentration"], cavity.variances[:, None]
+        shift = 0.0 if rows.exposure is None else self._exposed(rows.exposure)[0]
+        m0, m1 = np.array(self._logs(cavity.means + shift, parameters))[:, None]
+        rough = np.log((y > 0) + 0.5), np.array(2.0)
+        value, slope, curvature = quadrature.tilted(lambda f: _chance(y, f), (m0, v0), rough)
+        narrowed = (1 - v0 * curvature).clip(1e-12, 1)
+        events, link = _events(m0 + v0 * slope)
+        centre, variance = m1 + events, v1 + link**2 * v0 * narrowed
+        rough = np.where(y > 0, np.log(np.where(y > 0, y, 1)), centre), 1 / np.asarray(shape)
+        more = quadrature.tilted(lambda f: _amount(y, f, shape), (centre, variance), rough)
+        _, pull, bend = (np.where(y > 0, part, 0) for part in more)
+        return Terms(
+            value + np.where(y > 0, more[0], 0),
+            np.r_[slope + narrowed * link * pull, pull],
+            np.r_[curvature + (narrowed * link) ** 2 * bend, bend],
+        )
+
+    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        rate, amount = self.bases_for(y)
+        spread = 0.5 + uniform
+        return {
+            "concentration": 2 * spread,
+            "base_rate": rate * spread,
+            "base_amount": amount * spread,
+        }
+
+    @staticmethod
+    def bases_for(y: np.ndarray) -> tuple[float, float]:
+        """The `base_rate` and `base_amount` that give these targets' mean and share of zeros."""
+        rate = -np.log((np.sum(y == 0) + 0.5) / (len(y) + 1))
+        return float(rate), float(y.mean() / rate) or 1.0
+
+    def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
+        return namespace(f).exp(sum(self._logs(f + variances / 2, parameters)))
+
+    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return np.exp(f) * parameters["base_rate"] * parameters["base_amount"]
+
+    def _simulate(
+        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        zero, mean, shape = self._parts(f, parameters)
+        return (rng.random(zero.shape) >= zero) * rng.gamma(shape, mean / shape)
+
+    def _predictive(self, latent: Latent) -> PointMixture:
+        return _HurdleMixture(self, Points.of(latent))
+
+    def _parts(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, ...]:
+        """The chance of 0, the mean of any other amount, and the gamma's shape."""
+        rate, size = self._logs(f, parameters)
+        shape = per_row(parameters["concentration"])
+        return np.exp(-np.exp(rate)), np.exp(size + _events(rate)[0]), shape
+
+    def _moments(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        (zero, amount, shape), mean = self._parts(f, parameters), self._function(f, parameters)
+        return mean, mean * amount * (zero + 1 / shape)
+
+    def _cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        zero, mean, shape = self._parts(f, parameters)
+        return (y >= 0) * (
+            zero + (1 - zero) * scipy.special.gammainc(shape, y.clip(0) * shape / mean)
+        )
+
+
+def _events(log_rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of the mean number of events, given that there is one, and its slope."""
+    rate = np.exp(log_rate.clip(-_REACH, _REACH))
+    mean = rate / -np.expm1(-rate)
+    return np.log(mean), 1 - mean * np.exp(-rate)
+
+
+def _chance(y: np.ndarray, log_rate: np.ndarray) -> Terms:
+    """Of whether `y` is 0."""
+    rate = np.exp(log_rate.clip(-_REACH, _REACH))
+    some = -np.expm1(-rate)
+    slope = rate * np.exp(-rate) / some
+    positive = np.log(some), slope, slope * (rate / some - 1)
+    return Terms(
+        *(np.where(y > 0, a, b) for a, b in zip(positive, (-rate, -rate, rate), strict=True))
+    )
+
+
+def _amount(y: np.ndarray, log_mean: np.ndarray, shape: Array) -> Terms:
+    """Of `y`, if it is not 0."""
+    logs = np.log(np.where(y > 0, y, 1.0))
+    ratio = (logs - log_mean).clip(-_REACH, _REACH)
+    scaled, constant = shape * np.exp(ratio), shape * np.log(shape) - scipy.special.gammaln(shape)
+    parts = constant - logs + shape * ratio - scaled, scaled - shape, scaled
+    return Terms(*((y > 0) * part for part in parts))
+
+
+class _ZeroOrGamma(dist.HurdleGamma):
+    """It takes the log chance of 0 from the rate, since the chance itself rounds to 0 or 1."""
+
+    pytree_data_fields = ("events",)
+
+    def __init__(self, events: Array, concentration: Array, rate: Array) -> None:
+        self.events = events
+        super().__init__(jnp.exp(-events), concentration, rate, validate_args=False)
+
+    def log_prob(self, value: Array) -> Array:
+        amount = self.base_dist.log_prob(jnp.where(value > 0, value, 1.0))
+        return jnp.where(value > 0, jnp.log(-jnp.expm1(-self.events)) + amount, -self.events)
+
+
+class _HurdleMixture(PointMixture):
+    def quantile(self, probability: float) -> np.ndarray:
+        """Above the chance of 0, the root is sought in the amount's log."""
+        from scipy.optimize import elementwise
+
+        zero, mean, _ = self.likelihood._parts(self.points.f, self.points.parameters)
+        found = np.zeros(zero.shape[-1])
+        rows = np.flatnonzero(self.points.average(zero) < probability)
+
+        def excess(logs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            y = np.exp(logs.clip(-700, 3 * _REACH)).ravel()
+            return self._smooth_cdf(y, rows.ravel().astype(int)).reshape(logs.shape) - probability
+
+        if len(rows):
+            guess = np.log(np.median(mean[:, rows], 0))
+            ends = elementwise.bracket_root(excess, guess - 1, guess + 1, args=(rows,), maxiter=12)
+            roots = elementwise.find_root(
+                excess, ends.bracket, args=(rows,), tolerances={"xatol": 1e-7}
+            )
+            found[rows] = np.nan_to_num(np.exp(roots.x))
+        return found

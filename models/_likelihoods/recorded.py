@@ -1,0 +1,259 @@
+"""A likelihood with what is recorded beside each target: a weight, an exposure and censoring."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from .._arrays import Array, namespace
+from .._checks import as_targets
+from .._tensor.blocks import LinearBlock
+from .base import (
+    Latent,
+    Likelihood,
+    NormalForm,
+    Parameters,
+    Predictive,
+    RowTerms,
+    Terms,
+    refuse_targets,
+)
+from .normal_mixture import normal_log_density
+
+
+class Record(NamedTuple):
+    """Each row's exposure and censoring, as `Rows` describes them."""
+
+    exposure: np.ndarray | None = None
+    censored: np.ndarray | None = None
+
+    @classmethod
+    def checked(cls, y: np.ndarray, exposure: Any, censored: Any) -> Self:
+        """From a user's arguments."""
+        if exposure is not None:
+            exposure = as_exposure(exposure, len(y))
+            refuse_targets(y, (exposure == 0) & (abs(y) > 0), "y", "its exposure is 0")
+        if censored is not None:
+            censored = as_censored(censored, len(y))
+        return cls(exposure, censored if censored is not None and censored.any() else None)
+
+    def select(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(None if values is None else values[rows] for values in self))
+
+    def informative(self, num_rows: int) -> np.ndarray:
+        """The mask of the rows that say anything. One without exposure does not."""
+        return np.ones(num_rows, bool) if self.exposure is None else self.exposure > 0
+
+    def require_fitting(self, likelihood: Likelihood) -> None:
+        if self.exposure is not None:
+            likelihood._exposed(np.ones(1))
+        if self.censored is not None and not likelihood._can_be_censored:
+            raise ValueError(
+                "Censoring needs a continuous target with normal noise, or with Student-t noise "
+                f"of a fixed df. It does not go with {type(likelihood).__name__}."
+            )
+
+    def on(self, likelihood: Likelihood, weights: Array = None) -> Any:
+        """The likelihood of these rows."""
+        is_plain = all(values is None for values in (weights, *self))
+        return likelihood if is_plain else Recorded(likelihood, weights, *self)
+
+
+def as_exposure(exposure: Any, num_rows: int) -> np.ndarray:
+    """One number for each row, from that or from one for all."""
+    exposure = np.full(num_rows, exposure) if np.ndim(exposure) == 0 else exposure
+    exposure = as_targets(exposure, num_rows, "exposure")
+    refuse_targets(exposure, exposure < 0, "exposure", "an exposure cannot be negative")
+    return exposure
+
+
+def as_censored(censored: Any, num_rows: int) -> np.ndarray:
+    censored = as_targets(censored, num_rows, "censored")
+    rule = "it takes 1 or True for a truth above y, -1 for one below, and 0 or False"
+    refuse_targets(censored, ~np.isin(censored, (-1, 0, 1)), "censored", rule)
+    return censored
+
+
+class Recorded(Likelihood):
+    """The `base` likelihood at some rows.
+
+    A weight multiplies a row's precision under normal noise, and otherwise its log density.
+    """
+
+    base: Likelihood
+    weights: Array = None
+    exposure: Array = None
+    censored: Array = None
+
+    def _select(self, rows: np.ndarray) -> "Recorded":
+        own = (self.weights, self.exposure, self.censored)
+        return Recorded(self.base, *(None if values is None else values[rows] for values in own))
+
+    def _at(self, x: Array, fitted: Array = None) -> "Recorded":
+        return Recorded(self.base._at(x, fitted), self.weights, self.exposure, self.censored)
+
+    @property
+    def _has_normal_form(self) -> bool:  # pyright: ignore
+        return self.base._has_normal_form and self.censored is None
+
+    @property
+    def _is_discrete(self) -> bool:  # pyright: ignore
+        return self.base._is_discrete
+
+    @property
+    def _latents(self) -> tuple[int, ...]:
+        return self.base._latents
+
+    @property
+    def _num_own_weights(self) -> int:
+        return self.base._num_own_weights
+
+    def _is_plain_noise(self, num_rows: int) -> bool:
+        return False
+
+    def _parameters(self) -> dict[str, Any]:
+        return self.base._parameters()
+
+    def _identified(self, f: np.ndarray) -> np.ndarray:
+        return self.base._identified(f)
+
+    def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.base._predicted(f, variances)
+
+    @property
+    def _effects(self) -> tuple[Array, Array]:
+        """What the exposure adds to `f`, and what it multiplies `y` by."""
+        return (0.0, 1.0) if self.exposure is None else self.base._exposed(self.exposure)
+
+    @property
+    def _row_powers(self) -> Array:
+        return 1.0 if self.weights is None or self.base._has_normal_form else self.weights
+
+    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        y = y if self.exposure is None else y / self.exposure.mean()
+        if self.weights is not None and self.base._has_normal_form:
+            y = y * np.minimum(self.weights, 1)
+        return self.base._guess(y, uniform)
+
+    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+        shift, scale = self._effects
+        target, variance, weights = self.base._normal_form(y / scale, parameters)
+        if self.weights is not None:
+            weights = self.weights * (1 if weights is None else weights)
+        return NormalForm(target - shift, variance, weights)
+
+    def _log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
+        if self.weights is not None and self.base._has_normal_form:
+            return super()._log_tail(y, f, parameters, sides)
+        return self.base._log_tail(y / self._effects[1], f, parameters, sides)
+
+    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+        xp, (shift, scale) = namespace(y, f), self._effects
+        if self.weights is not None and self.base._has_normal_form:
+            form = self._normal_form(y, parameters)
+            logs = normal_log_density(form.target - f, 1 / form.precision)
+        else:
+            logs = self.base._log_density(y / scale, f + shift, parameters)
+        logs = logs - xp.log(scale)
+        if self.censored is not None:
+            logs = xp.where(self.censored, self._log_tail(y, f, parameters, self.censored), logs)
+        return self._row_powers * logs
+
+    def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
+        if self.censored is not None or self._has_normal_form:
+            return super()._terms(y, f, parameters)
+        shift, scale = self._effects
+        return self._powered(self.base._terms(y / scale, f + shift, parameters))
+
+    def _along(self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int) -> RowTerms:
+        if not self._latents:
+            return super()._along(y, f, parameters, index)
+        shifts = np.broadcast_to(self._effects[0], f.shape[-2:])
+        terms = self.base._along(y, f + shifts, parameters, index)
+        return lambda values: self._powered(terms(values + shifts[index]))
+
+    def _powered(self, terms: Terms) -> Terms:
+        return Terms(*(self._row_powers * part for part in terms))
+
+    def _own_function(
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
+    ) -> tuple[LinearBlock, RowTerms]:
+        return self.base._own_function(y / self._effects[1], f, parameters, self.censored)
+
+    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+        """Of the value before any censoring."""
+        shift, scale = self._effects
+        own = self.base._distribution(f + shift, parameters)
+        if np.ndim(scale):
+            return dist.TransformedDistribution(own, dist.transforms.AffineTransform(0.0, scale))
+        return own
+
+    def _sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
+        own = self._distribution(f, parameters)
+        with numpyro.handlers.scale(scale=self._row_powers):
+            if self.censored is not None and y is not None:
+                tails = self._log_tail(y, f, parameters, self.censored)
+                numpyro.factor("y_censored", namespace(tails).where(self.censored, tails, 0.0))
+                own = own.mask(self.censored == 0)
+            numpyro.sample("y", own, obs=y)
+
+    def _simulate(
+        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        shift, scale = self._effects
+        draws = self.base._simulate(f + shift, parameters, rng)
+        return draws * scale if np.ndim(scale) else draws
+
+    def _predictive(self, latent: Latent) -> Predictive:
+        own = self.base._predictive(latent)
+        return own if self.exposure is None else exposed(own, self.base, self.exposure)
+
+
+def exposed(predictive: Any, likelihood: Likelihood, exposure: np.ndarray) -> Predictive:
+    """A likelihood's predictive distribution for one unit, at other exposures."""
+    shift, scale = likelihood._exposed(np.where(exposure > 0, exposure, 1.0))
+    if np.ndim(shift):
+        points = predictive.points
+        predictive = predictive._replace(points=points._replace(f=points.f + shift))
+    return _Scaled(predictive, scale * (exposure > 0))
+
+
+def censored_log_density(
+    predictive: Predictive, y: np.ndarray, censored: np.ndarray | None
+) -> np.ndarray:
+    """The log density, or for a censored row the log chance of lying beyond `y`."""
+    logs = predictive.log_density(y)
+    if censored is None:
+        return logs
+    below = predictive.cdf(y)
+    tails = np.log(np.where(censored > 0, 1 - below, below).clip(1e-17))
+    return np.where(censored, tails, logs)
+
+
+class _Scaled(NamedTuple):
+    """A distribution times a factor for each row, which may be 0."""
+
+    inner: Predictive
+    factors: np.ndarray
+
+    @property
+    def _divisors(self) -> np.ndarray:
+        return np.where(self.factors > 0, self.factors, 1.0)
+
+    def moments(self) -> np.ndarray:
+        moments = self.inner.moments() * self._divisors ** np.array([[1], [2], [2]])
+        return np.where(self.factors > 0, moments, 0.0)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        logs = self.inner.log_density(y / self._divisors) - np.log(self._divisors)
+        return np.where(self.factors > 0, logs, np.where(y == 0, 0.0, -np.inf))
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return np.where(self.factors > 0, self.inner.cdf(y / self._divisors), y >= 0)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.factors * self.inner.quantile(probability) + 0.0
+
+    def function_quantile(self, probability: float) -> np.ndarray:
+        return self.factors * self.inner.function_quantile(probability) + 0.0
