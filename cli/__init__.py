@@ -10,6 +10,7 @@ from ._compare import compare
 from ._explain import explain
 from ._fit import fit
 from ._predict import predict
+from ._suggest import suggest
 
 __all__ = ["app", "main"]
 
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(fit)
 app.command()(predict)
 app.command()(explain)
+app.command()(suggest)
 app.command()(compare)
 app.command()(check)
 

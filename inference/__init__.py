@@ -14,6 +14,7 @@ from ._posterior.diagnostics import ConvergenceWarning, Diagnostics
 from ._posterior.prediction import Prediction
 from ._samplers.fit import fit
 from ._scores.scores import evaluate
+from ._suggest.suggest import suggest
 
 __all__ = [
     "ComparedFit",
@@ -36,5 +37,6 @@ __all__ = [
     "mean_correction",
     "monte_carlo_covariance",
     "sample_prior",
+    "suggest",
     "taylor_covariance",
 ]

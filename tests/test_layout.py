@@ -14,6 +14,7 @@ ORDER = [
     "inference",
     "inference._formats",
     "inference._commands",
+    "inference._suggest",
     "inference._explain",
     "inference._scores",
     "inference._tabular",

@@ -61,6 +61,16 @@ class Column:
             )
 
 
+class Reading(NamedTuple):
+    """The options that say how a file is to be read."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+    encoding: str | None = None
+    appended: tuple[str, ...] = ()
+    """Last columns that only some rows have, and that may have brought their header with them."""
+
+
 class Source(NamedTuple):
     """An open table."""
 
@@ -72,6 +82,11 @@ class Source(NamedTuple):
     notes: list[str]
     labels: Sequence[int] = ()
     """The positions of the columns that the file marks as row labels."""
+    delimiter: str = ","
+
+
+class NoRows(ValueError):
+    """A table has a header, and no row is left below it."""
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -82,7 +97,7 @@ def check_size(rows: int, columns: int) -> None:
 
 def require_rows(count: int) -> None:
     if not count:
-        raise ValueError("The table has a header but no data rows. Add rows below the header.")
+        raise NoRows("The table has a header but no data rows. Add rows below the header.")
 
 
 def name_key(name: str) -> str:

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from . import columns
-from .columns import Source, check_size, listing
+from .columns import Reading, Source, check_size, listing
 from .rows import HEAD_ROWS, Row, find_header, source_of
 
 _DELIMITERS = ",;\t|"
@@ -16,9 +16,8 @@ _LONGEST_CELL = 2**31 - 1
 """The most that the csv module takes on every system."""
 
 
-def open_text(
-    path: Path, keys: set[str], decimal: str | None, encoding: str, stack: ExitStack
-) -> Source:
+def open_text(path: Path, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
+    decimal, encoding = reading.decimal, reading.encoding or "utf-8"
     stack.callback(csv.field_size_limit, csv.field_size_limit(_LONGEST_CELL))
     file = stack.enter_context(path.open(encoding=encoding))
     lines, delimiters, notes = list(islice(file, HEAD_ROWS)), _DELIMITERS, []
@@ -44,7 +43,8 @@ def open_text(
             )
             check_size(sum(islice(rest, columns.MAX_ROWS + 1)), len(head[header.place][1]))
     rows = _rows(chain(lines[start:], file), delimiter, start, strict=True, notes=notes)
-    return source_of(head[: header.place], rows, "." if delimiter == "," else None, notes)
+    source = source_of(head[: header.place], rows, reading.appended, notes)
+    return source._replace(usual_mark="." if delimiter == "," else None, delimiter=delimiter)
 
 
 def _rows(

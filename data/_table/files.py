@@ -4,19 +4,10 @@ import importlib.util
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
-from .columns import Source, name_key
+from .columns import Reading, Source, name_key
 from .delimited import open_text
 from .xlsx import open_sheet
-
-
-class Reading(NamedTuple):
-    """The options that say how a file is to be read."""
-
-    decimal: str | None = None
-    date_order: str | None = None
-    encoding: str | None = None
 
 
 @contextmanager
@@ -43,13 +34,13 @@ def open_table(path: Path, wanted: Sequence[str], reading: Reading) -> Generator
 def _open(path: Path, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
     if path.suffix.lower() == ".xlsx":
         _require("openpyxl", "xlsx", path)
-        return open_sheet(path, keys, stack)
+        return open_sheet(path, keys, reading.appended, stack)
     if path.suffix.lower() in (".parquet", ".pq"):
         _require("pyarrow", "parquet", path)
         from .parquet import open_parquet
 
         return open_parquet(path, stack)
-    return open_text(path, keys, reading.decimal, reading.encoding or "utf-8", stack)
+    return open_text(path, keys, reading, stack)
 
 
 def _require(module: str, extra: str, path: Path) -> None:

@@ -47,16 +47,16 @@ def write_predictions(stream: TextIO, table: InputTable, added: Mapping[str, np.
         if values.shape != table.lines.shape:
             raise ValueError(f"{name!r} must have shape {table.lines.shape}, not {values.shape}.")
     writer, renamed = csv.writer(stream, lineterminator="\n"), renamed_columns(table, added)
-    writer.writerow(map(_inert, [*(renamed.get(c.name, c.name) for c in table.echo), *added]))
+    writer.writerow(map(inert, [*(renamed.get(c.name, c.name) for c in table.echo), *added]))
     columns = [*(column.cells for column in table.echo), *added.values()]
     step = 1 + BATCH_CELLS // len(columns)
     for start in range(0, len(table.lines), step):
         parts = [values[start : start + step] for values in columns]
-        cells = [p.tolist() if p.dtype.kind == "f" else map(_inert, p.tolist()) for p in parts]
+        cells = [p.tolist() if p.dtype.kind == "f" else map(inert, p.tolist()) for p in parts]
         writer.writerows(zip(*cells, strict=True))
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and kind_of(cell) == TEXT:
         return "'" + cell

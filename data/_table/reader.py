@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from . import values
-from .columns import Column, Source, is_unnamed, listing, locate, name_key, row_listing
-from .files import Reading, open_table
+from .columns import Column, Reading, Source, is_unnamed, listing, locate, name_key, row_listing
+from .files import open_table
 from .output import InputTable, write_predictions
 from .values import MISSING, TEXT
 
@@ -112,11 +112,12 @@ def read_training(
         if i == goal and (found == "date" or likelihood not in ("auto", "classes")):
             found = "number"
         wanted[i] = Wanted(
-            found, _claimed(columns[i], kind, i in forced, notes) if found == "category" else ()
+            found,
+            claimed_labels(columns[i], kind, i in forced, notes) if found == "category" else (),
         )
     remedies = {i: f" Or use --categorical {names[i]!r} or --ignore {names[i]!r}." for i in inputs}
     remedies[goal] = " The --target column must be numeric, or else use --likelihood classes."
-    x = _parse(columns, kinds, wanted, reading, source, remedies).set_axis(pd.Index(lines))
+    x = parse_columns(columns, kinds, wanted, reading, source, remedies).set_axis(pd.Index(lines))
     for name, cells in x.select_dtypes("category").items():
         what = "classes" if name == names[goal] else "categories"
         notes.append(f"Read column {name!r} as {what}: {listing(list(cells.cat.categories))}.")
@@ -139,7 +140,9 @@ def read_training(
     )
 
 
-def _claimed(column: Column, kinds: np.ndarray, forced: bool, notes: list[str]) -> tuple[str, ...]:
+def claimed_labels(
+    column: Column, kinds: np.ndarray, forced: bool, notes: list[str]
+) -> tuple[str, ...]:
     """Among words, NA may be North America or Namibia, so the user can claim it as a category."""
     if column.is_declared or not ((kinds == TEXT).any() and (column.cells == "NA").any()):
         return ()
@@ -151,7 +154,7 @@ def _claimed(column: Column, kinds: np.ndarray, forced: bool, notes: list[str]) 
     return ("NA",) * forced
 
 
-def _parse(
+def parse_columns(
     columns: dict[int, Column],
     kinds: dict[int, np.ndarray],
     wanted: dict[int, Wanted],
@@ -166,7 +169,7 @@ def _parse(
         for i in numeric
     }
     proven, usual = values.proven_mark(own for _, own, _ in bare.values()), source.usual_mark
-    parsed, orders = {}, {}
+    parsed, orders, signs = {}, {}, {}
     for i, (kind, known, order, required) in wanted.items():
         column, remedy = columns[i], remedies.get(i, "")
         if kind == "category" or (not required and i in bare and TEXT in bare[i][1]):
@@ -185,10 +188,11 @@ def _parse(
             parsed[column.name] = values.to_floats(numbers, own) / (100 if sign == "%" else 1)
             columns[i] = column if sign else numbers
             if sign:
+                signs[column.name] = sign
                 how = "as shares, so 12% is 0.12" if sign == "%" else f"as numbers, without {sign}"
                 source.notes.append(f"Read column {column.name!r} {how}.")
     frame = pd.DataFrame(parsed, copy=False)
-    frame.attrs["date_orders"] = orders
+    frame.attrs = {"date_orders": orders, "signs": signs, "decimal": reading.decimal or proven}
     return frame
 
 
@@ -220,7 +224,9 @@ def read_inputs(
         fitted = dict(zip(locate(names, there, "that the model needs"), there, strict=True))
         echo = source.read(range(len(names)))
     kinds = {i: values.kinds_of(echo[i]) for i in fitted}
-    x = _parse(echo, kinds, {i: columns[name] for i, name in fitted.items()}, reading, source, {})
+    x = parse_columns(
+        echo, kinds, {i: columns[name] for i, name in fitted.items()}, reading, source, {}
+    )
     proven = values.proven_mark(
         kinds[i] for i, name in fitted.items() if columns[name].kind == "number"
     )

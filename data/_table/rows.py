@@ -54,13 +54,25 @@ def find_header(head: list[Row], keys: set[str]) -> Header:
     return best
 
 
-def source_of(above: list[Row], rows: Iterator[Row], mark: str | None, notes: list[str]) -> Source:
+def source_of(
+    above: list[Row], rows: Iterator[Row], appended: tuple[str, ...], notes: list[str]
+) -> Source:
     """The table whose header is the first of the `rows`."""
     number, cells = next(rows, (1, []))
     if count := sum(bool("".join(cells).strip()) for _, cells in above):
         notes.append(f"Passed over {count} row(s) of text above the header, which is row {number}.")
     names = header_names(cells)
-    return Source(names, functools.partial(_read_columns, rows, names), mark, notes)
+    if appended:
+        names = names[: -len(appended)] if tuple(names[-len(appended) :]) == appended else names
+        rows = _without_appended(rows, names, len(appended))
+    return Source(names, functools.partial(_read_columns, rows, names), None, notes)
+
+
+def _without_appended(rows: Iterator[Row], names: list[str], count: int) -> Iterator[Row]:
+    for number, cells in rows:
+        own = cells[: len(names)] if len(cells) == len(names) + count else cells
+        if [cell.strip() for cell in own] != names:
+            yield number, own
 
 
 def _read_columns(rows: Iterator[Row], names: list[str], keep: Iterable[int]) -> dict[int, Column]:

@@ -22,7 +22,7 @@ _FORMULA = re.compile(
 """A cell's address, its other attributes, and the result that was saved with it."""
 
 
-def open_sheet(path: Path, keys: set[str], stack: ExitStack) -> Source:
+def open_sheet(path: Path, keys: set[str], appended: tuple[str, ...], stack: ExitStack) -> Source:
     import openpyxl
 
     file = stack.enter_context(path.open("rb"))
@@ -43,7 +43,7 @@ def open_sheet(path: Path, keys: set[str], stack: ExitStack) -> Source:
     sheet: Any = max(found, key=lambda sheet: found[sheet][:2])
     head, place = heads[sheet], found[sheet].place
     rows = islice(_rows(sheet, path, len(head[place][1]) if head else 0), place, None)
-    source = source_of(head[:place], rows, None, [])._replace(usual_mark=".")
+    source = source_of(head[:place], rows, appended, [])._replace(usual_mark=".")
     if len(heads) > 1:
         source.notes.append(f"Read only the sheet {sheet.title!r}, of {len(heads)} sheets.")
     with _damage(path), archive.open(sheet._worksheet_path) as markup:

@@ -204,7 +204,7 @@ class SparseGP:
                             self._nugget
                             + ROUNDING * len(rows) * self.kernel.variances(located).max()
                         )
-                        inverse = whitener(covariance + jitter * np.eye(len(rows)))
+                        inverse = _loose_whitener(covariance, jitter)
                         first.append((local, inverse, rng.standard_normal((count, len(rows)))))
                     leading_local, inverse, normals = first[index]
                     loadings = inverse @ (prior - leading_local.T @ local)
@@ -322,6 +322,15 @@ class SparseGP:
             local = part.whitener @ across - part.features @ features
             unexplained = features - part.features.T @ local
             yield part.targets @ local + coordinates @ unexplained, local, root @ unexplained
+
+
+def _loose_whitener(covariance: np.ndarray, jitter: float) -> np.ndarray:
+    """With almost no noise, a conditional covariance loses more to rounding than its prior does."""
+    try:
+        return whitener(covariance + jitter * np.eye(len(covariance)))
+    except ValueError:
+        lacking = -2 * np.linalg.eigvalsh(covariance)[0]
+        return whitener(covariance + (jitter + lacking) * np.eye(len(covariance)))
 
 
 def _squares(loadings: Any) -> Any:

@@ -56,7 +56,7 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
     "NegativeBinomial": (models.NegativeBinomial, ("concentration", "base_rate")),
     "StudentT": (models.StudentT, ("df", "scale")),
     "Heteroscedastic": (models.Heteroscedastic, ("std", "variation", "bounds")),
-    "Hurdle": (models.Hurdle, ("concentration", "base_rate", "base_amount")),
+    "Hurdle": (models.Hurdle, ("concentration", "base_rate", "base_amount", "ceiling")),
     "Ordinal": (models.Ordinal, ("num_classes", "gaps", "base_odds", "lowest")),
     "PaperFeatures": (models.PaperFeatures, ()),
     "CosineSineFeatures": (models.CosineSineFeatures, ()),

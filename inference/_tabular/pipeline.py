@@ -59,9 +59,19 @@ def fit_table(
 ) -> TablePosterior:
     """The `record` may have the rows' `weights`, `exposure` and `censored`."""
     execution, drafted = Execution(seed, progress, executor), checked(x, y, settings, **record)
+    posterior, name = (
+        fit_draft(drafted, execution, target),
+        getattr(record.get("exposure"), "name", None),
+    )
+    return dataclasses.replace(
+        posterior, _table=posterior._table._replace(exposure=name and str(name))
+    )
+
+
+def fit_draft(drafted: Draft, execution: Execution, target: str) -> TablePosterior:
     with jax.enable_x64(True), serial_blas():
         drafted, fit, gp, problems = tune(drafted, execution.progress)
-        choice = Choice()
+        settings, choice = drafted.settings, Choice()
         if settings.bond_dim != math.inf:
             choice = (given_width if settings.is_finite else choose_width)(drafted, fit, execution)
         if choice.chain is None:
@@ -70,10 +80,9 @@ def fit_table(
             posterior = _finite(drafted, choice, target, execution)
             if choice.limit:
                 posterior = _averaged(posterior, drafted, fit, gp, problems)
-    name = getattr(record.get("exposure"), "name", None)
-    table = posterior._table._replace(widths=choice.tried, exposure=name and str(name))
-    own = Record(*drafted.rows.select(drafted.places.argsort())[3:])
-    return dataclasses.replace(posterior, _table=table, _record=own)
+    table = posterior._table._replace(widths=choice.tried)
+    record = Record(*drafted.rows.select(drafted.places.argsort())[3:])
+    return dataclasses.replace(posterior, _table=table, _record=record)
 
 
 def checked(x: Any, y: Any, settings: Settings, **record: Any) -> Draft:
@@ -93,7 +102,8 @@ def untuned(drafted: Draft) -> Fit:
 
 def tune(drafted: Draft, show: bool) -> tuple[Draft, Fit, SparseGP, tuple[str, ...]]:
     """The rows that are kept, the chosen model on them, its GP, and what did not converge."""
-    most, aside, (fit, gp, problems) = handful(len(drafted.rows.y)), [], _tuned(drafted, show)
+    most = 0 if drafted.settings.is_lean else handful(len(drafted.rows.y))
+    aside, (fit, gp, problems) = [], _tuned(drafted, show)
     while len(outliers := find_outliers(fit, most - len(aside))):
         aside += zip(drafted.places[outliers], drafted.labels[outliers].tolist(), strict=True)
         spread, kept = drafted.rows.rates.std(), np.delete(np.arange(len(fit.rows.y)), outliers)
@@ -115,7 +125,10 @@ def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, tuple[str, ...]]:
         start = stages.choose_start(drafted.candidates(), drafted.prior)
         start = start.on(rows.select(stages.search_rows(start, rows, budget)))
         plain = stages.with_plain_noise(start, budget, done)
-        searched = stages.with_best_noise(plain, drafted.settings.likelihood != "auto", done)
+        if drafted.settings.is_lean:
+            searched = stages.finished(plain, done)
+        else:
+            searched = stages.with_best_noise(plain, drafted.settings.likelihood != "auto", done)
     is_sample = len(start.rows.y) < len(rows.y)
     fit = _pruned(searched, budget, is_sample)
     fit, gp, change = _on_all_rows(fit.on(rows) if is_sample else fit, drafted, is_sample, show)
@@ -166,7 +179,7 @@ def _limit(
     drafted: Draft, fit: Fit, gp: SparseGP, problems: tuple, target: str, execution: Execution
 ) -> GPTablePosterior:
     settings, order = drafted.settings, drafted.places.argsort()
-    if evaluations := drafted.budget.chain_evaluations:
+    if (evaluations := drafted.budget.chain_evaluations) and not settings.is_lean:
         kept, fit, diagnostics = average_kernels(fit, settings, evaluations, execution)
     else:  # Nothing is sampled, so a rerun gives the same result.
         kept, diagnostics = [fit], Diagnostics(problems, monte_carlo_error=0.0)

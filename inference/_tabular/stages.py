@@ -71,13 +71,16 @@ def _pilot_rows(rows: Rows) -> int:
 
 
 def search_rows(fit: Fit, rows: Rows, budget: Budget) -> np.ndarray:
-    """The places of as many as the budget allows. Whole blocks keep what a sample would hide."""
+    """The places of as many as the budget allows.
+
+    Half are whole blocks, which show detail. The rest are random, so that no region is missed.
+    """
     if len(rows.y) <= budget.search_rows:
         return np.arange(len(rows.y))
     blocks = fit.on(rows).partition(budget.block_rows).blocks
-    order = np.random.default_rng(0).permutation(blocks.max() + 1)
-    kept = order[np.bincount(blocks)[order].cumsum() <= budget.search_rows]
-    return np.flatnonzero(np.isin(blocks, kept))
+    order = (rng := np.random.default_rng(0)).permutation(blocks.max() + 1)
+    whole = np.isin(blocks, order[np.bincount(blocks)[order].cumsum() <= budget.search_rows / 2])
+    return np.sort(np.argsort(rng.random(len(blocks)) - whole)[: budget.search_rows])
 
 
 def with_plain_noise(fit: Fit, budget: Budget, done: Callable[[int], None]) -> Searched:
@@ -126,9 +129,14 @@ def with_best_noise(plain: Searched, is_chosen: bool, done: Callable[[int], None
         if is_chosen or choose([rich.fit, plain.fit]) == 0:
             return rich
         best = plain._replace(evaluations_left=rich.evaluations_left)
+    return finished(best, done)
+
+
+def finished(best: Searched, done: Callable[[int], None]) -> Searched:
+    """With the evaluations that are left, if the search was still gaining."""
     if best.outcome is not Outcome.UNFINISHED or best.evaluations_left <= 0:
         return best
-    fit, found = best.fit.maximised(best.partition, best.evaluations_left, _tolerance(fit))
+    fit, found = best.fit.maximised(best.partition, best.evaluations_left, _tolerance(best.fit))
     done(found.num_evaluations)
     return Searched(fit, best.partition, found.outcome, 0)
 

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import scipy.special
 
 from .._arrays import Array, namespace
+from .._checks import as_scale
 from .._priors import as_positive_parameter
 from . import quadrature
 from .base import (
@@ -43,11 +44,14 @@ class Hurdle(Likelihood):
             `LogNormal(0.5, 1.5)` by default.
         base_rate: Likewise, `n` where the first function is 0.
         base_amount: Likewise, `w` where the second is 0.
+        ceiling: If given, a predicted mean for one unit of exposure counts as at most this. Where
+            the functions are very uncertain, their exponentials' rare large values would rule it.
     """
 
     concentration: Any = eqx.field(default_factory=lambda: dist.LogNormal(0.5, 1.5))
     base_rate: Any = 1.0
     base_amount: Any = 1.0
+    ceiling: float | None = eqx.field(static=True, default=None)
 
     _bases = ("base_rate", "base_amount")
     _description = "0, or else a gamma amount (a hurdle)"
@@ -56,6 +60,7 @@ class Hurdle(Likelihood):
     def __post_init__(self) -> None:
         for name, value in self._parameters().items():
             setattr(self, name, as_positive_parameter(value, "The hurdle's", name))
+        self.ceiling = None if self.ceiling is None else as_scale(self.ceiling, "ceiling")
 
     def _parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("concentration", *self._bases)}
@@ -144,7 +149,14 @@ class Hurdle(Likelihood):
         return float(rate), float(y.mean() / rate) or 1.0
 
     def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
-        return namespace(f).exp(sum(self._logs(f + variances / 2, parameters)))
+        return namespace(f).exp(
+            sum(self._logs(self._capped(f + variances / 2, parameters), parameters))
+        )
+
+    def _capped(self, f: Array, parameters: Parameters) -> Array:
+        """With the amount lowered, where the mean would pass the ceiling."""
+        excess = (sum(self._logs(f, parameters)) - np.log(self.ceiling or np.inf)).clip(0)
+        return f - excess[..., None, :] * np.array([[0.0], [1.0]])
 
     def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return np.exp(f) * parameters["base_rate"] * parameters["base_amount"]
@@ -156,7 +168,8 @@ class Hurdle(Likelihood):
         return (rng.random(zero.shape) >= zero) * rng.gamma(shape, mean / shape)
 
     def _predictive(self, latent: Latent) -> PointMixture:
-        return _HurdleMixture(self, Points.of(latent))
+        points = Points.of(latent)
+        return _HurdleMixture(self, points._replace(f=self._capped(points.f, points.parameters)))
 
     def _parts(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, ...]:
         """The chance of 0, the mean of any other amount, and the gamma's shape."""
@@ -165,7 +178,8 @@ class Hurdle(Likelihood):
         return np.exp(-np.exp(rate)), np.exp(size + _events(rate)[0]), shape
 
     def _moments(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        (zero, amount, shape), mean = self._parts(f, parameters), self._function(f, parameters)
+        zero, amount, shape = self._parts(f, parameters)
+        mean = np.exp(sum(self._logs(f, parameters)))
         return mean, mean * amount * (zero + 1 / shape)
 
     def _cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:

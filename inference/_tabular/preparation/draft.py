@@ -9,6 +9,7 @@ import numpy as np
 
 from ....data._table.columns import row_listing
 from ....data._table.reader import MAX_COLUMNS
+from ....models import Hurdle
 from ....models._checks import as_choice, as_count, as_scale
 from ....models._kernels.axes import Axes
 from ....models._kernels.prior import KernelPrior
@@ -44,6 +45,8 @@ class Settings:
     minutes: float | None = None
     class_weight: Any = None
     ordered: Any = None
+    is_lean: bool = False
+    """As between two experiments: the likeliest kernel under plain noise, with every row kept."""
 
     def check(self) -> None:
         if self.bond_dim == math.inf and self.num_features is not None:
@@ -89,6 +92,14 @@ def require_size(x: Any) -> None:
             raise ValueError(f"A fit takes at most {limit:,} {what}, but got {count:,}.")
 
 
+class Domain(NamedTuple):
+    """Where a model will be asked, if its training rows do not show that."""
+
+    columns: tuple[ColumnChoice, ...]
+    x: np.ndarray
+    """Typical rows, encoded."""
+
+
 class Draft(NamedTuple):
     """A checked table, before any tuning."""
 
@@ -129,6 +140,7 @@ def draft(
     weights: Any = None,
     exposure: Any = None,
     censored: Any = None,
+    domain: Domain | None = None,
 ) -> Draft:
     """Check and encode the table, and refuse what cannot be fitted before that work."""
     settings.check()
@@ -154,7 +166,7 @@ def draft(
         record = record.select(usable)
     if record.censored is not None and record.censored.all():
         raise ValueError("Every row is censored. A fit needs some whose target was observed.")
-    columns, column_notes = describe_columns(frame)
+    columns, column_notes = (domain.columns, []) if domain else describe_columns(frame)
     if not used_columns(columns):
         raise ValueError(
             "At least one input column must vary, but all are constant or identifiers."
@@ -181,18 +193,21 @@ def draft(
     order = np.lexsort((merged, y[kept], *with_record[kept].T))
     rows = Rows(x[kept[order]], y[kept[order]], merged[order], *record.select(kept[order]))
     sites = site_owners(columns)
-    axes = Axes.of(rows.x, np.array([column.categories is not None for column in sites]))
+    typical = np.r_[domain.x, rows.x] if domain else rows.x
+    axes = Axes.of(typical, np.array([column.categories is not None for column in sites]))
     first = candidates(rows, classes, axes, settings)[0]
     record.require_fitting(first.likelihood)
     parts = np.array([part for column in columns for part in column.sites])
+    num_usual = np.sum(rows.y == 0) * isinstance(first.likelihood, Hurdle)
+    num_usual = np.bincount(rows.y.astype(int)).max() if labels else num_usual
     prior = KernelPrior.of(
         axes,
-        rows.x,
+        typical,
         _per_site(settings.lengthscale, "lengthscale", columns, as_scale),
         warp=bool(settings.warp),
         trends=parts == "value",
-        # Rows of the commonest class say little, so the others are counted as events are.
-        num_informative=len(kept) - np.bincount(rows.y.astype(int)).max() if labels else None,
+        # Rows of the commonest class say little, and so do a hurdle's zeros.
+        num_informative=len(kept) - num_usual,
         scale=_LOG_ODDS if labels else 1.0,
     )
     sizes = (len(kept), len(sites), math.prod(first.likelihood._latents))

@@ -9,7 +9,7 @@ import pandas as pd
 from ....models._checks import as_inputs, frame_names
 
 
-def as_frame(x: Any) -> tuple[pd.DataFrame, bool]:
+def as_frame(x: Any, may_be_empty: bool = False) -> tuple[pd.DataFrame, bool]:
     """The frame, and whether its columns came with names by which they can be matched.
 
     Columns without are called `x0`, `x1` and so on. A masked value is missing.
@@ -21,10 +21,10 @@ def as_frame(x: Any) -> tuple[pd.DataFrame, bool]:
         frame = pd.DataFrame({series.name: _as_pandas(series) for series in other.iter_columns()})
     else:
         array = x if isinstance(x, np.ndarray) else np.array(x, object)
-        if array.ndim not in (1, 2) or 0 in array.shape:
+        if array.ndim not in (1, 2) or 0 in array.shape[may_be_empty:]:
             as_inputs(array)  # It has the words for this.
         frame = pd.DataFrame(array, copy=False).infer_objects()
-    if 0 in frame.shape:
+    if 0 in frame.shape[may_be_empty:]:
         raise ValueError(f"x has no {'columns' if len(frame) else 'rows'}: shape {frame.shape}.")
     return frame.set_axis(names or [f"x{i}" for i in range(frame.shape[1])], axis=1), bool(names)
 

@@ -133,8 +133,8 @@ def candidates(
     noises = [
         Noise(transform.standardising(y), axes, positive=positive) for transform in transforms
     ]
-    if rows.censored is not None:
-        return [Observed(rows, noise, first) for noise in noises]
+    if rows.censored is not None:  # For times, the log is the classical scale.
+        return [Observed(rows, noise, first) for noise in noises[:: -1 if positive else 1]]
     return _with_other_kinds(rows, noises)
 
 
@@ -188,7 +188,7 @@ def _as_counts(rows: Rows) -> Observed:
 
 
 def _as_hurdle(rows: Rows) -> Observed:
-    hurdle = models.Hurdle()
+    hurdle = models.Hurdle(ceiling=float(rows.rates.max()) or None)
     hurdle._check_targets(rows.y, "The target")
     levels = np.log(np.divide(hurdle.bases_for(rows.y), [_mean_exposure(rows), 1]))
     return Observed(rows, hurdle, {"concentration": 1.0} | hurdle._fixed, levels[:, None])

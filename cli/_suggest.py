@@ -1,0 +1,68 @@
+"""`tngp suggest`."""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import _common as common
+
+
+class Goal(enum.StrEnum):
+    MAXIMIZE = "maximize"
+    MINIMIZE = "minimize"
+    EXPLORE = "explore"
+
+
+def suggest(
+    data: Annotated[Path, typer.Argument(help="The runs so far. An empty target is under way.")],
+    target: Annotated[str, typer.Option(help="The column of results.")],
+    count: Annotated[int, typer.Option(min=1, help="How many rows to suggest.")] = 5,
+    goal: Annotated[Goal, typer.Option(help="explore learns the whole function.")] = Goal.MAXIMIZE,
+    candidates: Annotated[
+        Path | None, typer.Option(help="A table of the rows that may be run.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option("--range", metavar="COLUMN=LOW:HIGH", help="Or COLUMN=A,B,C for categories."),
+    ] = None,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Hold a column at one value.")
+    ] = None,
+    replicates: Annotated[
+        bool, typer.Option("--replicates", help="Allow a row that was measured, if it pays.")
+    ] = False,
+    report: Annotated[
+        str | None, typer.Option(metavar="PATH", help="An HTML file for a report.")
+    ] = None,
+    seed: common.Seed = 0,
+    decimal: common.Decimal = None,
+    encoding: common.Encoding = None,
+    date_order: common.DateOrder = None,
+    categorical: common.Categorical = None,
+    ignore: common.Ignore = None,
+) -> None:
+    """Write the next experiments as CSV, ready to append to the table of runs."""
+    with common.reporting():
+        from ..data._destination import Output, prepare, write_file
+        from ..data._table.reader import Reading
+        from ..data._table.runs import read_candidates, read_runs, write_runs
+        from ..inference._commands.limits import parse_limits
+        from ..inference._suggest.suggest import suggestion
+        from ..plots._report import is_page
+        from ..plots._suggestion import suggestion_page
+
+        reading = Reading(decimal, date_order, encoding)
+        sheet = read_runs(data, target, reading, categorical or (), ignore or ())
+        rows = candidates and read_candidates(candidates, sheet, reading, categorical or ())
+        limits = parse_limits(ranges or (), fix or (), sheet.x, rows)
+        prepare([Output(report, "a report", is_page)] if report else [], [data, candidates])
+        found = suggestion(sheet.x, sheet.y, rows, count, str(goal), seed, *limits, replicates)
+        for line in sheet.notes + found.notes:
+            common.note(line)
+        if report:
+            write_file(report, suggestion_page(found, sheet.target, data.name).encode())
+            common.note(f"Wrote {report}.")
+        write_runs(sys.stdout, sheet, found.picks)
