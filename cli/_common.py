@@ -114,38 +114,47 @@ def load_model(path: Path) -> Any:
     return posterior
 
 
-def read_rows(path: Path, posterior: Any, reading: Any, exposure: str | None = None) -> Any:
-    """Read new rows, and say how they differ from the training rows."""
-    from ..data._table.reader import Wanted, read_inputs
+def read_rows(
+    path: Path, posterior: Any, reading: Any, exposure: str | None = None
+) -> Iterator[Any]:
+    """Read new rows, in batches if `reading` says so, and say how they differ from the fitted."""
+    from ..data._table.reader import input_batches
     from ..inference._commands.new_rows import wanted_columns, warnings_for
 
-    more = {exposure: Wanted("number")} if exposure else {}
-    table = read_inputs(path, wanted_columns(posterior.columns) | more, reading)
-    for line in table.notes + warnings_for(posterior, table):
-        note(line)
-    return table
+    said = set()
+    for table in input_batches(path, wanted_columns(posterior.columns, exposure), reading):
+        for line in table.notes + warnings_for(posterior, table):
+            if line not in said:
+                said.add(line)
+                note(line)
+        yield table
 
 
-def write_rows(table: Any, added: dict[str, Any]) -> None:
+def write_rows(table: Any, added: dict[str, Any], is_first: bool = True) -> None:
     from ..data._table.output import renamed_columns, write_predictions
 
-    for old, new in renamed_columns(table, added).items():
+    for old, new in renamed_columns(table, added).items() if is_first else ():
         note(f"The input column {old!r} is written as {new!r}, since an added column has its name.")
-    write_predictions(sys.stdout, table, added)
+    write_predictions(sys.stdout, table, added, is_first)
 
 
 @contextlib.contextmanager
-def cluster(address: str | None) -> Iterator[Executor | None]:
-    """An executor on the Dask scheduler at `address`, or None without one."""
-    if address is None:
+def cluster(address: str | None, is_needed: bool = False) -> Iterator[Executor | None]:
+    """An executor on the Dask scheduler at `address`. Without one, a local one if it is needed."""
+    if address is None and not is_needed:
         yield None
         return
-    from ..inference._runtime.cluster import count_workers
+    from ..inference._runtime.cluster import count_workers, local_cluster
 
     try:
         from distributed import Client, KilledWorker
     except ImportError:
-        raise ValueError('--scheduler needs Dask: pip install ".[dask]".') from None
+        raise ValueError('A cluster needs Dask: pip install ".[dask]".') from None
+    if address is None:
+        note("The rows would not fit in memory, so a local cluster holds them.")
+        with local_cluster() as local, cluster(local.scheduler_address) as executor:
+            yield executor
+        return
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -27,7 +27,8 @@ def explain(
         from ..plots._fit_pages import explanation_text
 
         posterior = common.load_model(model)
-        table = data and common.read_rows(data, posterior, Reading(decimal, date_order, encoding))
+        reading = Reading(decimal, date_order, encoding)
+        (table,) = common.read_rows(data, posterior, reading) if data else (None,)
         explanation = inference.explain(posterior)
         added = shapley_columns(explanation, table.x) if table else {}
         if as_json:

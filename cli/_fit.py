@@ -2,8 +2,6 @@
 
 import csv
 import math
-import secrets
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,7 +15,7 @@ _PER_COLUMN = f"VALUE for all columns, or COLUMN=VALUE, repeatable. {_FROM_DATA}
 
 
 def fit(
-    data: Annotated[Path, typer.Argument(help="A table: CSV, TSV, xlsx or Parquet.")],
+    data: Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, Parquet or a folder of Parquet.")],
     target: Annotated[str, typer.Option(help="The column to predict.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The model's file, such as model.nc.")],
     report: Annotated[
@@ -93,32 +91,38 @@ def fit(
             raise ValueError(
                 f"--bond-dim takes a whole number from 1, or inf, but got {bond_dim:g}."
             )
-        if not rows and (bond_dim == math.inf or not (bond_dim or features)):
-            raise ValueError(
-                "--no-rows needs a finite chain, since the limit GP predicts from its training "
-                "rows. Give --bond-dim N."
-            )
         if ordered and likelihood not in ("auto", "classes", "ordinal"):
             raise ValueError(f"--ordered names classes, so it does not go with {likelihood}.")
         if holdout_by and (test or not holdout):
             raise ValueError("--holdout-by needs held-out rows, so neither --test nor --holdout 0.")
 
-        from ..data._destination import write_file
         from ..data._table.columns import locate, name_key
         from ..data._table.reader import Reading
-        from ..inference import explain
         from ..inference._commands import new_rows
         from ..inference._commands.record import RecordColumns
         from ..inference._scores import validation
         from ..inference._tabular import pipeline
-        from ..plots._findings import FitResult
-        from ..plots._fit_pages import fit_page, fit_text
+        from . import _shards
+        from ._results import conclude, prepare_files, save
 
         reading, kind = Reading(decimal, date_order, encoding), str(likelihood)
         kind = "classes" if ordered else kind
         left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
+        first = _shards.first_part(data, scheduler)
+        if not (rows or first) and (bond_dim == math.inf or not (bond_dim or features)):
+            raise ValueError(
+                "--no-rows needs a finite chain, since the limit GP predicts from its training "
+                "rows. Give --bond-dim N."
+            )
+        if first and holdout_by:
+            raise ValueError("Rows in shards take no --holdout-by. Score later rows with --test.")
         table = common.read_table(
-            data, target, reading, categorical=categorical, ignore=left_out, likelihood=kind
+            first or data,
+            target,
+            reading,
+            categorical=categorical,
+            ignore=left_out,
+            likelihood=kind,
         )
         y, split = table.y, None
         recorded = RecordColumns(weight, exposure, censored, event).located(list(table.x.columns))
@@ -144,13 +148,16 @@ def fit(
             minutes,
             ordered=ordered and next(csv.reader([ordered], skipinitialspace=True)),
         )
+        tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
+        if first:
+            known = (data, table, reading, recorded, settings, scheduler, seed)
+            return _shards.fit_shards(*known, holdout, tested, out, report, test)
         notes = pipeline.checked(x, y, settings, **record).notes
         for line in notes:
             common.note(line)
-        tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
         if holdout and not (test or holdout_by):
             split = validation.split_at_random(x, y, holdout, seed, kind)
-        _prepare([data, test], out, report, x.size + len(y))
+        prepare_files([data, test], out, report, x.size + len(y))
         with common.cluster(scheduler) as executor:
             options: dict[str, Any] = {
                 "seed": seed,
@@ -163,53 +170,10 @@ def fit(
             held = split and validation.validate(x, y, record, split, settings, **options)
             common.note(f"Fitting all {len(y):,} rows.")
             posterior = pipeline.fit_table(x, y, settings, **record, **options)
-        _save(posterior, out, rows)
-        for line in (
-            *posterior.notes[len(notes) :],
-            f"Likelihood: {posterior.likelihood}.",
-            f"Wrote {out}.",
-        ):
-            common.note(line)
+        save(posterior, out, rows, len(notes))
         held = new_rows.score_test(posterior, *tested) if tested else held
         scored = split.description if split else "test rows"
-        result = FitResult(
-            posterior, explain(posterior), held, scored, is_random=not (test or holdout_by)
-        )
-        if report:
-            page = fit_page(result, data.name, [*table.notes, *posterior.notes])
-            write_file(report, page.encode())
-            common.note(f"Wrote {report}.")
-        print(fit_text(result), flush=True)
-        if result.verdict.needs_action:
-            common.note(
-                f"Warning: the fit did not converge. {result.verdict.sentence.rpartition('. ')[2]}"
-            )
-
-
-def _prepare(inputs: Sequence[Path | None], out: str, report: str | None, cells: int) -> None:
-    from ..data._destination import Output, prepare
-    from ..inference._posterior.netcdf import is_model
-    from ..plots._report import is_page
-
-    outputs = [Output(out, "a model", is_model, 2**20 + 8 * cells)]
-    prepare([*outputs, Output(report, "a report", is_page)] if report else outputs, inputs)
-
-
-def _save(posterior: Any, out: str, rows: bool) -> None:
-    """If its place fails after all, the fit is kept among the temporary files."""
-    try:
-        posterior.save(out, rows=rows)
-    except (OSError, ValueError) as error:
-        spare = Path(tempfile.gettempdir(), f"tngp-{secrets.token_hex(8)}.nc")
-        try:
-            spare.touch(0o600, exist_ok=False)
-            posterior.save(spare, rows=rows)
-        except OSError:
-            spare.unlink(missing_ok=True)
-            raise error from None
-        raise OSError(
-            f"{str(error).rstrip('.')}. The model was saved to {spare} instead."
-        ) from None
+        conclude(posterior, held, scored, not (test or holdout_by), report, data.name, table.notes)
 
 
 def _by_column(

@@ -7,10 +7,14 @@ import typer
 
 from . import _common as common
 
+_MOST_NOTES = 20
+
 
 def predict(
     model: common.Model,
-    data: Annotated[Path, typer.Argument(help="A table with the model's input columns.")],
+    data: Annotated[
+        Path, typer.Argument(help="A table with the model's columns, or a folder of Parquet.")
+    ],
     level: Annotated[float, typer.Option(help="The chance that an interval holds.")] = 0.9,
     noise_free: Annotated[
         bool, typer.Option("--noise-free", help="Describe the function, not a new observation.")
@@ -22,6 +26,10 @@ def predict(
     exposure: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="If it has another name than in the fit.")
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For Parquet: write each file there.")
+    ] = None,
+    scheduler: common.Scheduler = None,
     seed: Annotated[int, typer.Option(help="Has no effect: predicting draws nothing new.")] = 0,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
@@ -29,14 +37,30 @@ def predict(
 ) -> None:
     """Write the table's rows as CSV, with mean, std, lower and upper, or the classes' chances."""
     with common.reporting():
+        from ..data._table.files import is_parquet, require
         from ..data._table.reader import Reading
         from ..inference._commands.new_rows import Request, exposure_column, predict_rows
         from ..models._checks import as_fraction
 
         as_fraction(level, "--level")
+        if (out and not is_parquet(data)) or (scheduler and not out):
+            raise ValueError("--out takes Parquet files, and --scheduler needs --out.")
         posterior = common.load_model(model)
         request = Request(level, noise_free, above or (), exposure_column(posterior, exposure))
         request.check(posterior)
-        reading = Reading(decimal, date_order, encoding)
-        table = common.read_rows(data, posterior, reading, request.exposure)
-        common.write_rows(table, predict_rows(posterior, table, request))
+        reading = Reading(decimal, date_order, encoding, in_batches=True)
+        if out:
+            require("pyarrow", "parquet", data)
+            from ..inference._commands.folders import predict_files
+
+            with common.cluster(scheduler) as executor:
+                notes = predict_files(posterior, data, out, request, reading, executor)
+            more = [f"And {len(notes) - _MOST_NOTES:,} more notes."] * (len(notes) > _MOST_NOTES)
+            return common.note("\n".join([*notes[:_MOST_NOTES], *more, f"Wrote {out}."]))
+        for number, table in enumerate(
+            common.read_rows(data, posterior, reading, request.exposure)
+        ):
+            added, caveats = predict_rows(posterior, table, request)
+            for line in caveats:
+                common.note(line)
+            common.write_rows(table, added, number == 0)

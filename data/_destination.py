@@ -1,13 +1,14 @@
 """The one way in which a file is written: checked first, and then beside its place and renamed."""
 
+import contextlib
 import os
 import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 Place = str | os.PathLike[str]
 
@@ -51,14 +52,21 @@ def prepare(outputs: Sequence[Output], inputs: Sequence[Place | None] = ()) -> N
 
 
 def write_file(place: Place, content: bytes | memoryview) -> None:
+    with writing(place) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def writing(place: Place) -> Iterator[BinaryIO]:
     """A failure leaves an old file whole, and a program that has it open goes on reading it."""
     path = _file_at(place)
     partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
             if path.exists():
+                _copy_owner(path, partial)
                 shutil.copymode(path, partial)  # It can hold training rows, so private stays so.
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -67,6 +75,13 @@ def write_file(place: Place, content: bytes | memoryview) -> None:
     finally:
         if os.path.lexists(partial):
             partial.unlink()
+
+
+def _copy_owner(old: Path, new: Path) -> None:
+    """As far as we may: only root can give a file away, and others can set a group of theirs."""
+    for ids in ((-1, old.stat().st_gid), (old.stat().st_uid, -1)) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):
+            os.chown(new, *ids)
 
 
 def _file_at(place: Place) -> Path:

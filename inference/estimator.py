@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import numbers
 import os
 import warnings
@@ -23,12 +24,18 @@ except ImportError as error:
 
 from ..data._table.labels import match_labels
 from ..models._checks import as_targets
+from ..models._likelihoods.categorical import MAX_CLASSES
 from ._commands.new_rows import as_table_posterior
 from ._formats.loading import load
+from ._runtime.checkpoint import Checkpoint
+from ._runtime.shards import Shards, is_sharded
+from ._samplers.runner import Execution
 from ._tabular.pipeline import fit_table
 from ._tabular.posterior import TablePosterior
 from ._tabular.preparation.draft import Settings, require_size
 from ._tabular.preparation.target import unmasked
+from ._tabular.sharded.pipeline import fit_shards
+from ._tabular.sharded.survey import Part
 from ._tabular.verdict import verdict, warn_if_needed
 
 __all__ = ["MPSClassifier", "MPSRegressor"]
@@ -41,7 +48,9 @@ class _TableEstimator(BaseEstimator):
     progress: bool
     executor: Executor | None
 
-    def _fit(self, X: Any, y: Any, record: dict[str, Any], target: str, **overrides: Any) -> None:
+    def _fit(
+        self, X: Any, y: Any, record: dict[str, Any], target: str, checkpoint: Any, **overrides: Any
+    ) -> None:
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -50,6 +59,18 @@ class _TableEstimator(BaseEstimator):
             name: value for name, value in self.get_params(deep=False).items() if name in names
         }
         options = {"seed": int(seed), "progress": self.progress, "executor": self.executor}
+        if is_sharded(X):
+            if record.pop("weights") is not None:
+                raise ValueError("Rows in shards take no sample_weight.")
+            arrays = {"x": X, "y": y} | {n: v for n, v in record.items() if v is not None}
+            parts = Shards.aligned(arrays, self.executor).map(_as_part)
+            known = (parts, Settings(**chosen, **overrides), Execution(**options), target)
+            fitted = fit_shards(*known, checkpoint=checkpoint).posterior
+            Checkpoint(checkpoint).remove()
+            self._name_features(fitted)
+            return self._adopt(fitted)
+        if checkpoint is not None:
+            raise ValueError("checkpoint applies to rows in shards, and these are in memory.")
         posterior = fit_table(
             X, y, Settings(**chosen, **overrides), target=target, **record, **options
         )
@@ -61,15 +82,33 @@ class _TableEstimator(BaseEstimator):
         self.likelihood_, self.notes_ = posterior.likelihood, posterior.notes
         self.verdict_ = verdict(posterior.diagnostics).sentence
 
+    def _name_features(self, posterior: TablePosterior) -> None:
+        names = np.array([column.name for column in posterior.columns], object)
+        vars(self)["n_features_in_"] = len(names)
+        vars(self).update({"feature_names_in_": names} if posterior._table.named else {})
+
+    def _lazily(self, method: str, X: Any, shape: tuple, dtype: Any, **arguments: Any) -> Any:
+        """A method's results on each partition, as a Dask array whose first axis is the rows."""
+        import dask.array as da
+
+        check_is_fitted(self)
+        arrays = {name: values for name, values in arguments.items() if is_sharded(values)}
+        others = {name: values for name, values in arguments.items() if name not in arrays}
+        call = functools.partial(_on_partition, self, method, others, np.zeros((0, *shape), dtype))
+        parts = Shards.aligned({"X": X} | arrays, None).map(call).parts
+        return da.concatenate([da.from_delayed(part, (np.nan, *shape), dtype) for part in parts])
+
     def _training_rows(self, X: Any, y: Any) -> tuple[Any, Any, str]:
         """Checked rows and targets, and the target's name. An earlier fit is forgotten."""
         vars(self).pop("posterior_", None)
-        require_size(X)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         name = str(getattr(y, "name", None) or "y")
+        if is_sharded(X):
+            return X, y, "y" if hasattr(y, "chunks") else name
+        require_size(X)
         return self._rows(X, reset=True), column_or_1d(unmasked(y), warn=True), name
 
     def _rows(self, X: Any, reset: bool) -> Any:
@@ -111,9 +150,7 @@ class _TableEstimator(BaseEstimator):
         record = posterior._table.estimator or {}
         estimator = cls(**_rebuilt(record.get("settings")) or {})
         estimator._adopt(posterior)
-        names = np.array([column.name for column in posterior.columns], object)
-        vars(estimator)["n_features_in_"] = len(names)
-        vars(estimator).update({"feature_names_in_": names} if posterior._table.named else {})
+        estimator._name_features(posterior)
         if isinstance(estimator, MPSClassifier):
             labels = pd.Series(_rebuilt(record.get("labels")) or posterior.classes)
             estimator._set_labels(labels.to_numpy())
@@ -140,7 +177,8 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
     """Bayesian regression by an open matrix product state, with a site for each column.
 
     Whatever is left at None is chosen from the data. Inputs need no scaling, and may be missing.
-    A data frame may have text, categories and dates.
+    A data frame may have text, categories and dates. A Dask frame stays in its shards, and gets a
+    finite chain.
 
     Args:
         bond_dim: The size of the bonds, or `math.inf` for the limit GP. By default, whichever
@@ -214,6 +252,7 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         *,
         exposure: Any = None,
         censored: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit. A `ConvergenceWarning` says when to act.
 
@@ -221,18 +260,24 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
             sample_weight: It multiplies a row's precision.
             exposure: It multiplies a row's expected count or amount. `predict` then needs one.
             censored: True or 1 where the truth is above `y`, and -1 where it is below.
+            checkpoint: For Dask frames, a file from which an interrupted fit goes on.
         """
         X, y, name = self._training_rows(X, y)
         if self.likelihood == "classes":
             raise ValueError("MPSRegressor predicts numbers. For classes, use MPSClassifier.")
         try:
-            y = np.where(pd.isna(y), np.nan, y).astype(float) if y.dtype.kind in "OUS" else y
+            if y.dtype.kind in "OUS":
+                y = (y if is_sharded(y) else np.where(pd.isna(y), np.nan, y)).astype(float)
         except ValueError as error:
             raise ValueError(
                 f"y must hold numbers ({error}). For classes, use MPSClassifier."
             ) from None
         self._fit(
-            X, y, {"weights": sample_weight, "exposure": exposure, "censored": censored}, name
+            X,
+            y,
+            {"weights": sample_weight, "exposure": exposure, "censored": censored},
+            name,
+            checkpoint,
         )
         warn_if_needed(self.diagnostics_, "MPSRegressor")
         return self
@@ -243,8 +288,11 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
 
     def predict(self, X: Any, return_std: bool = False, *, exposure: Any = None) -> Any:
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
-        x = self._inputs(X)
-        posterior = self.posterior_
+        if is_sharded(X):
+            options = {"return_std": return_std, "exposure": exposure}
+            found = self._lazily("predict", X, (2,) * return_std, float, **options)
+            return (found[:, 0], found[:, 1]) if return_std else found
+        x, posterior = self._inputs(X), self.posterior_
         prediction = posterior._predict_at(x, exposure)
         if caveat := posterior._beyond_follow_up(prediction, exposure):
             warnings.warn(caveat, stacklevel=2)
@@ -300,13 +348,24 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         self.executor = executor
         self.minutes = minutes
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Fit. docs/regression.md gives the rule for weights. A row without a label is skipped."""
         X, y, name = self._training_rows(X, y)
-        labels = pd.unique(y[~pd.isna(y)])
+        if is_sharded(y):
+            distinct = Shards.aligned({"y": y}, self.executor).map(_distinct).reduce(np.concatenate)
+        else:
+            distinct = y
+        labels = pd.unique(distinct[~pd.isna(distinct)])
         if labels.dtype.kind in "fc":
             check_classification_targets(as_targets(labels, len(labels)))
-        self._fit(X, y, {"weights": sample_weight}, name, likelihood="classes")
+        self._fit(X, y, {"weights": sample_weight}, name, checkpoint, likelihood="classes")
         if self.ordered is not None and len(labels) < len(self.ordered):  # Some have no row.
             labels = pd.Series([*labels, *self.ordered]).to_numpy()
         self._set_labels(labels)
@@ -324,13 +383,35 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, `(rows, classes)`."""
+        if is_sharded(X):
+            return self._lazily("predict_proba", X, (len(self.classes_),), float)
         x = self._inputs(X)
         return self.posterior_._predict(x).probabilities[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class, `(rows,)`."""
+        if is_sharded(X):
+            return self._lazily("predict", X, (), self.classes_.dtype)
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
+
+
+def _as_part(number: int, arrays: dict[str, Any]) -> Part:
+    record = {name: values for name, values in arrays.items() if name not in ("x", "y")}
+    return Part(f"Partition {number}", arrays["x"], arrays["y"], record)
+
+
+def _distinct(_: int, arrays: dict[str, Any]) -> np.ndarray:
+    return pd.unique(np.ravel(arrays["y"]))[: MAX_CLASSES + 2]
+
+
+def _on_partition(
+    estimator: Any, method: str, options: dict, empty: np.ndarray, _: int, arrays: dict
+) -> np.ndarray:
+    if not len(arrays["X"]):
+        return empty
+    found = getattr(estimator, method)(**arrays, **options)
+    return np.transpose(found) if isinstance(found, tuple) else found
 
 
 def _plain(value: Any) -> Any:

@@ -199,7 +199,8 @@ def setting(posterior: TablePosterior) -> str:
         if posterior.method == "gp"
         else f"bond dimension {posterior._bond_dim}"
     )
+    count = posterior._table.num_sharded or len(posterior._y)
     noise = f" A typical row's noise is {amount(posterior._table.typical_noise)}."
-    fitted = f"Fitted {len(posterior._y):,} rows with {model}. Likelihood: {posterior.likelihood}."
+    fitted = f"Fitted {count:,} rows with {model}. Likelihood: {posterior.likelihood}."
     fitted += noise * (not scored_classes(posterior))
     return f"{fitted} {width_sentence(posterior)}".strip()

@@ -34,6 +34,11 @@ def width_sentence(posterior: TablePosterior) -> str:
     """What was chosen and by what margin. It is empty if no width was tried."""
     if not posterior.widths:
         return ""
+    if posterior._table.num_sharded:
+        bonds = ", ".join(str(tried.width) for tried in posterior.widths)
+        return (
+            f"The limit GP is not served for rows in shards, so a sample chose among bonds {bonds}."
+        )
     is_averaged = isinstance(posterior, AveragedTablePosterior)
     fitting = [
         t for t in posterior.widths if posterior.method == "gp" or t.is_averaged == is_averaged

@@ -4,15 +4,20 @@ import dataclasses
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
 BATCH_CELLS = 100_000
+STREAMED_CELLS = 2_000_000
+"""A table that is read in batches has about so many cells in each."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Column:
         spell: Makes `cells`, which a typed column needs only to be shown.
         typed: The numbers or dates that the file holds as such, with NaN or NaT at other cells.
         is_declared: Whether the file says that it holds text, however that text looks.
+        zone: If typed dates have one, their time zone. They are then in UTC.
     """
 
     name: str
@@ -31,6 +37,7 @@ class Column:
     spell: Callable[[], np.ndarray]
     typed: np.ndarray | None = None
     is_declared: bool = False
+    zone: str | None = None
 
     @functools.cached_property
     def cells(self) -> np.ndarray:
@@ -61,6 +68,19 @@ class Column:
             )
 
 
+class Part(NamedTuple):
+    """Some row groups of a Parquet file."""
+
+    path: Path
+    groups: range
+    start: int
+    """The number of the file's rows before them."""
+    num_rows: int
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
 class Reading(NamedTuple):
     """The options that say how a file is to be read."""
 
@@ -69,6 +89,7 @@ class Reading(NamedTuple):
     encoding: str | None = None
     appended: tuple[str, ...] = ()
     """Last columns that only some rows have, and that may have brought their header with them."""
+    in_batches: bool = False
 
 
 class Source(NamedTuple):
@@ -76,7 +97,10 @@ class Source(NamedTuple):
 
     names: list[str]
     read: Callable[[Iterable[int]], dict[int, Column]]
-    """The columns at some positions, less any that has neither name nor content."""
+    """The columns at some positions, less any that has neither name nor content.
+
+    In batches, each call gives the next rows, and raises `NoRows` after the last.
+    """
     usual_mark: str | None
     """The decimal mark that its format implies, if any."""
     notes: list[str]
@@ -87,6 +111,19 @@ class Source(NamedTuple):
 
 class NoRows(ValueError):
     """A table has a header, and no row is left below it."""
+
+
+@contextmanager
+def reading_as(path: object, kind: str) -> Iterator[None]:
+    """Whatever a reading library raises becomes one message that names the file."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{path} is not {kind} that can be read ({error}). Save it again."
+        ) from None
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -36,14 +36,14 @@ def open_text(path: Path, keys: set[str], reading: Reading, stack: ExitStack) ->
             "it with commas, semicolons or tabs."
         )
     start = head[header.place][0] - 1 if head else 0
-    if path.stat().st_size > 2 * columns.MAX_ROWS:
+    if path.stat().st_size > 2 * columns.MAX_ROWS and not reading.in_batches:
         with path.open(encoding=encoding) as again:
             rest = (
                 1 for line in islice(again, start + 1, None) if line.strip(_DELIMITERS + ' "\n')
             )
             check_size(sum(islice(rest, columns.MAX_ROWS + 1)), len(head[header.place][1]))
     rows = _rows(chain(lines[start:], file), delimiter, start, strict=True, notes=notes)
-    source = source_of(head[: header.place], rows, reading.appended, notes)
+    source = source_of(head[: header.place], rows, reading, notes)
     return source._replace(usual_mark="." if delimiter == "," else None, delimiter=delimiter)
 
 

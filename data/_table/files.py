@@ -5,14 +5,18 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from .columns import Reading, Source, name_key
+from .columns import PARQUET_SUFFIXES, Part, Reading, Source, name_key
 from .delimited import open_text
 from .xlsx import open_sheet
 
 
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in PARQUET_SUFFIXES or path.is_dir()
+
+
 @contextmanager
-def open_table(path: Path, wanted: Sequence[str], reading: Reading) -> Generator[Source]:
-    """Open `path`. Its header is the row that holds most of the `wanted` names."""
+def open_table(path: Path | Part, wanted: Sequence[str], reading: Reading) -> Generator[Source]:
+    """Open a file, a folder or a part. Its header is the row with most of the `wanted` names."""
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f'--decimal must be "." or ",", not {reading.decimal!r}.')
     try:
@@ -31,18 +35,20 @@ def open_table(path: Path, wanted: Sequence[str], reading: Reading) -> Generator
         ) from None
 
 
-def _open(path: Path, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
-    if path.suffix.lower() == ".xlsx":
-        _require("openpyxl", "xlsx", path)
-        return open_sheet(path, keys, reading.appended, stack)
-    if path.suffix.lower() in (".parquet", ".pq"):
-        _require("pyarrow", "parquet", path)
-        from .parquet import open_parquet
+def _open(path: Path | Part, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
+    if isinstance(path, Part) or is_parquet(path):
+        require("pyarrow", "parquet", path)
+        from .parquet import open_parquet, parts_of
 
-        return open_parquet(path, stack)
+        return open_parquet(
+            [path] if isinstance(path, Part) else parts_of(path), reading.in_batches
+        )
+    if path.suffix.lower() == ".xlsx":
+        require("openpyxl", "xlsx", path)
+        return open_sheet(path, keys, reading, stack)
     return open_text(path, keys, reading, stack)
 
 
-def _require(module: str, extra: str, path: Path) -> None:
+def require(module: str, extra: str, path: object) -> None:
     if importlib.util.find_spec(module) is None:
         raise ValueError(f'Reading {path} needs an extra: pip install ".[{extra}]"')

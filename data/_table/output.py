@@ -41,13 +41,16 @@ def renamed_columns(table: InputTable, added: Iterable[str]) -> dict[str, str]:
     return renamed
 
 
-def write_predictions(stream: TextIO, table: InputTable, added: Mapping[str, np.ndarray]) -> None:
+def write_predictions(
+    stream: TextIO, table: InputTable, added: Mapping[str, np.ndarray], header: bool = True
+) -> None:
     """Write CSV of the table's rows and the `added` numbers or labels, each of shape (rows,)."""
     for name, values in added.items():
         if values.shape != table.lines.shape:
             raise ValueError(f"{name!r} must have shape {table.lines.shape}, not {values.shape}.")
     writer, renamed = csv.writer(stream, lineterminator="\n"), renamed_columns(table, added)
-    writer.writerow(map(inert, [*(renamed.get(c.name, c.name) for c in table.echo), *added]))
+    if header:
+        writer.writerow(map(inert, [*(renamed.get(c.name, c.name) for c in table.echo), *added]))
     columns = [*(column.cells for column in table.echo), *added.values()]
     step = 1 + BATCH_CELLS // len(columns)
     for start in range(0, len(table.lines), step):

@@ -1,7 +1,8 @@
 """Read a user's table to fit on or to predict for. docs/tables.md gives the rules."""
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -12,7 +13,18 @@ import numpy as np
 import pandas as pd
 
 from . import values
-from .columns import Column, Reading, Source, is_unnamed, listing, locate, name_key, row_listing
+from .columns import (
+    Column,
+    NoRows,
+    Part,
+    Reading,
+    Source,
+    is_unnamed,
+    listing,
+    locate,
+    name_key,
+    row_listing,
+)
 from .files import open_table
 from .output import InputTable, write_predictions
 from .values import MISSING, TEXT
@@ -61,7 +73,7 @@ class TrainingTable:
 
 
 def read_training(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | Part,
     target: str,
     reading: Reading = _USUAL,
     *,
@@ -70,7 +82,7 @@ def read_training(
     likelihood: str = "auto",
 ) -> TrainingTable:
     """Read the column `target` as `y`, and every other that is not ignored as `x`."""
-    with open_table(Path(path), [target], reading) as source:
+    with open_table(_place(path), [target], reading) as source:
         names = source.names
         (goal,) = locate(names, [target], "for --target")
         forced = locate(names, categorical, "for --categorical")
@@ -213,16 +225,54 @@ def _check_total_row(frame: pd.DataFrame, target: str, line: int, notes: list[st
             notes.append(f"Row {line}'s target is the sum of those above. If a total, delete it.")
 
 
+def _place(path: str | PathLike[str] | Part) -> Path | Part:
+    return path if isinstance(path, Part) else Path(path)
+
+
 def read_inputs(
-    path: str | PathLike[str], columns: Mapping[str, Wanted], reading: Reading = _USUAL
+    path: str | PathLike[str] | Part, columns: Mapping[str, Wanted], reading: Reading = _USUAL
 ) -> InputTable:
     """Read rows to predict for. The `columns` come back under the model's names."""
-    required = [name for name, column in columns.items() if column.required]
-    with open_table(Path(path), required, reading) as source:
+    (table,) = input_batches(path, columns, reading._replace(in_batches=False))
+    return table
+
+
+def input_batches(
+    path: str | PathLike[str] | Part, columns: Mapping[str, Wanted], reading: Reading
+) -> Iterator[InputTable]:
+    """The same, as `reading` allows. The first batch settles the decimal mark and dates' order."""
+    required, kept = [name for name, column in columns.items() if column.required], None
+    with open_table(_place(path), required, reading) as source:
         names = source.names
         there = [n for n in columns if n in required or name_key(n) in map(name_key, names)]
         fitted = dict(zip(locate(names, there, "that the model needs"), there, strict=True))
-        echo = source.read(range(len(names)))
+        while True:
+            try:
+                echo = source.read(kept or range(len(names)))
+            except NoRows:
+                if kept is None:
+                    raise
+                return
+            kept, any_column = kept or list(echo), echo[min(echo)]
+            blank = Column(
+                "", any_column.lines, functools.partial(np.full, len(any_column.lines), "", "T")
+            )
+            table = _inputs({i: echo.get(i, blank) for i in kept}, fitted, columns, reading, source)
+            orders = [order for order in table.x.attrs["date_orders"].values() if order]
+            reading = reading._replace(
+                decimal=table.x.attrs["decimal"],
+                date_order=orders[0] if len({*orders}) == 1 else reading.date_order,
+            )
+            yield table
+
+
+def _inputs(
+    echo: dict[int, Column],
+    fitted: dict[int, str],
+    columns: Mapping[str, Wanted],
+    reading: Reading,
+    source: Source,
+) -> InputTable:
     kinds = {i: values.kinds_of(echo[i]) for i in fitted}
     x = parse_columns(
         echo, kinds, {i: columns[name] for i, name in fitted.items()}, reading, source, {}
@@ -241,4 +291,5 @@ def read_inputs(
     lines = echo[min(echo)].lines
     if after := lines[:-1][np.diff(lines) > 1].tolist():
         source.notes.append(f"Passed over empty rows or wrapped lines after row {listing(after)}.")
-    return InputTable(x.set_axis(there, axis=1), lines, tuple(echo.values()), source.notes)
+    x = x.set_axis(list(fitted.values()), axis=1)
+    return InputTable(x, lines, tuple(echo.values()), list(dict.fromkeys(source.notes)))

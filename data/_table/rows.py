@@ -1,7 +1,6 @@
 """From the numbered rows of a text file or a sheet to a header and columns."""
 
 import datetime
-import functools
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -9,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from . import columns
 from .columns import (
     BATCH_CELLS,
     Column,
+    Reading,
     Source,
     check_size,
     header_names,
@@ -54,18 +55,21 @@ def find_header(head: list[Row], keys: set[str]) -> Header:
     return best
 
 
-def source_of(
-    above: list[Row], rows: Iterator[Row], appended: tuple[str, ...], notes: list[str]
-) -> Source:
+def source_of(above: list[Row], rows: Iterator[Row], reading: Reading, notes: list[str]) -> Source:
     """The table whose header is the first of the `rows`."""
     number, cells = next(rows, (1, []))
     if count := sum(bool("".join(cells).strip()) for _, cells in above):
         notes.append(f"Passed over {count} row(s) of text above the header, which is row {number}.")
     names = header_names(cells)
-    if appended:
+    if appended := reading.appended:
         names = names[: -len(appended)] if tuple(names[-len(appended) :]) == appended else names
         rows = _without_appended(rows, names, len(appended))
-    return Source(names, functools.partial(_read_columns, rows, names), None, notes)
+    rows, most = _data_rows(rows, len(names)), 1 + columns.STREAMED_CELLS // len(names)
+
+    def read(keep: Iterable[int]) -> dict[int, Column]:
+        return _read_columns(islice(rows, most if reading.in_batches else None), names, keep)
+
+    return Source(names, read, None, notes)
 
 
 def _without_appended(rows: Iterator[Row], names: list[str], count: int) -> Iterator[Row]:
@@ -78,7 +82,7 @@ def _without_appended(rows: Iterator[Row], names: list[str], count: int) -> Iter
 def _read_columns(rows: Iterator[Row], names: list[str], keep: Iterable[int]) -> dict[int, Column]:
     texts: dict[int, list[str]] = {position: [] for position in keep}
     typed: dict[int, list[dict[str, tuple]]] = {position: [] for position in texts}
-    numbers, count, rows = [], 0, _data_rows(rows, len(names))
+    numbers, count = [], 0
     while batch := list(islice(rows, 1 + BATCH_CELLS // len(names))):
         check_size(count + len(batch), len(names))
         numbers.append(np.array([number for number, _ in batch]))
@@ -90,13 +94,13 @@ def _read_columns(rows: Iterator[Row], names: list[str], keep: Iterable[int]) ->
                 typed[position].append(_typed_values(cells, count))
         count += len(batch)
     require_rows(count)
-    lines, columns = np.concatenate(numbers), {}
+    lines, found = np.concatenate(numbers), {}
     for position in list(texts):
         text = np.concatenate([np.array(part.split("\r"), "T") for part in texts.pop(position)])
         if names[position] or (text != "").any():
             values = _commonest_type(typed[position], count)
-            columns[position] = Column(names[position], lines, lambda own=text: own, values)
-    return columns
+            found[position] = Column(names[position], lines, lambda own=text: own, values)
+    return found
 
 
 def _typed_values(cells: list[str], start: int) -> dict[str, tuple]:

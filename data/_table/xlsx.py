@@ -11,7 +11,7 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 from zlib import error as BadCompression
 
-from .columns import Source, listing
+from .columns import Reading, Source, listing
 from .rows import HEAD_ROWS, Row, TypedCell, find_header, source_of
 
 _HIDDEN = re.compile(rb'<(?:\w+:)?(row|col) [^>]*hidden="(?:1|true)"')
@@ -22,7 +22,7 @@ _FORMULA = re.compile(
 """A cell's address, its other attributes, and the result that was saved with it."""
 
 
-def open_sheet(path: Path, keys: set[str], appended: tuple[str, ...], stack: ExitStack) -> Source:
+def open_sheet(path: Path, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
     import openpyxl
 
     file = stack.enter_context(path.open("rb"))
@@ -43,7 +43,7 @@ def open_sheet(path: Path, keys: set[str], appended: tuple[str, ...], stack: Exi
     sheet: Any = max(found, key=lambda sheet: found[sheet][:2])
     head, place = heads[sheet], found[sheet].place
     rows = islice(_rows(sheet, path, len(head[place][1]) if head else 0), place, None)
-    source = source_of(head[:place], rows, appended, [])._replace(usual_mark=".")
+    source = source_of(head[:place], rows, reading, [])._replace(usual_mark=".")
     if len(heads) > 1:
         source.notes.append(f"Read only the sheet {sheet.title!r}, of {len(heads)} sheets.")
     with _damage(path), archive.open(sheet._worksheet_path) as markup:

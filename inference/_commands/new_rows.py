@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,7 +29,9 @@ def as_table_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> Ta
     return posterior
 
 
-def wanted_columns(columns: Sequence[ColumnChoice]) -> dict[str, Wanted]:
+def wanted_columns(
+    columns: Sequence[ColumnChoice], exposure: str | None = None
+) -> dict[str, Wanted]:
     """How to read each column. One that was constant is only checked, if it is there."""
     return {
         column.name: Wanted(
@@ -38,7 +39,7 @@ def wanted_columns(columns: Sequence[ColumnChoice]) -> dict[str, Wanted]:
         )
         for column in columns
         if column.kind not in ("identifier", "empty")
-    }
+    } | ({exposure: Wanted("number")} if exposure else {})
 
 
 def warnings_for(posterior: TablePosterior, table: InputTable) -> list[str]:
@@ -89,8 +90,8 @@ class Request(NamedTuple):
 
 def predict_rows(
     posterior: TablePosterior, table: InputTable, request: Request
-) -> dict[str, np.ndarray]:
-    """The columns that `tngp predict` adds."""
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The columns that `tngp predict` adds, and any caveat."""
     columns, exposure = RecordColumns(exposure=request.exposure), None
     if request.exposure:
         exposure = columns.split(table.x.set_axis(table.lines))[1]["exposure"]
@@ -100,14 +101,14 @@ def predict_rows(
         likeliest = np.array(classes, object)[probabilities.argmax(1)]
         return {"prediction": likeliest} | {
             f"p_{c}": p for c, p in zip(classes, probabilities.T, strict=True)
-        }
+        }, []
     figures = prediction._summary(request.level, request.noise_free)
     added = dict(zip(("mean", "std", "lower", "upper"), figures, strict=True))
     if posterior._record.censored is not None:
         added["median"] = prediction.quantile(0.5)
-    if caveat := posterior._beyond_follow_up(prediction, exposure):
-        warnings.warn(caveat, stacklevel=2)
-    return added | {f"p_above_{label(end)}": 1 - prediction.cdf(end) for end in request.above}
+    added |= {f"p_above_{label(end)}": 1 - prediction.cdf(end) for end in request.above}
+    caveat = posterior._beyond_follow_up(prediction, exposure)
+    return added, [f"Warning: {caveat}"] if caveat else []
 
 
 def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:

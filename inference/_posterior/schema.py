@@ -94,7 +94,7 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "FittedTable": (
         *("columns", "target", "classes", "named"),
         *("likelihood", "offset", "weights", "typical_noise", "notes"),
-        *("widths", "estimator", "exposure", "follow_up"),
+        *("widths", "estimator", "exposure", "follow_up", "num_sharded"),
     ),
     "Noise": (
         *("transform", "axes", "family", "std", "positive", "whole"),

@@ -1,18 +1,15 @@
 """Waiting for a task, and noticing when the Dask cluster that should run it has gone."""
 
 import time
-import weakref
-from concurrent.futures import CancelledError, Executor, Future, wait
-from typing import Any, TypeVar
+from concurrent.futures import CancelledError, Executor
+from typing import Any
 
-Result = TypeVar("Result")
+from .container import free_bytes, num_cores
 
 PATIENCE = 30.0
 """In seconds. Dask restarts a worker that died well within this time."""
 _SILENCE = 60
 """A scheduler answers nobody while it imports what a task needs."""
-_staffed: weakref.WeakSet = weakref.WeakSet()
-"""The clients that have had a worker. Others may wait in a batch queue for as long as it takes."""
 
 
 def count_workers(client: Any) -> int:
@@ -23,30 +20,59 @@ def count_workers(client: Any) -> int:
     if client.status != "running":
         raise lost
     try:
-        count = len(client.nthreads(callback_timeout=_SILENCE))
+        return len(client.nthreads(callback_timeout=_SILENCE))
     except OSError:
         raise lost from None
-    if count:
-        _staffed.add(client)
-    return count
 
 
-def result_of(future: Future[Result], executor: Executor) -> Result:
-    """Dask would wait for ever for a new worker, and calls a lost scheduler a cancellation."""
-    if (client := getattr(executor, "_client", None)) is None or not hasattr(client, "nthreads"):
+def local_cluster() -> Any:
+    """A worker for each core, on loopback. What does not fit in its memory, Dask keeps on disk."""
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=num_cores(),
+        threads_per_worker=1,
+        memory_limit=free_bytes() // num_cores(),
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    )
+
+
+def client_of(executor: Executor | None) -> Any:
+    """The Dask client behind an executor, or None."""
+    client = getattr(executor, "_client", None)
+    return client if hasattr(client, "nthreads") else None
+
+
+class Watch:
+    """Waits for the tasks of one piece of work.
+
+    Dask would wait for ever for a new worker, and calls a lost scheduler a cancellation. A cluster
+    that has no worker when the work begins may be in a queue, or scaled to 0, and is waited for.
+    """
+
+    def __init__(self, client: Any) -> None:
+        self.client, self.was_staffed = client, bool(client and count_workers(client))
+
+    def result(self, future: Any) -> Any:
+        last_seen = time.monotonic()
+        while self.client:
+            try:
+                return future.result(timeout=1)
+            except CancelledError:
+                count_workers(self.client)
+                raise
+            except TimeoutError:
+                if future.done():
+                    break
+            count = count_workers(self.client)
+            self.was_staffed |= bool(count)
+            if count or not self.was_staffed:
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > PATIENCE:
+                raise ConnectionError(
+                    f"The Dask cluster lost its last worker, and none joined within {PATIENCE:g} "
+                    "s. Start workers, with enough memory, and run again."
+                )
         return future.result()
-    last_seen = time.monotonic()
-    while not future.done():
-        if count_workers(client) or client not in _staffed:
-            last_seen = time.monotonic()
-        elif time.monotonic() - last_seen > PATIENCE:
-            raise ConnectionError(
-                f"The Dask cluster lost its last worker, and none joined within {PATIENCE:g} s. "
-                "Start workers, with enough memory, and run again."
-            )
-        wait([future], timeout=1)
-    try:
-        return future.result()
-    except CancelledError:
-        count_workers(client)
-        raise

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
@@ -11,14 +12,16 @@ import jax
 import scipy.linalg  # noqa: F401  # Its BLAS must be loaded before the controller looks.
 import threadpoolctl
 from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
+from rich.progress import Progress, TimeRemainingColumn
 
-from .cluster import result_of
+from .cluster import Watch, client_of
 from .container import num_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_LOG_SECONDS = 30
+"""Where stderr is no terminal, a bar is drawn only at its end. A line stands for it so often."""
 cancelled = threading.local()
 """In a local worker, `cancelled.event` is set once its caller has failed or been interrupted."""
 
@@ -57,7 +60,7 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
-def _run(
+def run_task(
     function: Callable[[Item], Result], item: Item, event: threading.Event | None = None
 ) -> Result:
     cancelled.event = event
@@ -80,7 +83,7 @@ def run_tasks(
 ) -> list[Result]:
     """Map in float64, in order, on `executor` or else on one thread for each core."""
     if executor is None and len(items) == 1:
-        return [_run(function, items[0], getattr(cancelled, "event", None))]
+        return [run_task(function, items[0], getattr(cancelled, "event", None))]
     with contextlib.ExitStack() as stack:
         event = None
         stack.enter_context(serial_blas())
@@ -88,11 +91,12 @@ def run_tasks(
             event = threading.Event()
             executor = stack.enter_context(ThreadPoolExecutor(num_cores()))
             stack.callback(event.set)
-        futures = [executor.submit(_run, function, item, event) for item in items]
+        watch = Watch(client_of(executor))
+        futures = [executor.submit(run_task, function, item, event) for item in items]
         stack.callback(lambda: [future.cancel() for future in futures])
         results = []
         for future in futures:
-            results.append(result_of(future, executor))
+            results.append(watch.result(future))
             on_done()
         return results
 
@@ -105,8 +109,19 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Callable[[int],
         return
     console = Console(stderr=True, force_jupyter=False)
     console.on_broken_pipe = lambda: setattr(console, "quiet", True)  # The work must go on.
-    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
-    with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=total)
-        yield functools.partial(bar.advance, task)
+    columns = (*Progress.get_default_columns()[:3], TimeRemainingColumn(elapsed_when_finished=True))
+    options = {"refresh_per_second": 4, "redirect_stdout": False, "speed_estimate_period": 600}
+    with Progress(*columns, console=console, **options) as bar:  # pyright: ignore
+        task, start = bar.add_task(label, total=total), time.monotonic()
+        due = start + _LOG_SECONDS
+
+        def advance(count: int) -> None:
+            nonlocal due
+            bar.advance(task, count)
+            share, now = bar.tasks[0].completed / total, time.monotonic()
+            if not console.is_terminal and now > due and 0 < share < 1:
+                due, left = now + _LOG_SECONDS, (now - start) * (1 / share - 1)
+                console.print(f"{label}: {share:.0%} done, about {left / 60:.1f} minutes left")
+
+        yield advance
         bar.update(task, completed=total)

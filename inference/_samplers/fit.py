@@ -16,6 +16,7 @@ from .._posterior.diagnostics import ConvergenceWarning, Diagnostics
 from .._posterior.sampled import SampledPosterior
 from .._runtime.compiled import make_room
 from .._runtime.memory import MAX_FIT_ROWS
+from .._runtime.shards import is_sharded
 from .._runtime.tasks import serial_blas
 from .exact_gp import ExactGP
 from .gibbs.method import Gibbs
@@ -23,6 +24,7 @@ from .kernel import RandomKernel
 from .method import EXPLAINS_NOTHING, MORE_DRAWS, Method, WeightMethod, explains_nothing
 from .nuts import NUTS
 from .runner import Execution, Problem, Schedule
+from .sharded_fit import fit_sharded
 from .start import continuing
 from .svi.method import SVI
 
@@ -61,7 +63,8 @@ def fit(
     Args:
         model: A network from `tngp.models`.
         x: Inputs, `(rows, columns)`, or `(rows,)` for one column. A data frame's names are
-            remembered, and match the columns of new frames.
+            remembered, and match the columns of new frames. A Dask array stays in its shards:
+            docs/cluster.md says how it is fitted.
         y: Targets, `(rows,)` or `(rows, 1)`.
         method: `"gibbs"`, `"nuts"` or `"svi"` for the finite network's weights, `"kernel"` for an
             open one at any width, or `"gp"` for its limit. `"auto"` takes Gibbs if all cores are
@@ -100,6 +103,24 @@ def fit(
         >>> posterior.method, posterior.sample([0.2, 0.7]).shape
         ('gibbs', (4, 1000, 2))
     """
+    options = {
+        "collapse": collapse,
+        "guide": guide,
+        "num_steps": num_steps,
+        "num_sweeps": num_sweeps,
+        "batch_size": batch_size,
+    }
+    schedule = Schedule(num_chains, num_warmup, num_samples)
+    execution = Execution(seed, progress, executor)
+    if is_sharded(x):
+        if method not in ("auto", "gibbs") or any(v is not None for v in (init, *options.values())):
+            raise ValueError('Dask arrays are fitted by method="gibbs", and take no init.')
+        arrays = {"x": x, "y": y, "exposure": exposure, "censored": censored}
+        sampled = with_explanatory_check(*fit_sharded(model, arrays, schedule, execution))
+        warn_unless_converged(sampled.diagnostics, "The gibbs fit")
+        return dataclasses.replace(
+            sampled, _names=tuple(map(str, getattr(x, "columns", ()))) or None
+        )
     names, (x, y) = frame_names(x), check_data(model, x, y)
     record = Record.checked(y, exposure, censored)
     record.require_fitting(model.likelihood)
@@ -110,15 +131,7 @@ def fit(
     given, likelihood = model, record.on(model.likelihood)
     if likelihood is not model.likelihood:
         model = dataclasses.replace(model, likelihood=likelihood)
-    options = {
-        "collapse": collapse,
-        "guide": guide,
-        "num_steps": num_steps,
-        "num_sweeps": num_sweeps,
-        "batch_size": batch_size,
-    }
-    schedule = Schedule(num_chains, num_warmup, num_samples)
-    problem, execution = Problem(model, x, y), Execution(seed, progress, executor)
+    problem = Problem(model, x, y)
     if init is not None and method == "auto":
         method = Gibbs.name if Gibbs.applies(model, x.shape[1]) else NUTS.name
     plan = make_plan(choose_method(method, model, x, schedule, options), model, x, schedule)

@@ -13,6 +13,7 @@ from .._tabular.preparation.copies import find_copies
 from .._tabular.preparation.draft import Settings
 from .._tabular.preparation.encoding import describe_columns, encode, encode_column, used_columns
 from .._tabular.preparation.target import read_target
+from .._tabular.sharded.pipeline import ShardedFit
 from .scores import HeldOut, score_rows
 
 _MAX_HELD_OUT = 5000
@@ -100,3 +101,9 @@ def validate(
     rows, groups = encode(x.loc[held], posterior.columns), None if groups is None else groups[held]
     recorded = Record.checked(observed, *map(others.get, Record._fields))
     return score_rows(posterior, rows, observed, groups, recorded)
+
+
+def score_trial(fitted: ShardedFit) -> HeldOut | None:
+    """On the rows that sat out the warm-up of a fit in shards."""
+    x, y, _, *record = fitted.held
+    return score_rows(fitted.trial, x, y, record=Record(*record)) if len(y) else None

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -37,6 +37,7 @@ from .preparation.draft import Draft, Settings, draft
 from .preparation.encoding import site_owners
 from .pruning import without_idle_sites, without_slight_roughness
 
+Kind = TypeVar("Kind", bound=TablePosterior)
 _USUAL_DRAWS = 250
 _TYPICAL_ROWS = 2000
 """These give a typical row's noise."""
@@ -80,7 +81,12 @@ def fit_draft(drafted: Draft, execution: Execution, target: str) -> TablePosteri
             posterior = _finite(drafted, choice, target, execution)
             if choice.limit:
                 posterior = _averaged(posterior, drafted, fit, gp, problems)
-    table = posterior._table._replace(widths=choice.tried)
+    return completed(posterior, drafted, choice)
+
+
+def completed(posterior: Kind, drafted: Draft, choice: Choice) -> Kind:
+    """With the widths that were tried, and the rows' record."""
+    table = posterior._table._replace(widths=choice.tried, num_sharded=drafted.num_rows)
     record = Record(*drafted.rows.select(drafted.places.argsort())[3:])
     return dataclasses.replace(posterior, _table=table, _record=record)
 
@@ -130,7 +136,7 @@ def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, tuple[str, ...]]:
         else:
             searched = stages.with_best_noise(plain, drafted.settings.likelihood != "auto", done)
     is_sample = len(start.rows.y) < len(rows.y)
-    fit = _pruned(searched, budget, is_sample)
+    fit = _pruned(searched, budget, is_sample or (drafted.num_rows or 0) > 2 * len(rows.y))
     fit, gp, change = _on_all_rows(fit.on(rows) if is_sample else fit, drafted, is_sample, show)
     if searched.outcome is not Outcome.SETTLED:
         problems.append(f"the kernel's search {searched.outcome.value}")
@@ -219,23 +225,24 @@ def _finite(
 ) -> ChainTablePosterior:
     """Each chain goes on from a fold, with all the rows. The folds' errors calibrate it."""
     assert choice.chain is not None
-    settings, rows = drafted.settings, drafted.places.argsort()
-    fit, model, features, sites, problem, _ = choice.chain
+    settings, model, problem = drafted.settings, choice.chain.model, choice.chain.problem
     effort, start = drafted.budget.effort, joined_start(choice.folds, settings.num_chains)
     plan = chain.plan_sweeps(model, problem.x, settings.num_chains, settings.lengths, effort)
-    sampled: Any = plan.run(problem, dataclasses.replace(execution, start=start))
+    sampled = plan.run(problem, dataclasses.replace(execution, start=start))
     unseen = held_out(choice.chain, choice.folds, choice.limit)[0]
+    return chain_posterior(drafted, choice.chain, unseen, sampled, target)
+
+
+def chain_posterior(
+    drafted: Draft, fitted: chain.Chain, unseen: Fit, sampled: Any, target: str
+) -> ChainTablePosterior:
+    """From the network's posterior, and the fit at rows that its like has not seen."""
+    (fit, model, features, sites, *_), rows = fitted, drafted.places.argsort()
     table = _described(drafted, unseen, features, sites, target)
     table = table._replace(offset=chain.chain_offset(fit) + drafted.shifts)
-    known = (
-        model,
-        sampled.method,
-        _verdict_on_function(sampled),
-        fit.rows.x[rows],
-        fit.rows.y[rows],
-    )
+    known = model, sampled.method, _verdict_on_function(sampled), fit.rows.x[rows], fit.rows.y[rows]
     return ChainTablePosterior(
-        *known, execution.seed, table, sampled._draws, features.lost, 1.0, sites, FENCE
+        *known, sampled._seed, table, sampled._draws, features.lost, 1.0, sites, FENCE
     )
 
 

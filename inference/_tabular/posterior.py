@@ -76,6 +76,8 @@ class Table(NamedTuple):
     """The name of the exposure's column, if it had one."""
     follow_up: float | None = None
     """If some rows were censored above, the greatest target that was recorded."""
+    num_sharded: int | None = None
+    """The number of rows, if they lay in shards."""
 
 
 class Unusual(NamedTuple):

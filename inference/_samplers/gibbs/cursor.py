@@ -22,11 +22,11 @@ class Cursor:
         direction: 1 or -1, the way that `advance` goes.
     """
 
-    def __init__(self, rows: Rows, weights: dict[str, np.ndarray]) -> None:
+    def __init__(self, rows: Rows, weights: dict[str, np.ndarray], site: int = 0) -> None:
         self.rows, self.layout = rows, rows.layout
         self.weights = {name: values.copy() for name, values in weights.items()}
         self.cores = self.layout.cores(self.weights)
-        self.contract()
+        self.contract(site)
 
     @property
     def core(self) -> np.ndarray:
@@ -100,13 +100,15 @@ class Cursor:
         """Read the current site's features again."""
         self._features, self._blocks = self._features_of(self.site), None
 
-    def contract(self) -> None:
-        """Go to the first site, and contract all the others afresh."""
+    def contract(self, site: int = 0) -> None:
+        """Go to this site, and contract all the others afresh."""
         empty: list[Any] = [None] * len(self.rows.slices)
         self._lefts, self._rights = [empty], [empty]  # Stacks, whose tops are the current site's.
-        for site in range(self.layout.num_sites - 1, 0, -1):
-            self._rights.append(self._extended(site, self._rights[-1], self._features_of(site), -1))
-        self.site, self.direction = 0, 1
+        for k in range(site):
+            self._lefts.append(self._extended(k, self._lefts[-1], self._features_of(k), 1))
+        for k in range(self.layout.num_sites - 1, site, -1):
+            self._rights.append(self._extended(k, self._rights[-1], self._features_of(k), -1))
+        self.site, self.direction = site, 1
         self.refresh_site()
 
     def _extended(self, site: int, environments: list, features: list, direction: int) -> list:

@@ -19,27 +19,39 @@ def has_levels(cursor: Cursor) -> bool:
     return isinstance(rows, BinnedRows) and rows.has_levels[cursor.site]
 
 
-def draw_levels(cursor: Cursor, form: NormalForm, streams: Streams, spread: float) -> np.ndarray:
-    """The current core, `(chains, features, left * right)`. The arguments are `draw_block`'s."""
-    rows, site = cursor.rows, cursor.site
+def core_sums(cursor: Cursor, form: NormalForm) -> tuple[np.ndarray, np.ndarray]:
+    """All that a draw of the current core needs of the rows. They add up over blocks of rows."""
+    rows = cursor.rows
+    if not (isinstance(rows, BinnedRows) and has_levels(cursor)):
+        return cursor.sums(form)
+    moments = [each.at_knots() for each in rows.moments(cursor.site, cursor.blocks(), form)]
+    products, projections = zip(*moments, strict=True)
+    return np.array(products), np.array(projections)
+
+
+def draw_given(
+    cursor: Cursor, sums: tuple, variance: np.ndarray, streams: Streams, spread: float = 1.0
+) -> np.ndarray:
+    """The current core, from `core_sums`, which are overwritten. `spread` is `draw_block`'s."""
+    if not has_levels(cursor):
+        return draw_from_sums(*sums, variance, streams, spread)
+    (products, projections), rows, site, noise = sums, cursor.rows, cursor.site, variance
     assert isinstance(rows, BinnedRows)
-    moments = [each.at_knots() for each in rows.moments(site, cursor.blocks(), form)]
-    products, projections = (np.array(parts) for parts in zip(*moments, strict=True))
     table = rows.table(site, cursor.multipliers(site), len(products))
     knots = abs(rows.structure.feature_map.values[site][1:]).argmax(1)
     constant, own = table[:, 0, :, None], table[:, 1:].sum(1)[..., None]
     first = np.zeros((len(products), 0, products.shape[-1]))
     if not cursor.layout.residual[site]:  # The constant's slice, with the levels' integrated out.
-        variance = np.broadcast_to(form.variance[:, None], own.shape[:2])
+        variance = np.broadcast_to(noise[:, None], own.shape[:2])
         matrices, variance = add_noise(own[..., None] ** 2 * products, variance)
         both = np.concatenate([constant[..., None] * products, projections[..., None]], -1)
         sums = ((variance[..., None] * constant)[..., None] * np.linalg.solve(matrices, both)).sum(
             1
         )
-        first = draw_from_sums(sums[..., :-1].copy(), sums[..., -1], form.variance, streams, spread)
+        first = draw_from_sums(sums[..., :-1].copy(), sums[..., -1], noise, streams, spread)
         projections = projections - constant * (products @ first[:, None, :, None])[..., 0]
         first = first[:, None]
-    own, variance = own[:, knots], form.variance.repeat(len(knots))
+    own, variance = own[:, knots], noise.repeat(len(knots))
     sums = (
         np.concatenate(own[..., None] ** 2 * products[:, knots]),
         np.concatenate(own * projections[:, knots]),

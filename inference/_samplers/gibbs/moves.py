@@ -10,12 +10,12 @@ from ....models._likelihoods.base import Likelihood, NormalForm, Parameters, Row
 from ....models._tensor.layout import AMPLITUDE
 from ..._runtime.linalg import ROUNDING
 from ..._runtime.streams import Streams
-from ..conditional import draw_block, draw_from_sums, log_fit
+from ..conditional import draw_block, log_fit
 from ..linear_block import Approximation, BlockStep, one_function
 from ..parameters import move_own_weights, slice_each
 from ..slice_sampling import elliptical_slice, slice_positive
 from .cursor import Cursor
-from .levels import draw_levels, has_levels
+from .levels import core_sums, draw_given, has_levels
 
 
 @dataclasses.dataclass
@@ -91,10 +91,8 @@ def draw_core(state: SweepState, relaxation: float = 0.0) -> None:
     cursor, form = state.cursor, state.core_form()
     # mean + a (old - mean) + sqrt(1 - a^2) noise is a old + (1 - a) (mean + spread noise).
     spread = math.sqrt((1 + relaxation) / (1 - relaxation))
-    if has_levels(cursor):
-        drawn = draw_levels(cursor, form, state.streams, spread)
-    elif cursor.rows.prefers_weight_space(cursor.core[0].size):
-        drawn = draw_from_sums(*cursor.sums(form), form.variance, state.streams, spread)
+    if has_levels(cursor) or cursor.rows.prefers_weight_space(cursor.core[0].size):
+        drawn = draw_given(cursor, core_sums(cursor, form), form.variance, state.streams, spread)
     else:
         drawn = draw_block(cursor.block(), form, state.streams, spread)
     core = cursor.core
@@ -138,22 +136,24 @@ def move_neurons(state: SweepState) -> None:
     cursor.refresh_site()
 
 
-def move_scale(state: SweepState, name: str) -> None:
+def move_scale(state: SweepState, name: str, reads_rows: bool = True) -> None:
     """Update a scale of the current core: given the weights, and then given their products with it.
 
     The first mixes where the data say little, and the second where they pin the function (Yu and
-    Meng, 2011).
+    Meng, 2011). Only the first reads the rows.
     """
     cursor, streams, core = state.cursor, state.streams, state.cursor.core
     prior, scale = cursor.layout.scale_priors[name].distribution, cursor.weights[name]
     first = 0 if name == AMPLITUDE or cursor.layout.residual[cursor.site] else 1
     scale, scaled = scale if name == AMPLITUDE else scale[:, cursor.site], core[:, first:]
-    alone = core * (np.arange(core.shape[1]) >= first)[:, None, None]
-    f, part = cursor.values(), cursor.apply(alone.reshape(len(core), -1))
-    given = state.log_likelihood()
-    middle = slice_positive(
-        scale, prior, lambda new: given(f + (new / scale - 1)[:, None] * part), streams
-    )
+    middle = scale.copy()
+    if reads_rows:
+        alone = core * (np.arange(core.shape[1]) >= first)[:, None, None]
+        f, part = cursor.values(), cursor.apply(alone.reshape(len(core), -1))
+        given = state.log_likelihood()
+        middle = slice_positive(
+            scale, prior, lambda new: given(f + (new / scale - 1)[:, None] * part), streams
+        )
     squares, count = middle**2 * (scaled**2).sum((1, 2, 3)), scaled[0].size
     scale[...] = slice_positive(
         middle, prior, lambda new: -count * np.log(new) - squares / new**2 / 2, streams

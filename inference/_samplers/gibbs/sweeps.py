@@ -75,7 +75,7 @@ class Sweeps:
         assert structure is not None
         layout, parameters = structure.layout, dict(start.parameters)
         rows = rows_for(structure, x)(model, structure, x)
-        cursors = [Cursor(rows, weights) for weights in _each_function(start, likelihood._latents)]
+        cursors = [Cursor(rows, weights) for weights in each_function(start, likelihood._latents)]
         self.cursor, self.num_adapting = cursors[0], num_warmup
         _require_same_function(problem, self.cursor)
         powers = np.tile(ladder, len(streams) // len(ladder))
@@ -96,11 +96,8 @@ class Sweeps:
             draw = functools.partial(moves.draw_core, relaxation=relaxation)
             if not likelihood._has_normal_form:
                 draw = functools.partial(moves.move_core, steps=steps)
-            own = [
-                name for name in layout.scale_priors if name != AMPLITUDE or site == layout.centre
-            ]
-            scales = [functools.partial(moves.move_scale, name=name) for name in own]
-            return [*without_core, draw, *scales, *_leaving(site, layout, gauge, style.one_way)]
+            scales = [functools.partial(moves.move_scale, name=n) for n in scales_of(site, layout)]
+            return [*without_core, draw, *scales, *leaving(site, layout, gauge, style.one_way)]
 
         self.before_pass = _chosen((moves.Anneal(num_annealed), num_annealed > 0))
         gauges = [Gauge(layout.num_sites, style.gauge_entries) for _ in cursors]
@@ -153,7 +150,7 @@ def rows_for(structure: Multilinear, x: np.ndarray) -> type[Rows]:
     return BinnedRows if binnable else Rows
 
 
-def _each_function(state: State, latents: tuple[int, ...]) -> list[dict[str, np.ndarray]]:
+def each_function(state: State, latents: tuple[int, ...]) -> list[dict[str, np.ndarray]]:
     places = [(slice(None), *index) for index in np.ndindex(latents)]
     return [{name: values[place] for name, values in state.weights.items()} for place in places]
 
@@ -162,7 +159,12 @@ def _chosen(*candidates: tuple[moves.Move, bool]) -> list[moves.Move]:
     return [move for move, applies in candidates if applies]
 
 
-def _leaving(site: int, layout: MPSLayout, gauge: Gauge, one_way: bool) -> list[moves.Move]:
+def scales_of(site: int, layout: MPSLayout) -> list[str]:
+    """The inferred scales that are moved at this site."""
+    return [name for name in layout.scale_priors if name != AMPLITUDE or site == layout.centre]
+
+
+def leaving(site: int, layout: MPSLayout, gauge: Gauge, one_way: bool) -> list[moves.Move]:
     """The moves from a site to the next."""
     last = layout.num_sites - 1
     if last == 0:

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 
 from .... import models
 from ....models._checks import as_count
+from ....models._likelihoods.base import Rows
 from ....models._likelihoods.noise.likelihood import Noise
 from ....models._likelihoods.noise.shape import Shape
 from ....models._likelihoods.recorded import Record
@@ -34,7 +35,7 @@ _WORK = 5e10
 """The multiplications, or their like in time, that one chain gets: some 2.5 s of one core."""
 _MIN_SWEEPS, _MAX_SWEEPS = 30, 600
 """Fewer leave predictions unsteady, and more would only keep a small table waiting."""
-_MAX_KEPT = 64
+MAX_KEPT = 64
 """Of each chain's draws. Predicting takes time in proportion."""
 _MOST_SWEPT_VALUES = 20_000
 """Of classes times rows. With more, the classes get a label leg and minibatches."""
@@ -78,9 +79,17 @@ class Chain(NamedTuple):
         model = dataclasses.replace(
             model,
             residual=min(model._site_sizes(len(order))) > 1,
-            share_cores=_has_many_classes(fit),
+            share_cores=_has_many_classes(fit) and not drafted.num_rows,
             **{n: dist.LogNormal(v, _SCALE_SPREAD, validate_args=False) for n, v in around.items()},
         )
+        return cls._of_rows(fit, model, features, order)
+
+    def on(self, rows: Rows) -> Self:
+        """The same chain on other rows."""
+        return self._of_rows(self.fit.on(rows), self.model, self.features, self.order)
+
+    @classmethod
+    def _of_rows(cls, fit: Fit, model: Any, features: SiteFeatures, order: np.ndarray) -> Self:
         weights, (_, x, y) = fit.rows.weights, chain_problem(fit, model, order)
         lost = features.lost_share(x) * (model._amplitude / fit.observed.likelihood._unit) ** 2
         record = Record(fit.rows.exposure)
@@ -137,7 +146,8 @@ def network(
     )
     kernel = dataclasses.replace(opened.select(order), amplitude=kernel.amplitude)
     noise = float(1 / np.mean(1 / fit.sites.variances)) / chain_amplitude(kernel) ** 2
-    features = SiteFeatures.of(kernel, fit.rows.x[:, order], counts, 4 * noise / len(fit.rows.y))
+    detectable = 4 * noise / (drafted.num_rows or len(fit.rows.y))
+    features = SiteFeatures.of(kernel, fit.rows.x[:, order], counts, detectable)
     scale = own._unit  # An untransformed target then keeps its units in the network.
     if isinstance(own, Noise):
         prior = dist.InverseGamma(1.0, scale * _NOISE_RATE, validate_args=False)
@@ -198,7 +208,7 @@ def plan_sweeps(model: Any, x: np.ndarray, num_chains: int, lengths: tuple, effo
     sweeps = effort * np.clip(_WORK / sweep_work(model, len(x)), _MIN_SWEEPS, _MAX_SWEEPS)
     warmup = math.ceil(sweeps / 5) if lengths[0] is None else lengths[0]
     samples = lengths[1] or math.ceil(0.8 * sweeps)
-    return plan(model, x, Schedule(num_chains, warmup, samples, math.ceil(samples / _MAX_KEPT)))
+    return plan(model, x, Schedule(num_chains, warmup, samples, math.ceil(samples / MAX_KEPT)))
 
 
 def plan(model: Any, x: np.ndarray, schedule: Schedule) -> Plan:

@@ -89,6 +89,8 @@ class ChainTablePosterior(TablePosterior):
 
     def _without_rows(self) -> "ChainTablePosterior":
         """Each column keeps its quantiles, shuffled apart, for `explain` to average over."""
+        if not len(self._y):
+            return self
         count, rng = min(_NUM_QUANTILES, len(self._x)), np.random.default_rng(0)
         places = ((np.arange(count) + 0.5) / count * len(self._x)).astype(int)
         return dataclasses.replace(

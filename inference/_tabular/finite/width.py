@@ -1,7 +1,7 @@
 """The choice of a width: finite chains beside the limit, on rows that neither has seen."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,6 +141,26 @@ def choose_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
         return Choice(tried)
     limit = contest.limit(folds)[1] if best.is_averaged else None
     return Choice(tried, trial.chain.with_width(best.width), folds, limit)
+
+
+def finite_width(
+    drafted: Draft, fit: Fit, execution: Execution, is_affordable: Callable[[Chain], bool]
+) -> Choice:
+    """For a sample of far more rows. Those can use more bond, so a tie goes to the wider chain."""
+    contest, chains, trials = _Contest(drafted, fit, execution), Chain.candidates(drafted, fit), []
+    fold, best = contest.folds[0], -np.inf
+    for width in _WIDTHS if len(chains[0].order) > 1 else (1,):
+        if trials and not is_affordable(chains[0].with_width(width)):
+            break
+        trials.append(trial := contest.screened(chains, fold, width))
+        chains, fold, tried = [trial.chain], trial.folds[0], trial.gains[0]
+        if tried.gain < best + _TIE:
+            break
+        best = tried.gain
+    chosen = [each for each in trials if each.gains[0].gain > best - _TIE][-1]
+    width, waiting = chosen.folds[0].width, [chosen.folds[0], contest.folds[1]]
+    folds = contest.run(chosen.chain, waiting, _stages(width))
+    return Choice(tuple(each.gains[0] for each in trials), chosen.chain.with_width(width), folds)
 
 
 def _cost(model: Any, num_rows: int) -> float:

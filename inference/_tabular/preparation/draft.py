@@ -46,7 +46,7 @@ class Settings:
     class_weight: Any = None
     ordered: Any = None
     is_lean: bool = False
-    """As between two experiments: the likeliest kernel under plain noise, with every row kept."""
+    """For experiments and shards: the likeliest kernel under plain noise, with all rows kept."""
 
     def check(self) -> None:
         if self.bond_dim == math.inf and self.num_features is not None:
@@ -118,6 +118,8 @@ class Draft(NamedTuple):
     """What the classes' weights add to their log odds."""
     prior: KernelPrior
     budget: Budget
+    num_rows: int | None = None
+    """Of a table in shards, whose sample these rows are."""
 
     def candidates(self) -> list[Observed]:
         """The rows under each likelihood that could describe them. The one to beat is first."""

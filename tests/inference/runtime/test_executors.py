@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from tngp import data
 from tngp.cli import app
 from tngp.inference import fit, load
-from tngp.inference._runtime import cluster, tasks
+from tngp.inference._runtime import cluster
 from tngp.models import Gaussian, MPSHiddenNetwork, PureMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -92,14 +92,13 @@ def test_a_cluster_that_goes_away_is_reported_as_that(loss, message, monkeypatch
         stack.callback(process.kill)
         return process
 
-    def lose_it(future, executor):
-        processes[loss].kill()
-        return cluster.result_of(future, executor)
+    def lose_it(watch, future, result=cluster.Watch.result):
+        if watch.client:
+            processes[loss].kill()
+        return result(watch, future)
 
     monkeypatch.setattr(cluster, "PATIENCE", 2)
-    monkeypatch.setattr(
-        tasks, "result_of", lambda f, e: lose_it(f, e) if hasattr(e, "_client") else f.result()
-    )
+    monkeypatch.setattr(cluster.Watch, "result", lose_it)
     with contextlib.ExitStack() as stack:
         processes = {
             "scheduler": start("scheduler", "--port", "0"),

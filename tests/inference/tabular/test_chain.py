@@ -93,7 +93,9 @@ def test_a_draw_by_levels_is_the_dense_conditional(site, residual, x64):
     weighted = design * form.precision[0]
     precision = weighted @ design.T + np.eye(len(design))
     mean = np.linalg.solve(precision, weighted @ np.atleast_2d(form.target)[0])
-    draws = levels.draw_levels(state.cursor, form, state.streams, 1.0).reshape(count, -1)
+    draws = levels.draw_given(
+        state.cursor, levels.core_sums(state.cursor, form), form.variance, state.streams
+    ).reshape(count, -1)
     white = (draws - mean) @ np.linalg.cholesky(precision)
     assert abs(white.mean(0)).max() < 4 / np.sqrt(count)
     assert abs(white.T @ white / count - np.eye(len(mean))).max() < 4 * np.sqrt(2 / count)

@@ -1,0 +1,63 @@
+"""What `tngp fit` does with a fit: it checks its files first, saves it, and says what it found."""
+
+import secrets
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..data._destination import Output, prepare, write_file
+from ..inference import explain
+from ..inference._posterior.netcdf import is_model
+from ..plots._findings import FitResult
+from ..plots._fit_pages import fit_page, fit_text
+from ..plots._report import is_page
+from . import _common as common
+
+
+def prepare_files(inputs: Sequence[Path | None], out: str, report: str | None, cells: int) -> None:
+    outputs = [Output(out, "a model", is_model, 2**20 + 8 * cells)]
+    prepare([*outputs, Output(report, "a report", is_page)] if report else outputs, inputs)
+
+
+def save(posterior: Any, out: str, rows: bool, num_said: int = 0) -> None:
+    """If its place fails after all, the fit is kept among the temporary files."""
+    try:
+        posterior.save(out, rows=rows)
+    except (OSError, ValueError) as error:
+        spare = Path(tempfile.gettempdir(), f"tngp-{secrets.token_hex(8)}.nc")
+        try:
+            spare.touch(0o600, exist_ok=False)
+            posterior.save(spare, rows=rows)
+        except OSError:
+            spare.unlink(missing_ok=True)
+            raise error from None
+        raise OSError(
+            f"{str(error).rstrip('.')}. The model was saved to {spare} instead."
+        ) from None
+    for line in (
+        *posterior.notes[num_said:],
+        f"Likelihood: {posterior.likelihood}.",
+        f"Wrote {out}.",
+    ):
+        common.note(line)
+
+
+def conclude(
+    posterior: Any,
+    held: Any,
+    scored: str,
+    is_random: bool,
+    report: str | None,
+    source: str,
+    notes: Sequence[str],
+) -> None:
+    """Write any report, and print the summary."""
+    result = FitResult(posterior, explain(posterior), held, scored, is_random)
+    if report:
+        write_file(report, fit_page(result, source, [*notes, *posterior.notes]).encode())
+        common.note(f"Wrote {report}.")
+    print(fit_text(result), flush=True)
+    if result.verdict.needs_action:
+        remedy = result.verdict.sentence.rpartition(". ")[2]
+        common.note(f"Warning: the fit did not converge. {remedy}")

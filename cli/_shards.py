@@ -1,0 +1,57 @@
+"""`tngp fit` on rows that stay in their shards."""
+
+from pathlib import Path
+from typing import Any
+
+from ..data._table.files import is_parquet, require
+from ..inference._commands.new_rows import score_test
+from ..inference._runtime.checkpoint import Checkpoint
+from ..inference._samplers.runner import Execution
+from ..inference._scores.validation import score_trial
+from ..inference._tabular.sharded import pipeline
+from . import _common as common
+from ._results import conclude, prepare_files, save
+
+
+def first_part(data: Path, scheduler: str | None) -> Any:
+    """The first shard, if the rows are to stay in shards: on a given cluster, or for their size."""
+    if not is_parquet(data) or not data.exists():
+        return None
+    require("pyarrow", "parquet", data)
+    from ..inference._commands import folders
+
+    stays = (scheduler and data.is_dir()) or folders.outgrows_memory(data)
+    return folders.first_part(data) if stays else None
+
+
+def fit_shards(
+    data: Path,
+    first: Any,
+    reading: Any,
+    recorded: Any,
+    settings: Any,
+    scheduler: str | None,
+    seed: int,
+    holdout: float,
+    tested: Any,
+    out: str,
+    report: str | None,
+    test: Path | None,
+) -> None:
+    from ..data._table.parquet import files_of
+    from ..inference._commands.folders import training_shards
+
+    pipeline.check(settings)
+    prepare_files([*files_of(data), test], out, report, 0)
+    checkpoint = Checkpoint(f"{out}.checkpoint")
+    if Path(f"{out}.checkpoint").exists():
+        common.note(f"Found {checkpoint.path}. After the search, the fit goes on from there.")
+    with common.cluster(scheduler, is_needed=True) as executor:
+        parts = training_shards(data, first, reading, recorded, executor)
+        known = (parts, settings, Execution(seed, True, executor), first.target)
+        fitted = pipeline.fit_shards(*known, 0 if tested else holdout, checkpoint.path)
+    save(fitted.posterior, out, rows=False)
+    checkpoint.remove()
+    held = score_test(fitted.with_sample, *tested) if tested else score_trial(fitted)
+    scored = "test rows" if tested else "held-out rows"
+    conclude(fitted.posterior, held, scored, not tested, report, data.name, [])

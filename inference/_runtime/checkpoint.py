@@ -1,0 +1,45 @@
+"""A file that lets an interrupted fit go on. It holds plain arrays."""
+
+import io
+import os
+import warnings
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data._destination import write_file
+
+
+class Checkpoint(NamedTuple):
+    """Without a path, nothing is kept."""
+
+    path: str | os.PathLike[str] | None = None
+    key: str = ""
+    """A digest of the rows and the settings."""
+
+    def load(self) -> dict[str, np.ndarray]:
+        if self.path is None or not os.path.exists(self.path):
+            return {}
+        try:
+            with np.load(self.path, allow_pickle=False) as file:
+                arrays = dict(file)
+            key = arrays.pop("key")
+        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+            raise ValueError(
+                f"{os.fspath(self.path)!r} is damaged, or is no checkpoint. Delete or move it."
+            ) from None
+        if key != self.key:
+            message = "is for other rows or settings, so this fit starts afresh."
+            warnings.warn(f"The checkpoint {os.fspath(self.path)!r} {message}", stacklevel=2)
+        return arrays if key == self.key else {}
+
+    def save(self, arrays: dict[str, np.ndarray]) -> None:
+        if self.path is not None:
+            np.savez(buffer := io.BytesIO(), key=self.key, **arrays)  # pyright: ignore
+            write_file(self.path, buffer.getbuffer())
+
+    def remove(self) -> None:
+        if self.path is not None:
+            Path(self.path).unlink(missing_ok=True)

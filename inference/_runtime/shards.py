@@ -1,0 +1,111 @@
+"""Rows that lie in shards. Dask places them, keeps them, and makes again any that a worker lost."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any, Self
+
+from .cluster import Watch, client_of
+from .tasks import run_task
+
+_FAN_IN = 8
+"""So many results are combined in one task. The tree is fixed, and so is the rounding of a sum."""
+
+
+def is_sharded(x: Any) -> bool:
+    """Whether this is a Dask frame or array."""
+    return "dask" in sys.modules and hasattr(x, "__dask_graph__") and hasattr(x, "to_delayed")
+
+
+def partitions(collection: Any) -> list:
+    """A Dask frame's or array's blocks of rows, as delayed values."""
+    if hasattr(collection, "rechunk"):
+        whole = dict.fromkeys(range(1, collection.ndim), -1)
+        collection = (
+            collection.rechunk(whole)
+            if collection.npartitions > collection.numblocks[0]
+            else collection
+        )
+        return collection.to_delayed().ravel().tolist()
+    return collection.to_delayed()
+
+
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    """Delayed values, and the client that computes them. Without one, this machine's threads do."""
+
+    parts: Sequence[Any]
+    watch: Watch
+
+    @classmethod
+    def of(cls, items: Sequence[Any], executor: Executor | None) -> Self:
+        """On the executor's cluster, or else on Dask's current one."""
+        import dask.base
+
+        client = client_of(executor) or getattr(dask.base.get_scheduler(), "__self__", None)
+        return cls(items, Watch(client if hasattr(client, "nthreads") else None))
+
+    @classmethod
+    def aligned(cls, collections: dict[str, Any], executor: Executor | None) -> Self:
+        """Each part is a dict of the collections' blocks."""
+        import dask
+
+        for name, collection in collections.items():
+            if not is_sharded(collection):
+                raise ValueError(
+                    f"x is a Dask collection, so {name} must be one too, with its partitions."
+                )
+        blocks = {name: partitions(collection) for name, collection in collections.items()}
+        if len({*map(len, blocks.values())}) > 1:
+            counts = ", ".join(f"{name} has {len(own)}" for name, own in blocks.items())
+            raise ValueError(f"The rows must be split alike, but the partitions differ: {counts}.")
+        each = zip(*blocks.values(), strict=True)
+        return cls.of(
+            [dask.delayed(dict)(**dict(zip(blocks, own, strict=True))) for own in each], executor
+        )
+
+    def map(self, function: Callable[[int, Any], Any]) -> Self:
+        """The function takes a shard's number and the shard. Nothing is computed yet."""
+        import dask
+
+        shared = dask.delayed(_Call(function), traverse=False)
+        parts = [
+            dask.delayed(_apply)(shared, number, part) for number, part in enumerate(self.parts)
+        ]
+        return dataclasses.replace(self, parts=parts)
+
+    def kept(self) -> Self:
+        """Computed now, and held where they were made."""
+        import dask
+
+        scheduler = self.watch.client or "threads"
+        return dataclasses.replace(self, parts=dask.persist(*self.parts, scheduler=scheduler))
+
+    def reduce(self, combine: Callable[[list], Any]) -> Any:
+        """The workers combine the shards, so only the result reaches the client."""
+        import dask
+
+        parts, merge = list(self.parts), functools.partial(_combine, combine)
+        while len(parts) > 1:
+            starts = range(0, len(parts), _FAN_IN)
+            parts = [dask.delayed(merge)(*parts[start : start + _FAN_IN]) for start in starts]
+        if self.watch.client is None:
+            return parts[0].compute(scheduler="threads")
+        return self.watch.result(self.watch.client.compute(parts[0]))
+
+
+class _Call:
+    """Hides a function's arguments from Dask, which would search them for tasks."""
+
+    def __init__(self, function: Callable[[int, Any], Any]) -> None:
+        self.function = function
+
+
+def _apply(call: _Call, number: int, part: Any) -> Any:
+    return run_task(functools.partial(call.function, number), part)
+
+
+def _combine(combine: Callable[[list], Any], *parts: Any) -> Any:
+    return combine(list(parts))
