@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -23,7 +22,7 @@ except ImportError as error:
     raise ImportError('The estimators need scikit-learn: pip install ".[sklearn]".') from error
 
 from ..data._table.labels import match_labels
-from ..models._checks import as_targets
+from ..models._checks import as_targets, frame_names
 from ..models._likelihoods.categorical import MAX_CLASSES
 from ._commands.new_rows import as_table_posterior
 from ._formats.loading import load
@@ -112,7 +111,7 @@ class _TableEstimator(BaseEstimator):
         return self._rows(X, reset=True), column_or_1d(unmasked(y), warn=True), name
 
     def _rows(self, X: Any, reset: bool) -> Any:
-        if nw.dependencies.is_into_dataframe(X):
+        if frame_names(X):
             if reset or not self.posterior_._table.named:
                 validate_data(self, X, reset=reset, skip_check_array=True)  # pyright: ignore
             return X
@@ -154,6 +153,7 @@ class _TableEstimator(BaseEstimator):
         if isinstance(estimator, MPSClassifier):
             labels = pd.Series(_rebuilt(record.get("labels")) or posterior.classes)
             estimator._set_labels(labels.to_numpy())
+        warn_if_needed(posterior.diagnostics, "This model's fit")
         return estimator
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -34,11 +34,14 @@ def as_inputs(x: Any, name: str = "x", num_columns: int | None = None) -> Array:
 
 
 def frame_names(x: Any) -> tuple[str, ...] | None:
-    """The names of a data frame's columns, from any library, if they tell the columns apart."""
+    """The names of a data frame's columns, from any library."""
     if not nw.dependencies.is_into_dataframe(x):
         return None
-    names = tuple(map(str, getattr(x, "column_names", x.columns)))
-    return names if len(set(names)) == len(names) else None
+    names = tuple(map(str, x.column_names if hasattr(type(x), "column_names") else x.columns))
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"x has more than one column called {twice!r}. Rename one of them.")
+    return names
 
 
 def by_names(x: Any, names: tuple[str, ...] | None) -> Any:

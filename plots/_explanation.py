@@ -6,13 +6,16 @@ from typing import Any
 
 import matplotlib.dates
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from ..inference import Explanation
-from ..inference._explain.explain import Effect
-from ._style import COLOURS, LIMIT, grid, short
+from ..inference._explain.effects import Effect
+from ._style import COLOURS, LIMIT, amount, grid, short
 
 MAX_BARS, MAX_PANELS = 20, 12
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _MAX_CATEGORIES = 12
 """An effect shows the commonest."""
 
@@ -75,21 +78,21 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
     names = list(explanation.effects)[:MAX_PANELS] if columns is None else list(columns)
     if not names or not set(names) <= set(explanation.effects):
         raise ValueError(f"columns must be among {list(explanation.effects)}, but got {names}.")
-    across = min(len(names), 3)
-    figure, axes = grid(math.ceil(len(names) / across), across, (3.9, 3.0))
-    for panel, name in zip(axes.flat, names, strict=False):
-        effect = explanation.effects[name]
+    panels = [pair for name in names for pair in named_effects(name, explanation.effects[name])]
+    across = min(len(panels), 3)
+    figure, axes = grid(math.ceil(len(panels) / across), across, (3.9, 3.0))
+    for panel, (name, effect) in zip(axes.flat, panels, strict=False):
         (_categories if effect.values.dtype == object else _curve)(
             panel, effect, short(explanation._typical_name)
         )
         method = f" ({effect.method} effect)" * (effect.method != "average")
-        panel.set_title(short(name) + method, parse_math=False, size=11, weight="bold")
-    for panel in axes.flat[len(names) :]:
+        panel.set_title(short(name, 40) + method, parse_math=False, size=11, weight="bold")
+    for panel in axes.flat[len(panels) :]:
         panel.set_visible(False)
     if classes := explanation.classes:
         labels = [short(label, 12).replace("$", r"\$") for label in classes[:10]]
         figure.legend(
-            axes[0, 0].get_lines()[:10],
+            [Line2D([], [], color=colour) for colour, _ in _functions(panels[0][1])][:10],
             labels,
             frameon=False,
             loc="outside upper center",
@@ -97,6 +100,26 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
             fontsize=9,
         )
     return figure
+
+
+def named_effects(name: str, effect: Effect) -> list[tuple[str, Effect]]:
+    """A column's effect, or those of a date's trend and cycles."""
+    if not effect.cycles:
+        return [(name, effect)]
+    found = [(f"{short(name, 14)}: trend", effect)]
+    for cycle, own in reversed(effect.cycles.items()):
+        if cycle == "weekday":
+            own = own._replace(values=np.array(_WEEKDAYS, object)[own.values.astype(int)])
+        found.append((f"{short(name, 14)}: {'day of year' if cycle == 'season' else cycle}", own))
+    return found
+
+
+def value_text(value: Any) -> str:
+    if pd.isna(value):
+        return "(missing)"
+    if isinstance(value, float):  # It may be a year.
+        return amount(value, 4).replace(",", "" if abs(value) < 1e4 else ",")
+    return str(value).removesuffix("T00:00:00")
 
 
 def _functions(effect: Effect) -> Any:
@@ -107,6 +130,36 @@ def _functions(effect: Effect) -> Any:
 
 
 def _curve(panel: Any, effect: Effect, unit: str) -> None:
+    """Values that stand apart are drawn at its right edge, under their names."""
+    count = len(effect.values) - effect.num_apart
+    edge = {"transform": panel.get_yaxis_transform()}
+    for place in range(count, len(effect.values)):
+        x = 0.92 - 0.17 * (len(effect.values) - 1 - place)
+        for colour, curves in _functions(effect):
+            panel.plot([x, x], curves[1:, place], color=colour, alpha=0.35, lw=5, **edge)
+            panel.plot(x, curves[0, place], "o", color=colour, ms=4, **edge)
+        name = f"{value_text(effect.values[place]).strip('()')}\n{effect.shares[place]:.0%}"
+        panel.text(x, 0.02, name, transform=panel.transAxes, ha="center", size=8)
+    if count:
+        _line(
+            panel,
+            Effect(
+                effect.values[:count],
+                *effect[1:5],
+                effect.typical[:, :count],
+                effect.shares[:count],
+            ),
+            unit,
+        )
+    if count and effect.num_apart:
+        (left, right), ticks = panel.get_xlim(), panel.get_xticks()
+        labels = [tick.get_text() for tick in panel.get_xticklabels()]
+        shown = (left <= ticks) & (ticks <= right)
+        panel.set_xticks(ticks[shown], np.array(labels)[shown])
+        panel.set_xlim(left, left + (right - left) / (1 - 0.17 * effect.num_apart))
+
+
+def _line(panel: Any, effect: Effect, unit: str) -> None:
     is_date = effect.values.dtype.kind == "M"
     x = matplotlib.dates.date2num(effect.values) if is_date else effect.values
     for colour, (mean, lower, upper) in _functions(effect):
@@ -134,7 +187,12 @@ def _curve(panel: Any, effect: Effect, unit: str) -> None:
 
 def _categories(panel: Any, effect: Effect, unit: str) -> None:
     shown = np.argsort(-effect.shares, stable=True)[:_MAX_CATEGORIES]
-    shown = shown[effect.typical[0].reshape(len(effect.values), -1)[shown, 0].argsort()]
+    is_week = {*effect.values} <= {*_WEEKDAYS}
+    shown = (
+        np.sort(shown)[::-1]
+        if is_week
+        else shown[effect.typical[0].reshape(len(effect.values), -1)[shown, 0].argsort()]
+    )
     functions = list(_functions(effect))
     for place, (colour, curves) in enumerate(functions):
         (mean, lower, upper), y = (

@@ -10,8 +10,8 @@ from ..inference._scores.scores import COVERAGE, LEVELS, MODELS, HeldOut
 from ..inference._tabular.posterior import TablePosterior
 from ..inference._tabular.verdict import Verdict, verdict
 from ._explanation import joined
-from ._style import short
-from ._tables import amount, with_error
+from ._style import amount, short
+from ._tables import with_error
 
 _CHANCE = 0.99
 """A figure outside the range that chance gives this often is called a problem."""
@@ -51,6 +51,10 @@ def findings(result: FitResult) -> list[str]:
         sentences = [_error(held, result.rows), compared, trust]
         if not _beats(held, 1):
             sentences = [compared, sentences[0], trust]
+        if len(held.models) > len(MODELS):
+            sentence, is_beaten = _against_forecasts(held)
+            sentences.insert(2, sentence)
+            steps += ["try a naive forecast"] * is_beaten
         steps += [step] * bool(step) + ["do not rely on the stated uncertainty where it fails"] * (
             not trusted
         )
@@ -102,7 +106,7 @@ def _beats(held: HeldOut, model: int) -> bool:
 
 def _comparison(held: HeldOut) -> tuple[str, str]:
     """The sentence, and any next step. It never says otherwise than the table of scores."""
-    (name, (ours, *others), _), (linear, plain) = held.scores[0], held.models[1:]
+    (name, (ours, *others), _), (linear, plain) = held.scores[0], held.models[1:3]
     longer = {MODELS[2]: "the target's average", "the base rates": "the classes' base rates"}
     plain = longer.get(plain, plain)
 
@@ -127,6 +131,21 @@ def _comparison(held: HeldOut) -> tuple[str, str]:
     if is_plainly_lower(0):
         return f"{start}, and {lower(0)} than {linear}'s, though that could be chance.", ""
     return f"{start}, and these rows cannot tell it from {linear}'s.", ""
+
+
+def _against_forecasts(held: HeldOut) -> tuple[str, bool]:
+    """The sentence on the best naive forecast, and whether that does better."""
+    errors = [estimate.value for estimate in held.score("RMSE")]
+    best = len(MODELS) + int(np.argmin(errors[len(MODELS) :]))
+    name, (gain, error) = f"repeating {held.models[best]}", held.gains[best - 1]
+    sure = "" if abs(gain) > 2 * error else ", though that could be chance"
+    if gain > 0:
+        lower = min(1 - errors[0] / errors[best], 0.99)
+        return f"Its RMSE is {lower:.0%} lower than from {name}{sure}.", False
+    return (
+        f"But {name} has an RMSE of {amount(errors[best])}, against its {amount(errors[0])}{sure}.",
+        True,
+    )
 
 
 def _by_chance(share: float, count: int, level: float) -> bool:

@@ -24,6 +24,14 @@ def short(text: str, length: int = 32) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def amount(value: float, digits: int = 3) -> str:
+    """To so many significant digits, and with an exponent only where it is tiny or huge."""
+    rounded = float(f"{value:.{digits}g}")
+    if 10 ** (digits - 1) <= abs(rounded) < 1e12:
+        return f"{rounded:,.0f}"
+    return f"{rounded:.{digits}g}"
+
+
 def width_axis(panel: Any, widths: Any) -> None:
     """A logarithmic horizontal axis with a tick at each width."""
     panel.set_xscale("log")

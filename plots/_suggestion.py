@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 from ..data._table.labels import label
 from ..inference._suggest.suggest import Suggestion
 from ._report import Section, render
-from ._style import COLOURS, LIMIT, grid, short
-from ._tables import amount
+from ._style import COLOURS, LIMIT, amount, grid, short
 
 
 def suggestion_page(found: Suggestion, target: str, source: str) -> str:

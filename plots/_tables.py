@@ -9,7 +9,8 @@ from ..inference._limit.comparison import INDISTINGUISHABLE
 from ..inference._posterior.diagnostics import HIGHEST_PARETO_K
 from ..inference._scores.scores import HeldOut, scored_classes
 from ..inference._tabular.posterior import TablePosterior
-from ._style import short
+from ._explanation import named_effects, value_text
+from ._style import amount, short
 from ._widths import width_sentence
 
 Table = list[list[str]]
@@ -84,16 +85,10 @@ def limit_table(check: LimitCheck) -> Table:
     return rows
 
 
-def amount(value: float, digits: int = 3) -> str:
-    """To so many significant digits, and with an exponent only where it is tiny or huge."""
-    rounded = float(f"{value:.{digits}g}")
-    if 10 ** (digits - 1) <= abs(rounded) < 1e12:
-        return f"{rounded:,.0f}"
-    return f"{rounded:.{digits}g}"
-
-
 def with_error(value: float, error: float, is_share: bool = False, digits: int = 3) -> str:
     """One row, or one group, gives no standard error."""
+    if np.isnan(value):
+        return "-"
     both = (
         (f"{value:.1%}", f"{error:.1%}") if is_share else (amount(value, digits), amount(error, 2))
     )
@@ -138,16 +133,12 @@ def importance_table(explanation: Explanation, most: int) -> Table:
 def effects_table(explanation: Explanation, most: int) -> Table:
     """Where each effect is lowest and highest. For classes, that of the most moved class."""
     rows = [["column", "lowest at", "", "highest at", ""]]
-    for name, effect in list(explanation.effects.items())[:most]:
+    shown = list(explanation.effects.items())[:most]
+    for name, effect in (pair for each in shown for pair in named_effects(*each)):
         curves = effect.typical[0].reshape(len(effect.values), -1)
         moved, cells = int(np.ptp(curves, axis=0).argmax()), []
         for place in (curves[:, moved].argmin(), curves[:, moved].argmax()):
-            value: Any = effect.values[place]
-            text = (
-                amount(value, 4).replace(",", "" if abs(value) < 1e4 else ",")  # It may be a year.
-                if effect.values.dtype.kind == "f"
-                else str(value).removesuffix("T00:00:00")
-            )
+            text = value_text(effect.values[place])
             cells += [short(text, 13), amount(float(curves[place, moved]))]
         which = f" ({short(explanation.classes[moved], 8)})" if explanation.classes else ""
         which += " (jointly)" * (effect.method == "joint")

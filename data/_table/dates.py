@@ -1,7 +1,9 @@
 """Dates and times that are written as text."""
 
+import datetime
 import re
-from typing import NamedTuple
+import zoneinfo
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ _MONTH = (
 )
 _TIME = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|[-+]\d\d:?\d\d)?"
+    r" ?(?P<zone>z|utc|[-+]\d\d:?\d\d)?"
 )
 _YEAR, _WEEKDAY = r"(?P<year>\d{4}|\d\d)", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAYS = (
@@ -29,7 +31,8 @@ _FORMS = [
     re.compile(form, re.IGNORECASE | re.ASCII)
     for form in (*(f"{d}(?:(?:t|,? +){_TIME})?" for d in _DAYS), _TIME)
 ]
-_FIELDS = ("year", "month", "day", "first", "other", "hour", "minute", "second")
+NO_ZONE = "has no time zone, but other cells have one. Give all a zone, or none."
+_FIELDS = ("year", "month", "day", "first", "other", "hour", "minute", "second", "offset")
 
 
 class Dates(NamedTuple):
@@ -41,6 +44,13 @@ class Dates(NamedTuple):
     """The one of `ORDERS` that was needed, if any."""
     doubtful: np.ndarray
     """The cells that nothing settles, which could be read in either order."""
+    offsets: np.ndarray
+    """In minutes from UTC, or NaN for a cell that states none."""
+
+    @property
+    def lack_zone(self) -> np.ndarray:
+        """The cells that state no offset, if others do."""
+        return np.isnan(self.offsets) & ~np.isnat(self.values) & ~np.isnan(self.offsets).all()
 
 
 def is_date(cell: str) -> bool:
@@ -50,8 +60,8 @@ def is_date(cell: str) -> bool:
 def read_dates(cells: np.ndarray, stated: str | None = None, usual: str | None = None) -> Dates:
     """The order of `03/04/2024` is `stated`, or else shown by other cells, or `usual`."""
     codes, distinct = pd.factorize(np.asarray(cells, object), use_na_sentinel=False)
-    year, month, day, first, other, hour, minute, second = (
-        np.array([_fields(str(c)) for c in distinct]).reshape(-1, 8).T
+    year, month, day, first, other, hour, minute, second, offset = (
+        np.array([_fields(str(c)) for c in distinct]).reshape(-1, len(_FIELDS)).T
     )
     proofs = ((first > 12) & (other <= 12)).sum(), ((other > 12) & (first <= 12)).sum()
     # In 24-03-15 the year may come first, which shows as fewer days than years.
@@ -71,7 +81,38 @@ def read_dates(cells: np.ndarray, stated: str | None = None, usual: str | None =
     )
     values = np.where(valid, days + clock, np.datetime64("NaT", "us"))
     doubtful = either & valid & (first != other) & (order is None)
-    return Dates(values[codes], order if either.any() else None, doubtful[codes])
+    return Dates(values[codes], order if either.any() else None, doubtful[codes], offset[codes])
+
+
+def in_zone(local: np.ndarray, offsets: np.ndarray) -> pd.DatetimeIndex:
+    """Times that have offsets, in a zone that has them all, or else at the commonest offset."""
+    if not (known := ~np.isnan(offsets) & ~np.isnat(local)).any():
+        return pd.DatetimeIndex(local)
+    times = pd.DatetimeIndex(local - np.nan_to_num(offsets).astype("timedelta64[m]"), tz="UTC")
+    distinct, firsts, counts = np.unique(offsets[known], return_index=True, return_counts=True)
+    witnesses: Any = times[known][firsts].to_pydatetime()
+    shifts = [datetime.timedelta(minutes=float(offset)) for offset in distinct]
+    for name in sorted(zoneinfo.available_timezones()) if len(distinct) > 1 else ():
+        zone = zoneinfo.ZoneInfo(name)
+        fits = [time.astimezone(zone).utcoffset() for time in witnesses] == shifts
+        if fits and (times.tz_convert(name).tz_localize(None) == local)[known].all():
+            return times.tz_convert(name)
+    return times.tz_convert(
+        datetime.timezone(datetime.timedelta(minutes=distinct[counts.argmax()]))
+    )
+
+
+def zone_name(times: pd.DatetimeIndex) -> str | None:
+    """One that pandas reads back. Some libraries' zones have none, so a like zone stands in."""
+    if times.tz is None:
+        return None
+    if name := getattr(times.tz, "key", None) or getattr(times.tz, "zone", None):
+        return name
+    if isinstance(times.tz, datetime.timezone):
+        return str(datetime.timezone(times.tz.utcoffset(None)))
+    local = times.tz_localize(None).to_numpy()
+    offsets = (local - times.tz_convert(None).to_numpy()) / np.timedelta64(1, "m")
+    return zone_name(in_zone(local, offsets))
 
 
 def _fields(cell: str) -> list[float]:
@@ -86,6 +127,11 @@ def _fields(cell: str) -> list[float]:
         found["year"] += 2000 if found["year"] < 69 else 1900
     if "name" in text:
         found["month"] = 1 + _MONTHS.index(text["name"][:3].lower())
+    if zone := text.get("zone"):
+        hours, minutes = divmod(int(re.sub(r"\D", "", zone) or 0), 100)
+        found["offset"] = (
+            (60 * hours + minutes) * (-1 if zone[0] == "-" else 1) if hours < 24 else np.nan
+        )
     if "half" in text:
         found["hour"] = found["hour"] % 12 + 12 * (text["half"].lower() == "pm")
     return [found.get(key, np.nan) for key in _FIELDS]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from .columns import PARQUET_SUFFIXES, Part, Reading, Source, name_key
 from .delimited import open_text
-from .xlsx import open_sheet
 
 
 def is_parquet(path: Path) -> bool:
@@ -45,6 +44,8 @@ def _open(path: Path | Part, keys: set[str], reading: Reading, stack: ExitStack)
         )
     if path.suffix.lower() == ".xlsx":
         require("openpyxl", "xlsx", path)
+        from .xlsx import open_sheet
+
         return open_sheet(path, keys, reading, stack)
     return open_text(path, keys, reading, stack)
 

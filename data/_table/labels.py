@@ -38,3 +38,14 @@ def match_labels(values: Iterable[object], known: Sequence[str]) -> np.ndarray:
     alike = {label_key(text): place for text, place in exact.items()}
     texts = map(label, values)
     return np.array([exact.get(text, alike.get(label_key(text), -1)) for text in texts], int)
+
+
+def match_loosely(values: Sequence[object], known: Sequence[str]) -> np.ndarray:
+    """`match_labels`, and else the one known label that differs in letter case alone."""
+    places, only = match_labels(values, known), {}
+    for place, text in enumerate(known if (places < 0).any() else ()):
+        key = label_key(text).casefold()
+        only[key] = -1 if key in only else place
+    for row in np.flatnonzero(places < 0).tolist():
+        places[row] = only.get(label_key(label(values[row])).casefold(), -1)
+    return places

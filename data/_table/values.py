@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .columns import Column
-from .dates import ORDERS, is_date, read_dates
+from .dates import NO_ZONE, ORDERS, Dates, in_zone, is_date, read_dates
 from .labels import distinct_labels, match_labels
 
 _MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL")
@@ -159,11 +159,12 @@ def to_floats(column: Column, kinds: np.ndarray) -> np.ndarray:
 
 def to_dates(
     column: Column, kinds: np.ndarray, stated: str | None, usual: str | None, remedy: str
-) -> tuple[np.ndarray, str | None]:
+) -> tuple[pd.DatetimeIndex, str | None]:
     """The dates, with NaT where one is missing, and the order that they needed."""
     typed, doubtful = column.holds("M"), np.zeros(len(kinds), bool)
     values = np.full(len(kinds), np.datetime64("NaT", "us"))
-    values[~typed], order, doubtful[~typed] = read_dates(column.at(~typed), stated, usual)
+    written, offsets = read_dates(column.at(~typed), stated, usual), np.full(len(kinds), np.nan)
+    values[~typed], order, doubtful[~typed], offsets[~typed] = written
     if column.typed is not None and typed.any():
         values[typed] = own = column.typed[typed]
         column.refuse(typed & (abs(_years(column.typed)) > 9999), f"is no date in use.{remedy}")
@@ -180,7 +181,10 @@ def to_dates(
         np.isnat(values) & (kinds != MISSING),
         f"is not a date{manner}. Correct it or empty it.{remedy}",
     )
-    return values, order
+    if column.zone:
+        return pd.DatetimeIndex(values, tz="UTC").tz_convert(column.zone), order
+    column.refuse(Dates(values, order, doubtful, offsets).lack_zone, NO_ZONE)
+    return in_zone(values, offsets), order
 
 
 def _years(dates: np.ndarray) -> np.ndarray:

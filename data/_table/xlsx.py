@@ -4,16 +4,27 @@ import datetime
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
-from zlib import error as BadCompression
+from zipfile import ZipFile
 
-from .columns import Reading, Source, listing
+import openpyxl
+from openpyxl.styles.numbers import BUILTIN_FORMATS_MAX_SIZE, STRIP_RE
+from openpyxl.utils.cell import range_boundaries
+from openpyxl.utils.datetime import to_excel
+from openpyxl.utils.escape import unescape
+
+from .columns import Reading, Source, listing, reading_as
 from .rows import HEAD_ROWS, Row, TypedCell, find_header, source_of
 
+_KIND = "an xlsx workbook"
+_CLOCKS, _ASIAN_DATES = {18, 19, 20, 21, 32, 33, 34, 35, 45, 47}, {*range(27, 37), *range(50, 59)}
+"""Built-in number formats, from ECMA-376. openpyxl takes the latter for plain numbers."""
+_MOST_CLOCK_DAYS = 3650
+"""A larger value in such a format is a date and a time, of which only the time is shown."""
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _HIDDEN = re.compile(rb'<(?:\w+:)?(row|col) [^>]*hidden="(?:1|true)"')
 _FORMULA = re.compile(
     rb'<(?:\w+:)?c r="(\w+)"([^>]*)>\s*<(?:\w+:)?f(?:[^>]*/>|[^<]*<[^>]*>)\s*'
@@ -23,60 +34,93 @@ _FORMULA = re.compile(
 
 
 def open_sheet(path: Path, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
-    import openpyxl
-
     file = stack.enter_context(path.open("rb"))
     stack.enter_context(warnings.catch_warnings())
     warnings.filterwarnings("ignore", module="openpyxl")  # About styles and the like.
-    with _damage(path):
+    with reading_as(path, _KIND):
         archive = ZipFile(file)
-        if b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
-            raise ValueError(f'{path} is "Strict Open XML". Save it as an "Excel Workbook".')
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-    sheets = stack.enter_context(closing(book)).worksheets
-    heads = {
-        s: list(islice(_rows(s, path), HEAD_ROWS)) for s in sheets if s.sheet_state == "visible"
-    }
+        is_strict = b"purl.oclc.org/ooxml" in archive.read("_rels/.rels")
+    if is_strict:
+        raise ValueError(f'{path} is "Strict Open XML". Save it as an "Excel Workbook".')
+    with reading_as(path, _KIND):
+        book: Any = stack.enter_context(closing(openpyxl.load_workbook(file, True, data_only=True)))
+        clocks = _mend_formats(book)
+    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    heads = {sheet: list(islice(_rows(sheet, path, clocks), HEAD_ROWS)) for sheet in visible}
     if not heads:
         raise ValueError(f"{path} has no visible sheet.")
     found = {sheet: find_header(head, keys) for sheet, head in heads.items()}
     sheet: Any = max(found, key=lambda sheet: found[sheet][:2])
     head, place = heads[sheet], found[sheet].place
-    rows = islice(_rows(sheet, path, len(head[place][1]) if head else 0), place, None)
+    with reading_as(path, _KIND), archive.open(sheet._worksheet_path) as markup:
+        notes, merged = _unseen(markup)
+    rows = islice(_rows(sheet, path, clocks, len(head[place][1]) if head else 0), place, None)
+    rows = _filled(rows, merged, place + 1)
     source = source_of(head[:place], rows, reading, [])._replace(usual_mark=".")
     if len(heads) > 1:
         source.notes.append(f"Read only the sheet {sheet.title!r}, of {len(heads)} sheets.")
-    with _damage(path), archive.open(sheet._worksheet_path) as markup:
-        source.notes.extend(_unseen(markup))
+    source.notes.extend(notes)
     return source
 
 
-@contextmanager
-def _damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (BadZipFile, BadCompression, KeyError, SyntaxError) as error:
-        raise ValueError(f"{path} is not an xlsx workbook ({error}). Save it again.") from None
+def _mend_formats(book: Any) -> set[int]:
+    """Have East Asian dates read as dates. Returns the styles that show a time without a day."""
+    clocks, dates = set(), set(book._date_formats)
+    for style, number in enumerate(own.numFmtId for own in book._cell_styles):
+        if number >= BUILTIN_FORMATS_MAX_SIZE and style in dates:
+            code = STRIP_RE.sub("", book._number_formats[number - BUILTIN_FORMATS_MAX_SIZE]).lower()
+            clocks |= {style} if re.search("[hs]", code) and not re.search("[dy]", code) else set()
+        clocks |= {style} if number in _CLOCKS else set()
+        dates |= {style} if number in _ASIAN_DATES else set()
+    book._date_formats = dates
+    return clocks - set(book._timedelta_formats)
 
 
-def _rows(sheet: Any, path: Path, width: int = 0) -> Iterator[Row]:
+def _rows(sheet: Any, path: Path, clocks: set[int], width: int = 0) -> Iterator[Row]:
+    def value(cell: Any) -> Any:
+        """A time of 24 hours or more goes on from shorter ones, which lie on 1 January 1970."""
+        if isinstance(cell.value, datetime.datetime) and cell._style_id in clocks:
+            days = to_excel(cell.value, sheet.parent.epoch)
+            if days < _MOST_CLOCK_DAYS:
+                return datetime.datetime(1970, 1, 1) + datetime.timedelta(
+                    seconds=round(days * 86_400, 3)
+                )
+        return cell.value
+
     sheet.reset_dimensions()  # Some writers declare a wrong size.
-    with _damage(path):
-        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield number, [*map(_cell, values), *[""] * (width - len(values))]
+    with reading_as(path, _KIND):
+        for number, cells in enumerate(sheet.iter_rows(values_only=not clocks), 1):
+            values = map(value, cells) if clocks else cells
+            yield number, [*map(_cell, values), *[""] * (width - len(cells))]
+
+
+def _filled(rows: Iterator[Row], merged: list[str], header: int) -> Iterator[Row]:
+    """Below the header, a cell that is merged over several rows counts in each of them."""
+    starts: dict[int, list] = {}
+    for left, top, _, bottom in map(range_boundaries, merged):
+        starts.setdefault(top or 0, []).append(((left or 1) - 1, bottom))
+    running: list[tuple[int, int, str]] = []
+    for number, cells in rows:
+        running = [(column, end, cell) for column, end, cell in running if end >= number]
+        for column, _, cell in running if "".join(cells) else ():
+            cells[column : column + 1] = [cell]
+        if number > header:
+            running += [(c, end, cells[c]) for c, end in starts.get(number, ()) if c < len(cells)]
+        yield number, cells
 
 
 def _cell(value: Any) -> str:
     value = value / datetime.timedelta(days=1) if isinstance(value, datetime.timedelta) else value
     if isinstance(value, bool) or not isinstance(value, int | float | datetime.date):
-        return "" if value is None else str(value).replace("\r\n", "\n").replace("\r", "\n")
+        text = "" if value is None else unescape(str(value))
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     cell = TypedCell(str(value).removesuffix(".0"))
     cell.value = value
     return cell
 
 
-def _unseen(markup: Any) -> list[str]:
-    """Notes on what differs from the sheet on the screen. openpyxl's stream shows neither."""
+def _unseen(markup: Any) -> tuple[list[str], list[str]]:
+    """What openpyxl's stream does not show: notes on how the screen differs, and merged ranges."""
     hidden, unsaved, zeros, any_result, rest = [], [], [], False, b""
     while chunk := markup.read(2**22):
         whole, end, rest = (rest + chunk).rpartition(b"row>")
@@ -100,4 +144,4 @@ def _unseen(markup: Any) -> list[str]:
             f"Every formula, in {listing(zeros, 3)}, was saved as 0. If they were never "
             f"calculated, {remedy}."
         )
-    return notes
+    return notes, [cells.decode() for cells in _MERGED.findall(rest)]

@@ -103,7 +103,9 @@ def predict_rows(
             f"p_{c}": p for c, p in zip(classes, probabilities.T, strict=True)
         }, []
     figures = prediction._summary(request.level, request.noise_free)
-    added = dict(zip(("mean", "std", "lower", "upper"), figures, strict=True))
+    added: dict[str, np.ndarray] = dict(
+        zip(("mean", "std", "lower", "upper"), figures, strict=True)
+    )
     if posterior._record.censored is not None:
         added["median"] = prediction.quantile(0.5)
     added |= {f"p_above_{label(end)}": 1 - prediction.cdf(end) for end in request.above}

@@ -1,125 +1,126 @@
-"""Each column's effect, and which columns move together."""
+"""Each column's effect with its band, and its share of the variation on the rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import scipy.sparse.csgraph
+import scipy.special
 
-from ...models._kernels.axes import Axes
-from .._tabular.preparation.encoding import ColumnChoice
-from .networks import Marginal, Network
+from .._tabular.preparation.encoding import ColumnChoice, used_columns
+from . import curves
+from .curves import Curve
+from .groups import find_twins
+from .networks import Marginal
+from .subjects import Subject
 
-_TOGETHER = 0.5
-"""Two columns move together if one predicts this share of the variance of the other's ranks."""
-_TWINS = 0.97
-"""With this rank correlation, a column cannot move by one step alone and stay near the data."""
-_NUM_BINS = 10
-_MAX_CATEGORIES = 1000
-"""An effect lists the commonest."""
-_GRID, _STEPS = 61, 20
-"""The values of an average effect, and the steps of an accumulated one."""
+_LOCAL_ROWS = 600
+"""Those that local effects average over."""
 
 
-def find_groups(x: np.ndarray, columns: Sequence[ColumnChoice]) -> list[list[int]]:
-    """The sets of columns that move together, by the adjusted correlation ratio of their ranks."""
-    axes = Axes.of(x, np.array([column.categories is not None for column in columns]))
-    ranks = np.nan_to_num(axes.ranks(x), nan=-0.1)
-    ranks -= ranks.mean(1, keepdims=True)
-    totals, linked = np.maximum(np.vecdot(ranks, ranks), 1e-12), []
-    for own in ranks:
-        bins = np.unique(np.floor(own * min(_NUM_BINS, len(x) // 8)), return_inverse=True)[1]
-        members = bins == np.arange(bins.max() + 1)[:, None]
-        explained = ((members @ ranks.T) ** 2 / members.sum(1)[:, None]).sum(0) / totals
-        by_chance = (len(members) + 3 * np.sqrt(2 * len(members))) / len(x)
-        linked.append(explained - by_chance > _TOGETHER)
-    labels = scipy.sparse.csgraph.connected_components(np.array(linked), directed=False)[1]
-    groups = (np.flatnonzero(labels == label).tolist() for label in np.unique(labels))
-    return [group for group in groups if len(group) > 1]
+class Effect(NamedTuple):
+    """One column's curve and band, on the explanation's scale. Classes have a last axis.
 
-
-def average_effect(
-    networks: Sequence[Network],
-    marginals: Sequence[Marginal],
-    number: int,
-    column: ColumnChoice,
-    known: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the other columns: some values, and `(draws, functions, values)` there."""
-    values, counts = np.unique(known, return_counts=True)
-    if column.categories:
-        values = np.sort(values[np.argsort(-counts, stable=True)[:_MAX_CATEGORIES]])
-    if not column.categories and len(values) > _STEPS:
-        lower, upper = np.quantile(known, [0.002, 0.998], method="nearest")
-        even = np.linspace(lower, upper, _GRID // 2)
-        values = np.unique(np.r_[even, np.quantile(known, np.linspace(0.01, 0.99, _GRID // 2))])
-        if column.kind == "date" and "hour" not in column.sites:
-            values = np.unique(values.round())
-    read = as_read(values, column)
-    return values, np.concatenate([n.averaged(marginals, number, read) for n in networks])
-
-
-def as_levels(values: np.ndarray, column: ColumnChoice) -> np.ndarray:
-    """Among categories, being missing is a level of its own, after that for an unseen one."""
-    return np.nan_to_num(values, nan=len(column.categories) + 1) if column.categories else values
-
-
-def as_read(levels: np.ndarray, column: ColumnChoice) -> np.ndarray:
-    """The inverse of `as_levels`."""
-    missing = len(column.categories) + 1 if column.categories else np.inf
-    return np.where(levels == missing, np.nan, levels)
-
-
-def local_effect(
-    along: Sequence[Callable[[int, np.ndarray], np.ndarray]], number: int, own: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The accumulated local effect (Apley and Zhu, 2020), from rows with the values `own`.
-
-    Each row moves only between two neighbouring quantiles, so it stays near the data.
+    Attributes:
+        values: Numbers, categories or dates. A time without a date is in hours.
+        method: `"average"` over the other columns, or accumulated `"local"` effects for a column
+            that moves with others. A `"joint"` effect includes those that say nearly the same.
+        typical: The mean, lower and upper in the target's units, or as probabilities.
+        shares: The share of the training rows that is nearest to each value.
+        num_apart: So many last values are no part of the curve: a far code such as 999, and then
+            NaN or NaT for being missing.
+        cycles: For a date, whose own curve is its trend, the effects of the `"season"` by day of
+            the year, the `"weekday"` from 0 for Monday, and the `"hour"`, as far as it has them.
     """
-    known = ~np.isnan(own)
-    edges = np.unique(
-        np.quantile(own[known], np.linspace(0.002, 0.998, _STEPS + 1), method="nearest")
-    )
-    if len(edges) < 2:
-        edges = np.array([np.nanmin(own), np.nanmax(own)])
-    steps = np.clip(np.searchsorted(edges, own) - 1, 0, len(edges) - 2)
-    members = (steps == np.arange(len(edges) - 1)[:, None]) & known
-    changes = np.concatenate([f(number, edges[steps + 1]) - f(number, edges[steps]) for f in along])
-    means = changes @ (members / np.maximum(members.sum(1, keepdims=True), 1)).T
-    return edges, np.concatenate([0 * means[..., :1], means.cumsum(-1)], -1)
+
+    values: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    method: str
+    typical: np.ndarray
+    shares: np.ndarray
+    num_apart: int = 0
+    cycles: dict[str, "Effect"] | None = None
 
 
-def find_twins(x: np.ndarray, columns: Sequence[ColumnChoice]) -> np.ndarray:
-    """Which pairs of numeric columns say nearly the same, `(columns, columns)`."""
-    numeric = np.array([column.categories is None for column in columns])
-    alike = abs(pd.DataFrame(x).corr("spearman", min_periods=_STEPS).to_numpy()) > _TWINS
-    return alike & numeric & numeric[:, None]
+def all_effects(
+    subject: Subject,
+    marginals: Sequence[Marginal],
+    x: np.ndarray,
+    groups: list[list[int]],
+    tail: float,
+    num_rows: int | None,
+) -> tuple[list[Effect], np.ndarray]:
+    """Each column's effect, and the mean and std of the columns' and the groups' shares of rows.
+
+    If the marginals come from `num_rows` rows, a band also holds the doubt in their average.
+    """
+    local, rng, used = x[:_LOCAL_ROWS], np.random.default_rng(0), used_columns(subject.columns)
+    along = [network.along(local) for network in subject.draws]
+    f = np.concatenate([function(0, local[:, 0]) for function in along])
+    levels = [curves.as_levels(values, column) for values, column in zip(x.T, used, strict=True)]
+    found, parts, cycles = [], [], []
+    for number, column in enumerate(used):
+        own, known = (
+            levels[number][: len(local)],
+            (subject.draws, marginals, number, column, levels[number]),
+        )
+        is_grouped, is_empty = any(number in group for group in groups), np.isnan(own).all()
+        cycles.append(curves.date_effects(*known) if column.sites[1:] and not is_empty else {})
+        if is_grouped and not (column.categories or is_empty or cycles[-1]):
+            curve = curves.local_effect(along, number, own)
+        else:
+            curve = cycles[-1].pop("value")[0] if cycles[-1] else curves.average_effect(*known)
+        if groups:  # Independent columns give a poor level, so it passes through the rows' mean.
+            level = f.mean(-1, keepdims=True) - curve.mean_over(levels[number])
+            curve = curve._replace(draws=curve.draws + level)
+            cycles[-1] = {
+                n: (c._replace(draws=c.draws + level), v) for n, (c, v) in cycles[-1].items()
+            }
+        found.append(curve)
+        parts.append(curve.at_rows(own))
+        if cycles[-1]:
+            whole = np.concatenate([n.averaged(marginals, number, own) for n in subject.draws])
+            parts[-1] = whole - whole.mean(-1, keepdims=True)
+    effects, scores = [], scipy.special.ndtri((np.arange(len(f)) + 0.5) / len(f))
+    for number, twins in enumerate(find_twins(x, used)):
+        column, curve, own = used[number], found[number], levels[number]
+        if curve.method == "local" and twins.sum() > 1:
+            rest = f - sum(parts[k] for k in np.flatnonzero(~twins))
+            curve = curves.joint_effect(rest, local[:, number])
+        unseen = subject.unseen_variance(number, curves.as_read(curve.values, column))
+        doubt = (f - parts[number]).var(-1, keepdims=True).mean(0) / (num_rows or np.inf)
+        noise = rng.permutation(scores)[:, None, None] * np.sqrt(unseen + doubt)
+        effect = _summed_up(subject, curve._replace(draws=curve.draws + noise), own, tail)
+        each = {name: _summed_up(subject, c, at, tail) for name, (c, at) in cycles[number].items()}
+        effects.append(effect._replace(values=_shown(curve.values, column), cycles=each or None))
+    parts += [sum(parts[k] for k in group) for group in groups]
+    variances = np.array([part.var(-1).sum(1) for part in parts])
+    # Effects can offset each other, and their variances then add up to more than the function's.
+    summed = np.delete(variances, [k for group in groups for k in group], 0).sum(0)
+    shares = variances / np.maximum(np.maximum(f.var(-1).sum(1), summed), 1e-300)
+    return effects, np.array([shares.mean(1), shares.std(1)])
 
 
-def joint_effect(rest: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of `rest`, the function less the other columns' effects, among like rows."""
-    known = np.flatnonzero(~np.isnan(own))
-    edges = np.quantile(own[known], np.linspace(0, 1, min(_STEPS, 2 + len(known) // 10) + 1)[1:-1])
-    steps = np.unique(np.searchsorted(edges, own[known]), return_inverse=True)[1]
-    members = (steps == np.arange(steps.max() + 1)[:, None]) / np.bincount(steps)[:, None]
-    return members @ own[known], rest[..., known] @ members.T
+def _summed_up(subject: Subject, curve: Curve, own: np.ndarray, tail: float) -> Effect:
+    def banded(draws: np.ndarray) -> np.ndarray:
+        three = np.array([draws.mean(0), *np.quantile(draws, [tail, 1 - tail], axis=0)])
+        return three.mT if subject.has_several else three[:, 0]
+
+    likelihood, f = subject.likelihood, subject.offset + curve.draws
+    weights = curve.weights(own)
+    shares = np.bincount(weights.argmax(0)[weights.any(0)], minlength=len(weights)) / len(own)
+    mean, lower, upper = banded(likelihood._explained(f)).clip(*likelihood._explained_range)
+    typical = banded(likelihood._typical(f, subject.parameters))
+    return Effect(curve.values, mean, lower, upper, curve.method, typical, shares, curve.num_apart)
 
 
-def at_rows(values: np.ndarray, draws: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """An effect at each row's own value, less its mean over them. It is 0 where one is missing."""
-    known, found = ~np.isnan(own), np.zeros((*draws.shape[:-1], len(own)))
-    if known.any():
-        found[..., known] = draws @ _hats(values, own[known]) - mean_over(values, draws, own[known])
-    return found
-
-
-def mean_over(values: np.ndarray, draws: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """An effect's mean over rows, `(draws, functions, 1)`."""
-    return draws @ _hats(values, own).mean(1, keepdims=True)
-
-
-def _hats(values: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """The weights that interpolate between the values, `(values, rows)`."""
-    indices = np.arange(len(values))
-    return (1 - abs(np.interp(own, values, indices) - indices[:, None])).clip(0)
+def _shown(values: np.ndarray, column: ColumnChoice) -> np.ndarray:
+    if column.categories:
+        return np.array([*column.categories, "(unseen)", "(missing)"], object)[values.astype(int)]
+    if column.kind != "date":
+        return values
+    if 0 <= column.lower <= column.upper < 1:
+        return 24 * values
+    seconds = np.nan_to_num(values * 86_400).round().astype("datetime64[s]")
+    return np.where(np.isnan(values), np.datetime64("NaT", "s"), seconds)

@@ -1,8 +1,7 @@
 """`explain`: which columns matter, how, and for which rows."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,34 +12,15 @@ from ...data._table.columns import listing
 from ...models._checks import as_fraction
 from .._posterior.base import Posterior
 from .._runtime.tasks import run_tasks, serial_blas
-from .._tabular.preparation.encoding import ColumnChoice, used_columns
-from . import effects as _effects
+from .._tabular.preparation.encoding import used_columns
+from .effects import Effect, all_effects
+from .groups import find_groups
 from .indices import marginal, sobol
 from .networks import Marginal
 from .subjects import Subject, subject_of
 
-_MAX_ROWS, _LOCAL_ROWS = 5000, 600
-"""The rows that show which columns move together, and those that local effects average over."""
-
-
-class Effect(NamedTuple):
-    """One column's curve and band, on the explanation's scale. Classes have a last axis.
-
-    Attributes:
-        values: Numbers, categories or dates. A time without a date is in hours.
-        method: `"average"` over the other columns, or accumulated `"local"` effects for a column
-            that moves with others. A `"joint"` effect includes those that say nearly the same.
-        typical: The mean, lower and upper in the target's units, or as probabilities.
-        shares: The share of the training rows that is nearest to each value.
-    """
-
-    values: np.ndarray
-    mean: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    method: str
-    typical: np.ndarray
-    shares: np.ndarray
+_MAX_ROWS = 5000
+"""The rows that show which columns move together, and where each one's values lie."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -153,7 +133,13 @@ class Explanation:
         def plain(effect: Effect) -> dict[str, Any]:
             values = effect.values.astype(str) if effect.values.dtype.kind == "M" else effect.values
             curves = {name: getattr(effect, name).tolist() for name in ("mean", "lower", "upper")}
-            return {"method": effect.method, "values": values.tolist(), **curves}
+            listed = np.where(pd.isna(effect.values), None, values.astype(object)).tolist()  # pyright: ignore
+            cycles = (
+                {"cycles": {n: plain(own) for n, own in effect.cycles.items()}}
+                if effect.cycles
+                else {}
+            )
+            return {"method": effect.method, "values": listed, **curves, **cycles}
 
         return {
             "scale": self.scale,
@@ -181,11 +167,12 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
         subject = subject_of(posterior)
         x = subject.x if background is None else subject.read(background)
         used = used_columns(subject.columns)
-        marginals = [marginal(values, is_sample=background is None) for values in x.T]
-        shares = sobol(subject.draws, marginals, len(x) if background is None else None)
+        marginals = [marginal(values) for values in x.T]
+        num_rows = len(x) if background is None else None
+        shares = sobol(subject.draws, marginals, num_rows)
         x = x[np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]]
-        groups = _effects.find_groups(x, used)
-        effects, near_data = _all_effects(subject, marginals, x, groups, tail)
+        groups = find_groups(x, used)
+        effects, near_data = all_effects(subject, marginals, x, groups, tail, num_rows)
 
     def banded(name: str, figures: np.ndarray) -> dict[str, np.ndarray]:
         mean, reach = figures[0], -scipy.special.ndtri(tail) * figures[1]
@@ -234,74 +221,3 @@ def _scale(subject: Subject) -> str:
     return subject.likelihood._scale_name.format(
         f"{subject.target} being {classes[1]}" if classes and needs_class else subject.target
     )
-
-
-def _all_effects(
-    subject: Subject,
-    marginals: Sequence[Marginal],
-    x: np.ndarray,
-    groups: list[list[int]],
-    tail: float,
-) -> tuple[list[Effect], np.ndarray]:
-    """Each column's effect, and the mean and std of the columns' and the groups' shares of rows."""
-    local, rng = x[:_LOCAL_ROWS], np.random.default_rng(0)
-    along = [network.along(local) for network in subject.draws]
-    f = np.concatenate([function(0, local[:, 0]) for function in along])
-    used, curves, parts = used_columns(subject.columns), [], []
-    levels = [_effects.as_levels(values, column) for values, column in zip(x.T, used, strict=True)]
-    known = [
-        v[~np.isnan(v)] if (v == v).any() else np.array([c.lower])
-        for v, c in zip(levels, used, strict=True)
-    ]
-    for number, column in enumerate(used):
-        own, is_grouped = levels[number][: len(local)], any(number in group for group in groups)
-        if is_grouped and not column.categories and not np.isnan(own).all():
-            method, (values, draws) = "local", _effects.local_effect(along, number, own)
-        else:
-            found = _effects.average_effect(subject.draws, marginals, number, column, known[number])
-            method, (values, draws) = "average", found
-        if groups:  # Independent columns give a poor level, so it passes through the rows' mean.
-            draws += f.mean(-1, keepdims=True) - _effects.mean_over(values, draws, known[number])
-        curves.append((method, values, draws))
-        parts.append(_effects.at_rows(values, draws, own))
-    effects = []
-    for number, twins in enumerate(_effects.find_twins(x, used)):
-        column, (method, values, draws) = used[number], curves[number]
-        if method == "local" and twins.sum() > 1:
-            rest = f - sum(parts[k] for k in np.flatnonzero(~twins))
-            method, (values, draws) = "joint", _effects.joint_effect(rest, local[:, number])
-        unseen = subject.unseen_variance(number, _effects.as_read(values, column))
-        draws = draws + rng.normal(size=(len(draws), 1, 1)) * unseen**0.5
-        effects.append(_effect(subject, column, values, draws, known[number], tail, method))
-    parts += [sum(parts[k] for k in group) for group in groups]
-    variances = np.array([part.var(-1).sum(1) for part in parts])
-    # Effects can offset each other, and their variances then add up to more than the function's.
-    summed = np.delete(variances, [k for group in groups for k in group], 0).sum(0)
-    shares = variances / np.maximum(np.maximum(f.var(-1).sum(1), summed), 1e-300)
-    return effects, np.array([shares.mean(1), shares.std(1)])
-
-
-def _effect(
-    subject: Subject,
-    column: ColumnChoice,
-    values: np.ndarray,
-    draws: np.ndarray,
-    known: np.ndarray,
-    tail: float,
-    method: str,
-) -> Effect:
-    def summed_up(curves: np.ndarray) -> np.ndarray:
-        three = np.array([curves.mean(0), *np.quantile(curves, [tail, 1 - tail], axis=0)])
-        return three.mT if subject.has_several else three[:, 0]
-
-    nearest = np.searchsorted(values[:-1] + np.diff(values) / 2, known)
-    shares = np.bincount(nearest, minlength=len(values)) / len(known)
-    if column.categories:
-        values = np.array([*column.categories, "(unseen)", "(missing)"], object)[values.astype(int)]
-    elif column.kind == "date" and 0 <= column.lower <= column.upper < 1:
-        values = 24 * values
-    elif column.kind == "date":
-        values = (values * 86_400).round().astype("datetime64[s]")
-    mean, lower, upper = summed_up(subject.explained(draws))
-    typical = summed_up(subject.likelihood._typical(subject.offset + draws, subject.parameters))
-    return Effect(values, mean, lower, upper, method, typical, shares)

@@ -5,45 +5,32 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 
 from .._runtime.tasks import run_tasks
 from .networks import Marginal, Network
 
 _MAX_VALUES = 128
 """A column with more distinct values is stood for by this many quantiles."""
-_UNIFORM = 0.005
-"""The level of Kolmogorov's test of a uniform column."""
 _PAIRED = 8
 """The pairs among so many columns are listed: those with the most variance in interactions."""
-_NUM_RESAMPLES = 16
+_NUM_RESAMPLES = 32
 """Of the columns' distributions. Each serves its share of the draws."""
 
 
-def marginal(values: np.ndarray, is_sample: bool) -> Marginal:
-    """The distribution of a column's values, in which being missing is one more.
-
-    A sample that passes for uniform, as a simulator's design does, is taken to be so.
-    """
+def marginal(values: np.ndarray) -> Marginal:
+    """The distribution of a column's values, in which being missing is one more."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= _MAX_VALUES:
         return Marginal(distinct, counts / counts.sum())
-    levels, gap = (np.arange(_MAX_VALUES) + 0.5) / _MAX_VALUES, np.ptp(values) / (len(values) - 1)
-    lower, span = distinct[0] - gap, np.ptp(values) + 2 * gap
-    if is_sample and scipy.stats.kstest(values, "uniform", (lower, span)).pvalue > _UNIFORM:
-        return Marginal(lower + span * levels, np.full(_MAX_VALUES, 1 / _MAX_VALUES), True)
-    quantiles = np.sort(values)[(levels * len(values)).astype(int)]
-    distinct, counts = np.unique(quantiles, return_counts=True)
-    return Marginal(distinct, counts / counts.sum())
+    known, levels = np.sort(values[~np.isnan(values)]), (np.arange(_MAX_VALUES) + 0.5) / _MAX_VALUES
+    distinct, counts = np.unique(known[(levels * len(known)).astype(int)], return_counts=True)
+    weights = np.r_[counts / _MAX_VALUES * len(known), len(values) - len(known)] / len(values)
+    return Marginal(np.r_[distinct, np.nan][weights > 0], weights[weights > 0])
 
 
 def _resampled(marginal: Marginal, num_rows: int, rng: np.random.Generator) -> Marginal:
-    """By a Bayesian bootstrap. Of a uniform distribution, only the ends are in doubt."""
-    values, weights, is_even = marginal
-    if not is_even:
-        return Marginal(values, rng.dirichlet(num_rows * weights))
-    below, above = (rng.exponential(size=2) - 1) * np.ptp(values) / num_rows
-    return Marginal(values + np.linspace(-below, above, len(values)), weights)
+    """By a Bayesian bootstrap."""
+    return marginal._replace(weights=rng.dirichlet(num_rows * marginal.weights))
 
 
 class Shares(NamedTuple):

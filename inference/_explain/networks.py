@@ -21,8 +21,6 @@ class Marginal(NamedTuple):
 
     values: np.ndarray
     weights: np.ndarray
-    is_even: bool = False
-    """Whether the values stand for a uniform distribution."""
 
 
 class Network(Protocol):
@@ -95,8 +93,7 @@ class Chain:
     def _means(self, marginals: Sequence[Marginal]) -> list[np.ndarray]:
         pairs = enumerate(marginals)
         return [
-            np.einsum("dfqlr,q->dflr", self._matrices(k, v), w)[:, :, None]
-            for k, (v, w, _) in pairs
+            np.einsum("dfqlr,q->dflr", self._matrices(k, v), w)[:, :, None] for k, (v, w) in pairs
         ]
 
     def _around(self, matrices: Sequence[np.ndarray]) -> tuple[list, list]:
@@ -117,7 +114,7 @@ class Chain:
 
         def cross(state: np.ndarray, column: int, known: bool, leftwards: bool) -> np.ndarray:
             """`X <- E[A' X A]` for each pair of functions; with the mean for an unknown column."""
-            values, weights, _ = marginals[column]
+            values, weights = marginals[column]
             own = (
                 self._matrices(column, values) * weights[:, None, None] ** 0.5
                 if known
@@ -238,13 +235,13 @@ class Diagonal:
         return type(self)(self.coefficients + amount * last, self.factors)
 
     def _means(self, marginals: Sequence[Marginal]) -> np.ndarray:
-        return np.array([w @ self.factors(k, v) for k, (v, w, _) in enumerate(marginals)]) + 1e-300
+        return np.array([w @ self.factors(k, v) for k, (v, w) in enumerate(marginals)]) + 1e-300
 
     def second_moments(
         self, marginals: Sequence[Marginal], subsets: Sequence[frozenset]
     ) -> np.ndarray:
         means, everything = self._means(marginals), frozenset(range(len(marginals)))
-        roots = [self.factors(k, v) * w[:, None] ** 0.5 for k, (v, w, _) in enumerate(marginals)]
+        roots = [self.factors(k, v) * w[:, None] ** 0.5 for k, (v, w) in enumerate(marginals)]
 
         @functools.lru_cache(9)
         def gram(column: int) -> np.ndarray:

@@ -279,15 +279,14 @@ def _terms(
     @functools.lru_cache(2 * len(used))
     def at(column: int, values: bytes) -> np.ndarray:
         own = kernel.select(sites[column])
-        new, old = own.locate(
-            to_sites([np.frombuffer(values)], [used[column]]), known[:, sites[column]]
-        )
+        rows = np.frombuffer(values).reshape(-1, len(sites[column]))
+        new, old = own.locate(rows, known[:, sites[column]])
         products = own.factors(new, old).prod(0) * np.outer(share * own.sizes(new), own.sizes(old))
         places, is_own = features.sites - sites[column][0], np.isin(features.sites, sites[column])
         linear = features._replace(sites=places * is_own)(new.positions).T * is_own
         return np.c_[products, 1 + _TREND_SLOPE * linear, np.ones(len(products))]
 
     def factors(column: int, values: np.ndarray) -> np.ndarray:
-        return at(column, np.asarray(values, float).tobytes())
+        return at(column, to_sites([np.asarray(values, float)], [used[column]]).tobytes())
 
     return np.concatenate([coefficients, slopes, level], -1), factors

@@ -1,5 +1,6 @@
 """Export to ArviZ. The difference between ArviZ 0.x and 1.x is confined to this file."""
 
+import contextlib
 import importlib
 import warnings
 from typing import Any, NamedTuple
@@ -67,21 +68,30 @@ def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pareto-smoothed importance sampling (Vehtari and others, 2024), along the last axis.
 
     Returns the normalised log weights, and the tail's shape k, which is infinite where there are
-    too few draws to tell. Ratios that hardly vary are their own weights, with a k of 0.
+    too few draws to tell or no tail can be fitted. Ratios that hardly vary are their own weights,
+    with a k of 0.
     """
     log_weights = scipy.special.log_softmax(log_ratios, -1)
     varying = np.ptp(log_ratios, -1) > _FLAT
     pareto_k = np.where(varying, np.inf, 0.0)
     if varying.any() and log_ratios.shape[-1] >= _MIN_DRAWS:
-        arviz = _arviz()
-        with warnings.catch_warnings(action="ignore"):
-            if arviz.__version__.startswith("0."):
-                smoothed = arviz.psislw(log_ratios[varying])
-            else:
-                stats = importlib.import_module("arviz_stats.base").array_stats
-                smoothed = stats.psislw(-log_ratios[varying])
-        log_weights[varying], pareto_k[varying] = smoothed
-    return log_weights, pareto_k
+        try:
+            log_weights[varying], pareto_k[varying] = _smoothed(log_ratios[varying])
+        except ValueError:  # ArviZ 1.x refuses them all if one row's tail is tied.
+            for row in map(tuple, np.argwhere(varying)):
+                with contextlib.suppress(ValueError):
+                    log_weights[row], pareto_k[row] = _smoothed(log_ratios[row])
+    failed = np.isnan(pareto_k) | np.isnan(log_weights).any(-1)
+    plain = scipy.special.log_softmax(log_ratios, -1)
+    return np.where(failed[..., None], plain, log_weights), np.where(failed, np.inf, pareto_k)
+
+
+def _smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    arviz = _arviz()
+    with warnings.catch_warnings(action="ignore"):
+        if arviz.__version__.startswith("0."):
+            return arviz.psislw(log_ratios)
+        return importlib.import_module("arviz_stats.base").array_stats.psislw(-log_ratios)
 
 
 def _arviz() -> Any:

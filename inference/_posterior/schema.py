@@ -119,13 +119,13 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "ColumnChoice": (
         *("name", "categories", "lower", "upper"),
         *("num_features", "warp", "lengthscale", "roughness"),
-        *("kind", "sites", "date_order"),
+        *("kind", "sites", "date_order", "zone"),
     ),
     "Draws": ("weights", "f", "log_likelihood", "stats"),  # And each parameter, by its name.
 }
 """Records whose classes take their fields by position, so that their own may be renamed."""
 BY_KEYWORD = ("_names", "_record")
-"""A posterior has these fields too, unless they are None."""
+"""A posterior has these fields too, unless they hold nothing."""
 CLASSES: dict[str, Any] = {
     "Noise": Noise,
     "Shape": Shape,
@@ -200,13 +200,17 @@ def distribution(name: str) -> Any:
     return kind if isinstance(kind, type) and issubclass(kind, dist.Distribution) else None
 
 
+def _has(values: tuple | None) -> bool:
+    return any(value is not None for value in values or ())
+
+
 def _as_record(value: Any) -> _Record | None:
     for name, kind in CLASSES.items():
         if type(value) is kind:
             own = kind.__match_args__
             fields = {n: getattr(value, o) for n, o in zip(RECORDS[name], own, strict=True)}
             more = {field: getattr(value, field, None) for field in BY_KEYWORD}
-            return _Record(name, fields | {field: v for field, v in more.items() if v})
+            return _Record(name, fields | {field: v for field, v in more.items() if _has(v)})
     if isinstance(value, Draws):
         weights, parameters, *others = value
         first, *rest = zip(RECORDS["Draws"], (weights, *others), strict=True)

@@ -34,7 +34,7 @@ def local_cluster() -> Any:
         threads_per_worker=1,
         memory_limit=free_bytes() // num_cores(),
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address=None,  # pyright: ignore[reportArgumentType]
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
     )
 

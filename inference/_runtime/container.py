@@ -10,10 +10,13 @@ import psutil
 
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _MEMORY_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("memory.max", "memory.current"),
+    ("memory.high", "memory.current"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes"),
 )
-"""The limit, the use, and the part of it that is idle cache, in each version of control groups."""
+"""A limit and the use, in each version of control groups."""
+_RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
+"""The parts of the use that are caches. The first version has them as totals."""
 
 
 @functools.cache
@@ -30,12 +33,13 @@ def num_cores() -> int:
 def free_bytes() -> int:
     free = [psutil.virtual_memory().available]
     for group in _groups("memory"):
-        for limit_file, usage_file, idle_key in _MEMORY_FILES:
+        for limit_file, usage_file in _MEMORY_FILES:
             match _words(group, limit_file, usage_file):
                 case [limit, usage] if limit.isdecimal():
                     words = _words(group, "memory.stat")
-                    idle = dict(zip(words[::2], words[1::2], strict=True)).get(idle_key, 0)
-                    free.append(max(0, int(limit) - int(usage) + int(idle)))
+                    sizes = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+                    idle = sum(sizes.get(f"total_{key}", sizes.get(key, 0)) for key in _RECLAIMABLE)
+                    free.append(max(0, int(limit) - int(usage) + idle))
     return min(free)
 
 

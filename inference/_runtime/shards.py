@@ -50,7 +50,7 @@ class Shards:
     @classmethod
     def aligned(cls, collections: dict[str, Any], executor: Executor | None) -> Self:
         """Each part is a dict of the collections' blocks."""
-        import dask
+        from dask.delayed import delayed
 
         for name, collection in collections.items():
             if not is_sharded(collection):
@@ -63,34 +63,32 @@ class Shards:
             raise ValueError(f"The rows must be split alike, but the partitions differ: {counts}.")
         each = zip(*blocks.values(), strict=True)
         return cls.of(
-            [dask.delayed(dict)(**dict(zip(blocks, own, strict=True))) for own in each], executor
+            [delayed(dict)(**dict(zip(blocks, own, strict=True))) for own in each], executor
         )
 
     def map(self, function: Callable[[int, Any], Any]) -> Self:
         """The function takes a shard's number and the shard. Nothing is computed yet."""
-        import dask
+        from dask.delayed import delayed
 
-        shared = dask.delayed(_Call(function), traverse=False)
-        parts = [
-            dask.delayed(_apply)(shared, number, part) for number, part in enumerate(self.parts)
-        ]
+        shared = delayed(_Call(function), traverse=False)
+        parts = [delayed(_apply)(shared, number, part) for number, part in enumerate(self.parts)]
         return dataclasses.replace(self, parts=parts)
 
     def kept(self) -> Self:
         """Computed now, and held where they were made."""
-        import dask
+        from dask.base import persist
 
         scheduler = self.watch.client or "threads"
-        return dataclasses.replace(self, parts=dask.persist(*self.parts, scheduler=scheduler))
+        return dataclasses.replace(self, parts=persist(*self.parts, scheduler=scheduler))
 
     def reduce(self, combine: Callable[[list], Any]) -> Any:
         """The workers combine the shards, so only the result reaches the client."""
-        import dask
+        from dask.delayed import delayed
 
         parts, merge = list(self.parts), functools.partial(_combine, combine)
         while len(parts) > 1:
             starts = range(0, len(parts), _FAN_IN)
-            parts = [dask.delayed(merge)(*parts[start : start + _FAN_IN]) for start in starts]
+            parts = [delayed(merge)(*parts[start : start + _FAN_IN]) for start in starts]
         if self.watch.client is None:
             return parts[0].compute(scheduler="threads")
         return self.watch.result(self.watch.client.compute(parts[0]))

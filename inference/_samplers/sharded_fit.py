@@ -50,7 +50,8 @@ def fit_sharded(
             dataclasses.replace(schedule, num_samples=1, thinning=1),
         )
         warm: Any = Gibbs().run(sample, short, here)
-        start = State(*jax.tree.map(lambda values: values[:, -1], warm._draws[:2]), np.zeros(0), {})
+        weights, parameters = jax.tree.map(lambda values: values[:, -1], warm._draws[:2])
+        start = State(weights, parameters, np.zeros(0), {})
         shares = [1.0] * (2 + schedule.num_warmup // _WARM_SHARE) + [None] * schedule.num_samples
         cores = len(model._layout(x.shape[1]).shapes) * count_functions(model)  # pyright: ignore
         known = (shards, sample._replace(model=model), shares, cores * schedule.thinning)

@@ -45,7 +45,7 @@ class HeldOut:
         scores: The first is the error that `gains` compares.
         gains: How much lower that error is than each simple model's, on the same rows. For the
             RMSE it is the log of the squares' ratio, which one long tail does not blind.
-        models: The names of the three models.
+        models: The names of this model, the linear one, the plainest, and any naive forecasts.
         survival: If rows are censored, predicted and observed survival.
     """
 
@@ -152,6 +152,22 @@ def score_rows(
     return _of_numbers(posterior, y, prediction, baselines.for_numbers(*known, categorical), mean)
 
 
+def with_rivals(held: HeldOut, rivals: dict[str, np.ndarray]) -> HeldOut:
+    """With more models, which give a prediction but no distribution."""
+    mean, errors = _Means(np.arange(len(held.y))), [held.y - own for own in rivals.values()]
+    more = {
+        "RMSE": [_root(mean(e**2)) for e in errors],
+        "mean error": [mean(abs(e)) for e in errors],
+    }
+    none = [Estimate(np.nan, np.nan)] * len(rivals)
+    return dataclasses.replace(
+        held,
+        scores=[s._replace(estimates=s.estimates + more.get(s.name, none)) for s in held.scores],
+        gains=held.gains + [mean.log_ratio(e**2, (held.y - held.mean) ** 2) for e in errors],
+        models=(*held.models, *rivals),
+    )
+
+
 def _of_classes(posterior: TablePosterior, y: np.ndarray, each: list, mean: _Means) -> HeldOut:
     losses = [-np.log(p[np.arange(len(y)), y.astype(int)] + 1e-300) for p in each]
     scores = [
@@ -217,8 +233,8 @@ def _of_recorded(
 def _nearest(posterior: TablePosterior, y: np.ndarray) -> np.ndarray:
     """The closest targets that the likelihood can have."""
     own: Any = posterior._likelihood
-    ends = own._levels[[0, -1]] if isinstance(own, Ordinal) else (0, None)
-    return y.round().clip(*ends) if own._is_discrete else y.clip(0) if own._bases else y
+    lowest, highest = own._levels[[0, -1]] if isinstance(own, Ordinal) else (0, np.inf)
+    return y.round().clip(lowest, highest) if own._is_discrete else y.clip(0) if own._bases else y
 
 
 def _ranks(

@@ -11,10 +11,17 @@ from .._tabular.budget import usual_minutes
 from .._tabular.pipeline import fit_table
 from .._tabular.preparation.copies import find_copies
 from .._tabular.preparation.draft import Settings
-from .._tabular.preparation.encoding import describe_columns, encode, encode_column, used_columns
+from .._tabular.preparation.encoding import (
+    ColumnChoice,
+    describe_columns,
+    encode,
+    encode_column,
+    used_columns,
+)
 from .._tabular.preparation.target import read_target
 from .._tabular.sharded.pipeline import ShardedFit
-from .scores import HeldOut, score_rows
+from .forecasts import naive_forecasts
+from .scores import HeldOut, score_rows, with_rivals
 
 _MAX_HELD_OUT = 5000
 """Of random rows. These give a coverage to half a percent, and the rest serve the fit."""
@@ -26,6 +33,8 @@ class Split(NamedTuple):
     description: str
     groups: np.ndarray | None = None
     """Each row's, if whole groups are held out."""
+    time: tuple[ColumnChoice, np.ndarray] | None = None
+    """The column and its values, if the latest rows are held out."""
 
 
 def split_at_random(
@@ -60,7 +69,8 @@ def split_by(
         raise ValueError(f"--holdout-by needs a column that varies, and {name} does not.")
     last = distinct[:-1][abs(counts.cumsum()[:-1] / len(values) - (1 - share)).argmin()]
     end = "latest" if column.kind == "date" else "largest"
-    return Split(_checked(values > last, x, y, likelihood), f"held-out rows with the {end} {name}")
+    held, rows = _checked(values > last, x, y, likelihood), f"held-out rows with the {end} {name}"
+    return Split(held, rows, time=(column, values))
 
 
 def _some_groups(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -100,7 +110,13 @@ def validate(
     observed = posterior._as_targets(y[held], int(held.sum())) if posterior.classes else y[held]
     rows, groups = encode(x.loc[held], posterior.columns), None if groups is None else groups[held]
     recorded = Record.checked(observed, *map(others.get, Record._fields))
-    return score_rows(posterior, rows, observed, groups, recorded)
+    scored = score_rows(posterior, rows, observed, groups, recorded)
+    if split.time is None or scored.classes or any(v is not None for v in recorded):
+        return scored
+    # Categories tell series apart, as the shops of a sales table do.
+    labels = x.select_dtypes("category").assign(_=0)
+    series = labels.groupby(list(labels), observed=True, dropna=False).ngroup().to_numpy()
+    return with_rivals(scored, naive_forecasts(*split.time, y, held, series))
 
 
 def score_trial(fitted: ShardedFit) -> HeldOut | None:

@@ -97,17 +97,16 @@ class Space(NamedTuple):
             is_small = math.prod(factor.size for factor in factors) <= MOST_LISTED
             grids = itertools.product(*(factor.grid() for factor in factors))
             return cls(columns, factors, None, np.array([*grids]) if is_small else None, constants)
+        kept: Any = candidates
         for column in (column for column in columns if column.name in limits):
-            candidates = candidates.loc[
-                _within(candidates[column.name], column, limits[column.name])
-            ]
-        if not len(candidates):
+            kept = kept.loc[_within(kept[column.name], column, limits[column.name])]
+        if not len(kept):
             raise ValueError("The space is empty: no candidate has these ranges and fixed values.")
         factors = [
             Factor(c.lower, c.upper, np.zeros(len(c.categories)) if c.categories else None)
             for c in used
         ]
-        return cls(columns, factors, candidates, read(candidates, used), constants)
+        return cls(columns, factors, kept, read(kept, used), constants)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Random rows. Each range is a Latin hypercube's."""
@@ -136,12 +135,10 @@ class Space(NamedTuple):
             used_columns(self.columns), self.factors, rows.T, strict=True
         ):
             if column.categories:
-                seen, labels = (
-                    runs[column.name].dropna().unique(),
-                    np.array(column.categories, object),
-                )
+                seen = runs[column.name].dropna().unique()
+                labels = np.array([*column.categories, None], object)
                 labels[match_labels(seen, column.categories)] = np.array(seen, object)
-                values = np.append(labels, None)[np.nan_to_num(values, nan=-1).astype(int)]
+                values = labels[np.nan_to_num(values, nan=-1).astype(int)]
             is_whole = factor.is_whole and not np.isnan(values).any()
             found[column.name] = values.astype(int) if is_whole else values
         return pd.DataFrame(found)[list(runs)].infer_objects()  # pyright: ignore
@@ -182,7 +179,7 @@ def _described(
     """The column over the runs and the space, and its value if it is constant."""
     is_listed = candidates is not None and name in candidates
     more = candidates[name] if candidates is not None and is_listed else pd.Series(limit or [])
-    parts = [part.dropna() for part in (runs[name], more) if part.count()]
+    parts = [known for part in (runs[name], more) if len(known := part.dropna())]
     if len({part.dtype.kind in "iuf" for part in parts}) > 1:
         if not is_listed and runs[name].dtype.kind in "iuf":
             raise ValueError(f"Column {name!r} holds numbers, so it takes no {limit[0]!r}.")

@@ -211,9 +211,9 @@ def _averaged(
 ) -> AveragedTablePosterior:
     order, diagnostics = drafted.places.argsort(), own.diagnostics
     diagnostics = dataclasses.replace(diagnostics, problems=diagnostics.problems + problems)
-    fields = {field.name: getattr(own, field.name) for field in dataclasses.fields(own)}
+    own = dataclasses.replace(own, diagnostics=diagnostics)
     return AveragedTablePosterior(
-        **fields | {"diagnostics": diagnostics},
+        **{field.name: getattr(own, field.name) for field in dataclasses.fields(own)},
         _kernels=Kernels.of([fit], order),
         _blocks=_blocks(gp, order),
         _shift=fit.observed.offset - chain.chain_offset(fit),

@@ -15,6 +15,7 @@ import numpyro
 import pandas as pd
 
 from ...data._table.columns import listing
+from ...data._table.labels import match_labels
 from ...models._arrays import is_traced
 from ...models._checks import as_inputs, as_targets
 from ...models._likelihoods.base import Latent, Likelihood, Parameters, Predictive
@@ -24,6 +25,7 @@ from .._posterior.prediction import Prediction
 from .._posterior.schema import stored
 from .preparation.encoding import (
     ColumnChoice,
+    as_times,
     encode,
     encode_column,
     is_rounding,
@@ -87,7 +89,6 @@ class Unusual(NamedTuple):
     rows: np.ndarray
     """A mask."""
     problem: str
-    is_far: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -243,10 +244,9 @@ class TablePosterior(Posterior):
 
     def _as_inputs(self, x: Any) -> np.ndarray:
         frame = self._frame(x)
-        for column, rows, problem, is_far in self._unusual(frame):
-            if not is_far:
-                where = f"{rows.sum():,} of {len(rows):,} rows"
-                warnings.warn(f"In {where}, {column.name!r} {problem}", stacklevel=3)
+        for column, rows, problem in self._unusual(frame):
+            where = f"{rows.sum():,} of {len(rows):,} rows"
+            warnings.warn(f"In {where}, {column.name!r} {problem}", stacklevel=3)
         return encode(frame, self.columns)
 
     def _unusual(self, frame: pd.DataFrame) -> list[Unusual]:
@@ -262,10 +262,8 @@ class TablePosterior(Posterior):
             margin = 0 if column.categories else _FAR * (column.upper - column.lower)
             rows = (values < column.lower - margin) | (values > column.upper + margin)
             if rows.any() and (rows := rows & ~is_rounding(values, column.lower)).any():
-                is_far = bool(column.sites and not column.categories)
-                found.append(
-                    Unusual(column, rows, _problem(column, pd.Series(cells[rows])), is_far)
-                )
+                found.append(Unusual(column, rows, _problem(column, pd.Series(cells[rows]))))
+            found += _read_otherwise(column, cells, values)
         return found
 
     def _as_targets(self, y: Any, num_rows: int) -> np.ndarray:
@@ -376,3 +374,22 @@ def _problem(column: ColumnChoice, cells: pd.Series) -> str:
         f"is far outside the training range, {shown(column.lower)} to {shown(column.upper)}. The "
         "data say little there."
     )
+
+
+def _read_otherwise(column: ColumnChoice, cells: pd.Series, values: np.ndarray) -> list[Unusual]:
+    """Where a label's case or a time's zone is not as it was in training."""
+    known = ~np.isnan(values)
+    if column.categories:
+        codes, distinct = pd.factorize(cells)
+        is_other = np.append(match_labels(distinct, column.categories) < 0, False)[codes]
+        if (rows := is_other & (values < len(column.categories))).any():
+            given, fitted = cells[rows].iloc[0], column.categories[int(values[rows][0])]  # pyright: ignore
+            problem = f"differs in letter case alone, so {given!r} is read as {fitted!r}."
+            return [Unusual(column, rows, problem)]
+    elif column.kind == "date" and known.any():
+        first = pd.Series(cells.iloc[[known.argmax()]]) if cells.dtype.kind == "M" else cells
+        if bool(as_times(first, column).tz) != bool(column.zone):
+            has, had = ("no", "one") if column.zone else ("a", "none")
+            problem = f"has {has} time zone, and the fit recorded {had}. It is read by its clock."
+            return [Unusual(column, known, problem)]
+    return []

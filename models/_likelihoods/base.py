@@ -340,6 +340,11 @@ class Likelihood(Frozen):
         """Such a function on the scale that `_scale_name` names, which is linear in it."""
         return f
 
+    @property
+    def _explained_range(self) -> tuple[float, float]:
+        """The values on that scale that a target can have."""
+        return -np.inf, np.inf
+
     def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         """A typical target, or the classes' probabilities, for `(..., explained, rows)`."""
         return f

@@ -30,7 +30,11 @@ def core_sums(cursor: Cursor, form: NormalForm) -> tuple[np.ndarray, np.ndarray]
 
 
 def draw_given(
-    cursor: Cursor, sums: tuple, variance: np.ndarray, streams: Streams, spread: float = 1.0
+    cursor: Cursor,
+    sums: tuple[np.ndarray, np.ndarray],
+    variance: np.ndarray,
+    streams: Streams,
+    spread: float = 1.0,
 ) -> np.ndarray:
     """The current core, from `core_sums`, which are overwritten. `spread` is `draw_block`'s."""
     if not has_levels(cursor):
@@ -45,10 +49,9 @@ def draw_given(
         variance = np.broadcast_to(noise[:, None], own.shape[:2])
         matrices, variance = add_noise(own[..., None] ** 2 * products, variance)
         both = np.concatenate([constant[..., None] * products, projections[..., None]], -1)
-        sums = ((variance[..., None] * constant)[..., None] * np.linalg.solve(matrices, both)).sum(
-            1
-        )
-        first = draw_from_sums(sums[..., :-1].copy(), sums[..., -1], noise, streams, spread)
+        solved = np.linalg.solve(matrices, both)
+        joint = ((variance[..., None] * constant)[..., None] * solved).sum(1)
+        first = draw_from_sums(joint[..., :-1].copy(), joint[..., -1], noise, streams, spread)
         projections = projections - constant * (products @ first[:, None, :, None])[..., 0]
         first = first[:, None]
     own, variance = own[:, knots], noise.repeat(len(knots))

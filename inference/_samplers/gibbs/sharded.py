@@ -29,8 +29,8 @@ from .gauge import Gauge
 from .levels import core_sums, draw_given
 from .sweeps import Sweeps, each_function, leaving, rows_for, scales_of
 
-BLOCK_ROWS = 2**14
-"""A shard's rows are summed so many at a time, which bounds a worker's memory."""
+BLOCK_CELLS = 2**19
+"""A shard is summed in blocks of so many cells, which bounds a worker's memory."""
 _LOCAL_ROWS = 8
 """The client's cursor walks on so many rows, which no draw depends on."""
 _FIRST_REACH, _REACH = 1.0, 10.0
@@ -53,7 +53,7 @@ class Block(NamedTuple):
         cls, x: np.ndarray, y: np.ndarray, likelihood: Likelihood, num_held: int = 0
     ) -> list[Self]:
         """From a shard whose last `num_held` rows are held. Each block gets its share of both."""
-        count = -(-len(y) // BLOCK_ROWS)
+        count = -(-x.size // BLOCK_CELLS)
         places = [np.arange(start, len(y), count) for start in range(count)]
         return [
             cls(x[own], y[own], likelihood._select(own), int(np.sum(own >= len(y) - num_held)))
@@ -82,8 +82,8 @@ class Request(NamedTuple):
     model: Network
     state: State
     share: float | None
-    index: int = 0
-    """Of the function, if the likelihood reads several."""
+    function: int = 0
+    """Its number, if the likelihood reads several."""
     site: int = 0
 
     def values(self, x: np.ndarray) -> np.ndarray:
@@ -153,8 +153,8 @@ def require_shardable(model: Network, num_columns: int) -> None:
     is_swept = structure and structure.feature_map is not None and structure.layout.is_normal
     if not is_swept or model.likelihood._at(np.zeros((1, num_columns)))._num_own_weights:
         raise ValueError(
-            "Rows in shards need a PureMPS with normal cores, without share_cores, and any "
-            "likelihood but Heteroscedastic."
+            "Rows in shards need a PureMPS with normal cores, without share_cores, and a "
+            "noise that does not depend on the inputs."
         )
 
 

@@ -79,8 +79,8 @@ def _guided(
     """The state is the mean of the guide's draws, where the next guide starts."""
     execution = Execution(int(2**31 * streams.uniform()[0]), start=start)
     fitted: Any = plan(*problem[:2], Schedule(1, num_warmup, num_draws)).run(problem, execution)
-    means = jax.tree.map(lambda values: values.mean(1), fitted._draws[:2])
-    return pooled(fitted._draws.weights), State(*means, np.zeros(1), {})
+    weights, parameters = jax.tree.map(lambda values: values.mean(1), fitted._draws[:2])
+    return pooled(fitted._draws.weights), State(weights, parameters, np.zeros(1), {})
 
 
 def held_out(

@@ -51,8 +51,8 @@ def smoothed(f: np.ndarray, lost: np.ndarray, parameters: Parameters) -> Latent:
 def averaged(chain: Latent, limit: Latent) -> Latent:
     """The even mixture of a chain's draws and the limit's one normal, with the chain's noise."""
     means, variances = (
-        np.concatenate([np.broadcast_to(own[field], chain.means.shape) for own in (chain, limit)])
-        for field in range(2)
+        np.concatenate([np.broadcast_to(own, chain.means.shape) for own in pair])
+        for pair in ((chain.means, limit.means), (chain.variances, limit.variances))
     )
     parameters = {name: np.tile(values, 2) for name, values in chain.parameters.items()}
     return Latent(means, variances, np.tile(chain.weights / 2, (2, 1)), parameters)
@@ -176,7 +176,7 @@ class ChainTablePosterior(TablePosterior):
         model: Any = self.model
         knots = model.feature_map.knots
         x = jnp.minimum(x[:, self._sites], np.array([own[-2] for own in knots]))
-        f = self._chain._traced_draws(x) / self._scale
+        f: Any = self._chain._traced_draws(x) / self._scale
         f = fenced(self.model.likelihood._identified(f), self._fence) if self._fence else f
         return f.mean(0), f.var(0) + self._lost_at(x)
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ....data._table.columns import listing
-from ....data._table.dates import is_date, read_dates
-from ....data._table.labels import distinct_labels, label_key, match_labels
+from ....data._table.dates import NO_ZONE, in_zone, is_date, read_dates, zone_name
+from ....data._table.labels import distinct_labels, label_key, match_loosely
 from ....models._arrays import Array, namespace
 from ..._posterior.schema import stored
 
 _YEAR = 365.2425
-_CYCLES = {"hour": 1.0, "weekday": 7.0, "season": _YEAR}
+CYCLES = {"hour": 1.0, "weekday": 7.0, "season": _YEAR}
 """Each part of a date, with its period in days. The rows must span one and a half of them."""
 _ROW_LABEL = re.compile(
     r"(?i:id|uid|key|idx|index|row ?_?(names?|id|no|num|number)?|no\.?|#|.*[ _.-]id)|.*[a-z]I[dD]"
@@ -43,6 +43,7 @@ class ColumnChoice:
         sites: What each of its sites reads: the `"value"`, and of a date also the `"hour"`, the
             `"weekday"` or the `"season"`. A constant or an identifier has none.
         date_order: `"day-first"` or `"month-first"`, if its dates needed one.
+        zone: The time zone of its dates, if they had one. New dates are converted to it.
     """
 
     name: str
@@ -56,6 +57,7 @@ class ColumnChoice:
     kind: str = "number"
     sites: tuple[str, ...] = ("value",)
     date_order: str | None = None
+    zone: str | None = None
 
 
 def used_columns(columns: Sequence[ColumnChoice]) -> list[ColumnChoice]:
@@ -68,12 +70,14 @@ def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], lis
     columns, notes = [], []
     for place, (name, cells) in enumerate(frame.items()):
         column = _kind_of(str(name), cells.infer_objects(), frame.attrs.get("date_orders", {}))
+        if column.kind == "date":
+            column = dataclasses.replace(column, zone=zone_name(as_times(cells, column)))
         values = encode_column(cells, column)
         known = values[~np.isnan(values)]
         lower, upper = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
         sites = ("value",) * (not is_rounding(lower, upper) or 0 < len(known) < len(values))
         if column.kind == "date" and sites:
-            cycles = (part for part, days in _CYCLES.items() if upper - lower >= 1.5 * days)
+            cycles = (part for part, days in CYCLES.items() if upper - lower >= 1.5 * days)
             sites += tuple(part for part in cycles if _shows(known, part))
         column = dataclasses.replace(column, lower=lower, upper=upper, sites=sites)
         if not len(known):
@@ -132,7 +136,7 @@ def _kind_of(name: str, cells: pd.Series, date_orders: dict[str, str]) -> Column
 
 def _shows(days: np.ndarray, part: str) -> bool:
     """Whether the dates are fine enough for a cycle. Monthly ones fall on weekdays by accident."""
-    fine = part == "hour" or np.median(np.diff(np.unique(days))) < 0.9 * _CYCLES[part]
+    fine = part == "hour" or np.median(np.diff(np.unique(days))) < 0.9 * CYCLES[part]
     return bool(fine and np.ptp(_part(days, part)) > 0)
 
 
@@ -166,7 +170,7 @@ def encode_column(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
     missing = cells.isna().to_numpy()
     if column.categories is not None:
         codes, distinct = pd.factorize(cells)
-        places = np.append(match_labels(distinct, column.categories), 0)[codes]
+        places = np.append(match_loosely(list(distinct), column.categories), 0)[codes]
         return np.where(missing, np.nan, np.where(places < 0, len(column.categories), places))
     if column.kind == "date":
         values, problem = _days(cells, column), "is not a date"
@@ -191,14 +195,22 @@ def refuse_cells(cells: pd.Series, bad: np.ndarray, problem: str) -> None:
         raise ValueError(f"Row {row} (counting from 0), column {cells.name!r}: {cell!r} {problem}.")
 
 
-def _days(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
+def as_times(cells: pd.Series, column: ColumnChoice) -> pd.DatetimeIndex:
     if cells.dtype.kind == "M":
-        moments = pd.DatetimeIndex(cells).tz_localize(None).to_numpy()
-    else:
-        moments, _, doubtful = read_dates(cells.to_numpy(object), usual=column.date_order)
-        remedy = "Convert the column with pandas.to_datetime(..., dayfirst=True or False)"
-        refuse_cells(cells, doubtful, f"could have the day or the month first. {remedy}")
-    return (moments.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        return pd.DatetimeIndex(cells)
+    dates = read_dates(cells.to_numpy(object), usual=column.date_order)
+    remedy = "Convert the column with pandas.to_datetime(..., dayfirst=True or False)"
+    refuse_cells(cells, dates.doubtful, f"could have the day or the month first. {remedy}")
+    refuse_cells(cells, dates.lack_zone, NO_ZONE.rstrip("."))
+    return in_zone(dates.values, dates.offsets)
+
+
+def _days(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
+    """By the clock of the fitted zone."""
+    times = as_times(cells, column)
+    times = times.tz_convert(column.zone) if column.zone and times.tz else times
+    moments = times.tz_localize(None).to_numpy().astype("datetime64[us]")
+    return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def encode(frame: pd.DataFrame, columns: Sequence[ColumnChoice]) -> np.ndarray:
@@ -210,9 +222,14 @@ def encode(frame: pd.DataFrame, columns: Sequence[ColumnChoice]) -> np.ndarray:
 
 
 def to_sites(values: Sequence[Array], columns: Sequence[ColumnChoice]) -> Array:
-    """`(rows, sites)`, from each column's numbers."""
+    """`(rows, sites)`, from each column's numbers. Those with two axes are its sites' already."""
     pairs = zip(values, columns, strict=True)
-    return namespace(*values).stack([_part(v, part) for v, c in pairs for part in c.sites], 1)
+    sites = [
+        v[:, i] if v.ndim > 1 else _part(v, part)
+        for v, c in pairs
+        for i, part in enumerate(c.sites)
+    ]
+    return namespace(*values).stack(sites, 1)
 
 
 def _part(values: Array, part: str) -> Array:

@@ -12,11 +12,15 @@ from ....models._checks import as_inputs, frame_names
 def as_frame(x: Any, may_be_empty: bool = False) -> tuple[pd.DataFrame, bool]:
     """The frame, and whether its columns came with names by which they can be matched.
 
-    Columns without are called `x0`, `x1` and so on. A masked value is missing.
+    Columns without are called `x0`, `x1` and so on. A masked value is missing, and a period
+    is its first moment.
     """
     names = frame_names(x)
     if isinstance(x, pd.DataFrame):
-        frame = x
+        periods = [name for name, own in x.dtypes.items() if isinstance(own, pd.PeriodDtype)]
+        frame = x.copy(deep=False) if periods else x
+        for name in periods:
+            frame[name] = x[name].dt.to_timestamp()
     elif isinstance(other := nw.from_native(x, eager_only=True, pass_through=True), nw.DataFrame):
         frame = pd.DataFrame({series.name: _as_pandas(series) for series in other.iter_columns()})
     else:

@@ -43,8 +43,10 @@ class Target(NamedTuple):
 
 
 def unmasked(y: Any) -> Any:
-    """With None for each masked value."""
-    return np.array(y.tolist(), object) if np.ma.is_masked(y) else y
+    """With None for each masked value. NumPy would turn a NaN in a list of labels into text."""
+    if isinstance(y, list | tuple) and np.asarray(y).dtype.kind == "U":
+        return np.array(y, object) if pd.isna(np.array(y, object)).any() else y
+    return np.array(np.ma.asarray(y).tolist(), object) if np.ma.is_masked(y) else y
 
 
 def read_target(y: Any, num_rows: int, likelihood: str) -> Target:

@@ -199,7 +199,8 @@ class _Reading(NamedTuple):
             if not len(keyed):
                 return []
             problem = self.chain.on(self.rows(keyed)).problem
-        return Block.all_of(*problem[1:], problem.likelihood, int((keyed[KEY] <= highest).sum()))
+        num_held = int(np.count_nonzero(keyed[KEY] <= highest))
+        return Block.all_of(*problem[1:], problem.likelihood, num_held)
 
 
 def _unseen(chain: Chain, draws: Draws) -> Fit:

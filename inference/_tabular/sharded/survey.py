@@ -73,7 +73,7 @@ class Survey(NamedTuple):
         return found._replace(rows=found.rows.astype(dict.fromkeys(found.declared, "category")))
 
 
-def split(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, dict[str, np.ndarray]]:
+def split(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, dict[str, Any]]:
     """Keyed rows as inputs, targets and their record."""
     record = {name: rows[own].to_numpy() for name, own in RECORD.items() if own in rows}
     return (
@@ -116,7 +116,7 @@ def _thinned(rows: pd.DataFrame, count: int) -> pd.DataFrame:
         is_ordered, missing = cells.dtype.kind in "iufmM", cells.isna().to_numpy()
         is_end[np.flatnonzero(missing)[:1]] = True
         if is_ordered and not missing.all():
-            is_end[[cells.idxmin(), cells.idxmax()]] = True
+            is_end[[cells.argmin(), cells.argmax()]] = True
         if not is_ordered or (name == Y and cells.nunique() <= _MOST_LEVELS):
             is_end[np.flatnonzero(~cells.duplicated())[:_MOST_LEVELS]] = True
     return rows.assign(**{IS_END: is_end}).loc[is_end | (rows.index >= len(rows) - count)]

@@ -297,6 +297,11 @@ class Noise(Likelihood):
     def _explained(self, f: Array) -> Array:
         return self.transform.on_named_scale(f)
 
+    @property
+    def _explained_range(self) -> tuple[float, float]:
+        lower, upper = self._explained(self.transform.apply(np.array(self.support)))
+        return lower, upper
+
     def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return self.observed(f, rounded=False)
 

@@ -79,6 +79,7 @@ def test_dates(save, form, order):
     dates = pd.to_datetime(["2024-03-04 00:30", "1999-12-25 12:05"])
     dates = dates if "%M" in form else dates.normalize()
     cells = [f'"{cell}",1\n' for cell in dates.strftime(form)]
+    dates = dates.tz_localize("+02:00") if "+02:00" in form else dates
     table = read_training(save("a,y\n" + "".join(cells)), "y")
     assert (table.x["a"].tolist(), table.x.attrs["date_orders"]) == (dates.tolist(), {"a": order})
     alone = save("a,y\n" + cells[0])
@@ -213,9 +214,10 @@ def test_row_limit(save, monkeypatch, tail):
 
 
 def test_unreadable_files(save, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
     for path, message in [
         (tmp_path / "absent.csv", "Cannot read"),
-        (tmp_path, "Cannot read"),
+        (empty, "no Parquet"),
         (save(CLEAN, "t.xlsx"), "not an xlsx"),
         (save(CLEAN, "t.parquet"), "not a Parquet"),
     ]:

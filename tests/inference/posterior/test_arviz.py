@@ -89,3 +89,12 @@ def test_the_pareto_shape_of_ratios_with_a_known_tail(shape):
     assert abs(found.mean() - shape) < 4 * scipy.stats.sem(found) + 0.02  # Its prior pulls to 0.5.
     np.testing.assert_allclose(np.exp(log_weights).sum(1), 1)
     np.testing.assert_array_equal(log_weights.argmin(1), log_ratios.argmin(1))
+
+
+@pytest.mark.arviz
+def test_a_tail_that_cannot_be_fitted_is_marked_unreliable():
+    usual = np.random.default_rng(0).normal(0, 0.5, 400)
+    tied, heavy = np.minimum(usual, 0), np.r_[usual[1:], 5000]
+    log_weights, pareto_k = smoothed_weights(np.array([usual, tied, heavy]))
+    assert (pareto_k > 0.7).tolist() == [False, True, True]
+    np.testing.assert_allclose(np.exp(log_weights).sum(1), 1)

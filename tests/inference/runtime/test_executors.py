@@ -112,3 +112,20 @@ def test_a_cluster_that_goes_away_is_reported_as_that(loss, message, monkeypatch
     assert result.exit_code == 2
     assert message in result.stderr.splitlines()[-1]
     assert "version" not in result.stderr
+
+
+def test_a_cluster_that_scaled_to_nothing_between_two_fits_is_waited_for(monkeypatch):
+    counts, waits = iter([1, 1, 0, 0, 0, 0]), iter([False, True, False, False, False, True])
+    monkeypatch.setattr(cluster, "PATIENCE", 0)
+    monkeypatch.setattr(cluster, "count_workers", lambda _: next(counts))
+
+    class Queued:
+        def done(self):
+            return False
+
+        def result(self, timeout):
+            if next(waits):
+                return "ready"
+            raise TimeoutError
+
+    assert [cluster.Watch("client").result(Queued()) for _ in range(2)] == ["ready"] * 2

@@ -72,6 +72,17 @@ def test_blas_is_restored_when_the_first_of_two_threads_leaves_first(three_threa
             },
         ),
         (
+            "0::/pod",
+            {
+                "pod/memory.max": "max",
+                "pod/memory.high": "3000",
+                "pod/memory.current": "2900",
+                "pod/memory.stat": "active_file 700\ninactive_file 100\nslab_reclaimable 100\n"
+                "anon 2000",
+                "cpu.max": "50000 100000",
+            },
+        ),
+        (
             "4:memory:/docker/a\n2:cpu,cpuacct:/docker/a",
             {
                 "memory/memory.limit_in_bytes": "3000",
@@ -101,8 +112,12 @@ def test_code_compiled_for_many_row_counts_is_let_go(monkeypatch):
     monkeypatch.setattr(compiled, "_seen", set())
     jax.clear_caches()
     kept, options = [], {"num_chains": 1, "num_warmup": 2, "num_samples": 4, "progress": False}
+    traced = []
+    users = jax.jit(lambda value: traced.append(1) or value + 1)
     for count in range(3, 7):
+        users(1.0)
         fit(MODEL, np.linspace(0, 1, count), np.zeros(count), "nuts", **options)
         gc.collect()
         kept.append(len(jax.devices()[0].client.live_executables()))
     assert kept[0] < kept[1] >= max(kept[2:])
+    assert len(traced) == 1

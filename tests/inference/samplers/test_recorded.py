@@ -159,7 +159,7 @@ def test_a_hurdles_sites_are_near_those_of_exact_quadrature(seed):
     value, slope, _ = likelihood._tilted(record, cavity, likelihood._fixed)
     moved = (weights[:, None] * scores).sum(0) / weights.sum(0)
     np.testing.assert_allclose(value, np.log(weights.sum(0)), atol=0.02, rtol=0.05)
-    np.testing.assert_allclose(slope * np.sqrt(cavity.variances), moved, atol=0.15)
+    np.testing.assert_allclose(slope * np.sqrt(cavity.variances), moved, atol=0.05, rtol=0.25)
 
 
 @pytest.mark.arviz

@@ -103,8 +103,10 @@ def test_survival_agrees_with_the_truth_where_half_the_rows_are_censored(setting
     model = MPSRegressor(**settings).fit(x, y, censored=censored)
     above = 1 - model.posterior_.predict(new).cdf(5.0)
     assert 0.5 < censored.mean() < 0.6
-    assert above.mean() == pytest.approx(truth.sf(5).mean(), abs=0.06)  # Two standard errors.
-    assert abs(above - truth.sf(5)).mean() < 0.07
+    observed = scipy.stats.ecdf(scipy.stats.CensoredData.right_censored(y, censored)).sf
+    lower, upper = (end.evaluate(5.0) for end in observed.confidence_interval(0.95))
+    assert lower < above.mean() < upper  # Kaplan and Meier's estimate.
+    assert np.std(above - truth.sf(5)) < truth.sf(5).std() / 3
     held = evaluate(model.posterior_, new, times, censored=cut)
     assert held.coverage(0.9) == pytest.approx(0.9, abs=0.04)
     best = -np.where(cut, truth.logsf(times), truth.logpdf(times)).mean()
