@@ -23,7 +23,7 @@ TEXTS = {
 PAGES = [name for name, text in TEXTS.items() if "```python" in text]
 COMMAND = re.compile(r"^(?:\$ )?tngp ([^>#\n]*)", re.MULTILINE)
 SHORTER = {
-    "fit": "--minutes 0.02",
+    "fit": "--minutes 0.02 --chains 2 --warmup 4 --samples 8",
     "compare": "--widths 2 --chains 2 --warmup 5 --samples 30",
     "check": "--widths 4 --samples 200",
 }

@@ -128,6 +128,7 @@ def test_a_table_of_classes_with_missing_inputs(model, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_default_converges_and_approaches_the_gp(tmp_path):
     assert run("--out", tmp_path).exit_code == 0
     fits = json.loads((tmp_path / "summary.json").read_text())["fits"]

@@ -117,4 +117,6 @@ def test_scores_are_scikit_learns_and_their_errors_the_bootstraps():
 @pytest.mark.slow
 @parametrize_with_checks([MPSClassifier(num_chains=1, num_warmup=2, num_samples=2, minutes=1e-3)])
 def test_scikit_learns_checks(estimator, check):
+    if check.keywords.get("readonly_memmap") and "X_dtype" not in check.keywords:
+        pytest.skip("The same check runs on a read-only float32 array.")
     check(estimator)

@@ -161,7 +161,7 @@ def test_ishigamis_bands_cover_from_random_runs():
 @pytest.mark.slow
 def test_the_boreholes_ranking(borehole):
     x = np.random.default_rng(0).uniform(size=(80, 8))
-    ranked = list(explain(MPSRegressor().fit(x, borehole(x)).posterior_).importance.index)
+    ranked = list(explain(MPSRegressor(**SHORT).fit(x, borehole(x)).posterior_).importance.index)
     assert (ranked[0], set(ranked[1:4]), ranked[4]) == ("x0", {"x3", "x5", "x6"}, "x7")
 
 

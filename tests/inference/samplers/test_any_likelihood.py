@@ -148,6 +148,7 @@ def test_svi_with_sweeps_matches_importance_sampling(name):
         *[("shallow", "student"), ("shallow", "varying")],
     ],
 )
+@pytest.mark.exhaustive
 def test_other_networks_match_importance_sampling(network, name):
     assert worst_score(network, name, "gibbs") < 4
 

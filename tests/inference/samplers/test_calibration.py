@@ -154,7 +154,9 @@ def calibration(model, num_rows, method, num_fits=120, **options):
 
 @slow
 @pytest.mark.parametrize("space", ROWS)
-@pytest.mark.parametrize("boundary", ["open", "periodic"])
+@pytest.mark.parametrize(
+    "boundary", ["open", pytest.param("periodic", marks=pytest.mark.exhaustive)]
+)
 @pytest.mark.parametrize(("network", "method"), [(PureMPS, "nuts"), (MPSHiddenNetwork, "gibbs")])
 def test_gradient_samplers_are_calibrated(network, method, boundary, space):
     assert calibration(network(2, 2, boundary=boundary, **NOISE), ROWS[space], method) > 2e-4

@@ -110,6 +110,7 @@ def test_one_site_has_the_gps_posterior_and_says_what_was_not_checked():
 @pytest.mark.slow
 @unconverged
 @pytest.mark.parametrize("model", PAIRS, ids=lambda model: type(model.likelihood).__name__)
+@pytest.mark.exhaustive
 def test_every_network_and_likelihood_learns_from_minibatches(model):
     _, x, y = make_problem(model, 600)
     posterior = fit(model, x, y, "svi", batch_size=64, num_steps=600, **QUIET)

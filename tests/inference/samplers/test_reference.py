@@ -66,12 +66,13 @@ def test_some_cases(cases, name, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["gibbs", "nuts"])
+@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.exhaustive)])
 def test_every_case(case, method):
     check_case(case, method, 2000)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_open_case_through_its_kernel(case):
     if getattr(case.model, "boundary", "open") == "open":
         check_case(case, "kernel", 2000)
