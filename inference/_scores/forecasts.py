@@ -22,8 +22,8 @@ def naive_forecasts(
     end, new = past["time"].max(), pd.DataFrame({"series": series[held]})
     wanted = {"the last value": np.full(held.sum(), end)}
     if cycles := [CYCLES[part] for part in column.sites if part in CYCLES]:
-        steps, period = np.diff(np.unique(past["time"].to_numpy(float))), max(cycles)
-        slack = np.median(steps) / 2 if len(steps) else 0
+        period, steps = max(cycles), past["time"].drop_duplicates().sort_values().diff()
+        slack = steps.median() / 2 if len(steps) > 1 else 0
         seasons = np.ceil((times[held] - end - slack) / period).clip(1)
         wanted["the last season"] = times[held] - period * seasons
     found = {}

@@ -64,6 +64,7 @@ def test_a_table_is_studied_with_the_model_that_fit_would_build(table):
 @pytest.mark.parametrize(
     ("model", "flag"), [("neural-kernel", "phys_dim"), ("hidden", "num_hidden")]
 )
+@pytest.mark.exhaustive
 def test_other_architectures_on_a_table_with_one_width_held(model, flag, table, tmp_path):
     options = ["--model", model, f"--{flag.replace('_', '-')}", 3, "--widths", "2,4", *QUICK]
     result = run(table, "--target", "$\\x$<script>", "--out", tmp_path, *options)
@@ -95,6 +96,7 @@ def test_other_architectures_on_a_toy_set(model, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("likelihood", ["classes", "counts", "student-t"])
+@pytest.mark.exhaustive
 def test_other_likelihoods_approach_their_gp(likelihood, tmp_path):
     options = [
         "--method",

@@ -108,6 +108,7 @@ def test_held_out_rows_reach_no_part_of_the_trial_fit(folder, tmp_path, monkeypa
     assert "did not converge" in run("predict", tmp_path / "m", folder / "train.csv").stderr
 
 
+@pytest.mark.slow
 def test_every_form_of_a_table_gives_the_same_model(tmp_path):
     table = houses(60, 2).replace({"=1+1": "south"})
     table.to_csv(tmp_path / "clean.csv", index=False)
@@ -247,6 +248,7 @@ def test_classes_and_probabilities(labels, tmp_path):
         assert "=Yes" not in set(output["prediction"])
 
 
+@pytest.mark.slow
 def test_a_count_that_is_nearly_all_0_and_1_can_be_held_out(tmp_path):
     table = pd.DataFrame({"a": np.arange(170) / 7, "y": np.r_[np.arange(169) // 20 % 2, 2]})
     assert "33 held-out rows" in fit(table, tmp_path, "y", "--holdout-by", "a")[0]

@@ -117,6 +117,7 @@ def test_a_comparison_does_not_replace_its_table():
     ("arguments", "written"),
     [(f"{FIT} --out m.nc --report r.html", "r.html"), (COMPARE, "report/gp.nc")],
 )
+@pytest.mark.slow
 def test_files_are_written_although_nobody_listens(arguments, written):
     reader, writer = os.pipe()
     os.close(reader)

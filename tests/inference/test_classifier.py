@@ -59,6 +59,7 @@ def test_the_evidence_makes_classes_that_are_apart_sure_and_leaves_noise_unsure(
     assert losses[1] < np.log(2) + 0.05
 
 
+@pytest.mark.slow
 def test_a_class_of_one_percent_and_a_class_of_one_row():
     rng, fresh = np.random.default_rng(1), np.random.default_rng(2).normal(size=(2000, 2))
     y = np.where(rng.permutation(400) < 4, "rare", "usual")

@@ -72,6 +72,7 @@ def function_coverage(seed, bond_dim):
 @pytest.mark.parametrize(
     ("bond_dim", "factor"), [(None, 1), (8, 1), pytest.param(8, 0.5, id="planted")]
 )
+@pytest.mark.exhaustive
 def test_the_functions_band_covers_the_function(bond_dim, factor, monkeypatch):
     """A table's rows share their errors, so the standard error is taken between tables."""
     draw = Streams.normal

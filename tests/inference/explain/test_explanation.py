@@ -146,6 +146,7 @@ def test_ishigami_from_400_runs():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ishigamis_bands_cover_from_random_runs():
     """A fit's indices are tied together, so the standard error is that of one for each seed."""
     runs = [

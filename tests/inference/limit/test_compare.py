@@ -112,6 +112,7 @@ def test_auto_crosses_to_the_kernel_and_the_slope_is_the_predicted_one():
 
 
 @unconverged
+@pytest.mark.slow
 def test_where_a_narrow_chain_wins_the_verdict_opens_with_it_and_quotes_no_slope():
     rows = data.low_rank(6, 2, 120)
     model = PureMPS(6, 1, boundary="open", amplitude=3.0, likelihood=Gaussian(0.1))

@@ -154,6 +154,7 @@ def test_other_networks_match_importance_sampling(network, name):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_large_gp_whose_form_is_frozen_matches(monkeypatch):
     """Six rows do not pin the noise, so the chains need long to visit the tails of f."""
     monkeypatch.setattr("tngp.inference._samplers.exact_gp._CHEAP_ROWS", 0)
@@ -188,6 +189,7 @@ def geweke(name, num_rows, num_steps=3000):
 
 @slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.exhaustive
 def test_sweeps_pass_geweke_in_both_spaces(name, monkeypatch):
     monkeypatch.setattr(_rows, "MIN_BLOCK_ROWS", 8)
     monkeypatch.setattr(_rows, "BLOCK_FLOATS", 0)
@@ -196,6 +198,7 @@ def test_sweeps_pass_geweke_in_both_spaces(name, monkeypatch):
 
 @slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.exhaustive
 def test_geweke_catches_a_slow_velocity(name, monkeypatch):
     move = linear_block.BlockStep.move
 

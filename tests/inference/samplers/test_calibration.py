@@ -71,7 +71,9 @@ def test_sweeps_pass_a_short_geweke_test():
 @slow
 @pytest.mark.parametrize("space", ROWS)
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
-@pytest.mark.parametrize("network", [PureMPS, NeuralKernelMPS])
+@pytest.mark.parametrize(
+    "network", [PureMPS, pytest.param(NeuralKernelMPS, marks=pytest.mark.exhaustive)]
+)
 def test_sweeps_pass_geweke(network, boundary, space):
     model = network(3, 2, boundary=boundary, **NOISE)
     assert abs(geweke(model, ROWS[space], 8000)).max() < 4
@@ -79,6 +81,7 @@ def test_sweeps_pass_geweke(network, boundary, space):
 
 @slow
 @pytest.mark.parametrize(("bonds", "boundary"), [((3, 2), "open"), ((2, 3, 1), "periodic")])
+@pytest.mark.exhaustive
 def test_unequal_bonds_pass_geweke(bonds, boundary):
     assert abs(geweke(PureMPS(3, bonds, boundary=boundary, **NOISE), 20, 8000)).max() < 4
 
@@ -86,6 +89,7 @@ def test_unequal_bonds_pass_geweke(bonds, boundary):
 @slow
 @pytest.mark.parametrize("space", ROWS)
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
+@pytest.mark.exhaustive
 def test_over_relaxed_sweeps_pass_geweke(boundary, space):
     model = PureMPS(3, 2, boundary=boundary, **NOISE)
     assert abs(geweke(model, ROWS[space], 8000, _gibbs.OVER_RELAXED)).max() < 4
@@ -173,6 +177,7 @@ def test_gradient_samplers_are_calibrated(network, method, boundary, space):
         (MPSHiddenNetwork(3, 2, 3, residual=True, **NOISE), "gibbs"),
     ],
 )
+@pytest.mark.exhaustive
 def test_other_samplers_are_calibrated(model, method):
     assert calibration(model, 6, method) > 2e-4
 
@@ -196,6 +201,7 @@ def test_calibration_catches_a_wrong_noise_in_the_redraw(monkeypatch):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_calibration_catches_a_lost_degree_of_freedom_in_the_kernel(monkeypatch):
     degrees = bartlett._diagonal_degrees
     monkeypatch.setattr(bartlett, "_diagonal_degrees", lambda *a: np.maximum(degrees(*a) - 1, 0.1))

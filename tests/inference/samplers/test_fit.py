@@ -178,9 +178,12 @@ def test_overflow_and_oversized_requests_are_refused(posterior):
 @pytest.mark.slow
 @unconverged
 def test_float32_mcmc_and_fit_share_arrays_in_either_order():
+    """A wide prior on the noise would add a mode in which the rows are all noise."""
     rows = data.curve()
     features = RBFFeatures(np.array([0.5]), (np.zeros(1), np.ones(1)))
-    model = PureMPS(1, 2, feature_map=features, likelihood=Gaussian(dist.HalfNormal(np.array(1.0))))
+    model = PureMPS(
+        1, 2, feature_map=features, likelihood=Gaussian(dist.HalfNormal(np.array(0.05)))
+    )
 
     def raw():
         mcmc = MCMC(NUTS(model), num_warmup=100, num_samples=200, progress_bar=False)
@@ -247,6 +250,7 @@ def test_a_fit_too_large_for_memory_is_refused_with_the_estimate_and_remedy():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_4000_draws_at_40_000_rows_in_bounded_memory():
     model = PureMPS(2, 2, boundary="open", likelihood=Gaussian(0.3))
     posterior = fit(model, [0.0, 0.5, 1.0], [1.0, 0.0, 1.0], progress=False)

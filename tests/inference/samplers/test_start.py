@@ -119,6 +119,7 @@ def test_a_fit_that_explains_nothing_says_so():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_advice_to_a_long_narrow_chain_helps():
     x, y = load_digits(return_X_y=True)
     x, y = x[np.isin(y, (3, 8))][::3] / 16, y[np.isin(y, (3, 8))][::3] == 8

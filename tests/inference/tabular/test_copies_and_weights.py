@@ -98,6 +98,7 @@ def test_close_neighbours_on_a_smooth_function_are_not_near_copies(seed, columns
     assert len(merge_copies(x, x.sum(1).round(places), np.ones(len(x)))[0]) >= 0.98 * len(x)
 
 
+@pytest.mark.slow
 def test_weights_that_balance_the_classes_shift_the_odds_alone(rng):
     x, fresh = rng.normal(size=(500, 3)), rng.normal(size=(5000, 3))
     y, truth = (rng.random(len(v)) < scipy.special.expit(1.5 * v[:, 0] - 3.7) for v in (x, fresh))
@@ -140,6 +141,7 @@ def test_a_bad_class_weight_is_named(value, message):
 
 @pytest.mark.parametrize("estimator", [MPSClassifier, MPSRegressor])
 @pytest.mark.parametrize("discrete", [True, False])
+@pytest.mark.slow
 def test_only_the_ratios_of_weights_matter(rng, estimator, discrete):
     x = rng.integers(0, 3, (150, 2)) + (not discrete) * rng.normal(0, 0.1, (150, 2))
     y = (

@@ -61,7 +61,7 @@ def test_mostly_zero_amounts_get_their_total_their_zeros_and_their_causes(settin
     assert "hurdle" in model.likelihood_
     assert prediction.mean.mean() == pytest.approx(mean.mean(), abs=3 * y.std() / len(y) ** 0.5)
     assert np.var(prediction.mean - mean) < mean.var() / 2
-    assert abs(prediction.cdf(0) - zero).mean() < 0.05
+    assert abs(prediction.cdf(0) - zero).mean() < abs(zero - zero.mean()).mean() / 2
     assert covers(prediction.interval(0.9, noise_free=True), mean) > 0.75
     held, result = evaluate(posterior, new[:500], fresh[:500]), explain(posterior)
     assert held.coverage(0.9) == pytest.approx(0.9, abs=0.05)

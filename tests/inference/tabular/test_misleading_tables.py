@@ -55,6 +55,7 @@ def test_a_category_seen_once_is_covered(rng, offset):
 
 @slow
 @pytest.mark.parametrize("shape", [(10, 5), (20, 10)])
+@pytest.mark.exhaustive
 def test_pure_noise_is_covered(rng, shape):
     fits = (
         MPSRegressor(**SHORT).fit(rng.normal(size=shape), rng.normal(size=shape[0]))
@@ -119,6 +120,7 @@ def test_a_transform_has_its_inverse_and_its_slope(seed, shift):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_simulators_intervals_are_not_too_wide(rng, borehole):
     x, fresh = rng.uniform(size=(80, 8)), rng.uniform(size=(1000, 8))
     model = MPSRegressor().fit(x, borehole(x))
@@ -133,6 +135,7 @@ def test_a_given_noise_does_not_hide_what_cannot_be_resolved(rng):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_more_rows_of_a_simulator_help_also_in_blocks(rng, monkeypatch):
     monkeypatch.setattr(budget, "_FINAL_BLOCKS", ((600, 200),))
     x, fresh = rng.uniform(size=(2500, 3)), rng.uniform(size=(1000, 3))
@@ -160,6 +163,7 @@ def test_forty_oscillations_are_resolved(rng):
 
 @slow
 @pytest.mark.parametrize("noise", [0.1, 1.0])
+@pytest.mark.exhaustive
 def test_a_linear_target_with_100_columns_is_near_ridge(rng, noise):
     x, fresh, weights = (
         rng.normal(size=(300, 100)),
@@ -241,6 +245,7 @@ def test_unknown_values_are_fitted_and_get_a_wider_band(rng, options):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_column_takes_thousands_of_categories(rng, tmp_path):
     levels, effects = np.tile(np.arange(2000), 3), rng.normal(size=2000)
     x = pd.DataFrame({"shop": [f"s{level}" for level in levels], "a": rng.uniform(size=6000)})
@@ -276,6 +281,7 @@ def test_dates_that_nothing_settles_are_refused():
 
 
 @pytest.mark.parametrize("options", [{}, {"bond_dim": 2, **SHORT}])
+@pytest.mark.slow
 def test_weights_say_which_rows_to_believe(rng, options):
     x, good = rng.uniform(size=(200, 2)), np.arange(200) % 2 == 0
     y = wave(x) + np.where(good, 0, 1) + rng.normal(0, 0.1, 200)
@@ -284,6 +290,7 @@ def test_weights_say_which_rows_to_believe(rng, options):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_reruns_confirm_the_monte_carlo_error(rng):
     x, fresh = rng.uniform(size=(25, 3)), rng.uniform(size=(200, 3))
     y = wave(x) + rng.normal(0, 0.2, 25)

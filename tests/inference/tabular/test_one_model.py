@@ -28,6 +28,7 @@ def rng():
         (60, {"bond_dim": 3, "num_samples": 100}),
     ],
 )
+@pytest.mark.slow
 def test_predict_sample_and_the_mean_function_agree(rng, count, options):
     x, fresh = rng.uniform(size=(count, 2)), rng.uniform(size=(6, 2))
     y = np.exp(3 * x[:, 0] + rng.normal(0, 0.6, count))

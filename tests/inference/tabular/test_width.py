@@ -105,6 +105,7 @@ def test_an_unseen_or_missing_level_gets_a_wider_band(chosen):
     )
 
 
+@pytest.mark.slow
 def test_columns_that_interact_become_neighbours_however_they_are_shuffled():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(250, 6)), columns=list("abcdef"))

@@ -68,6 +68,7 @@ def test_misuse_is_named():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("double", [False, True])
+@pytest.mark.exhaustive
 def test_nuts_infers_an_amplitude_and_a_lengthscale_like_quadrature(double):
     """One site is exactly a GP, so the posterior of its two scales is a sum over a grid."""
     x = np.linspace(0, 1, 12)
