@@ -184,7 +184,7 @@ def move_noise_without_core(state: SweepState) -> None:
     target = likelihood._normal_form(state.y, state.parameters).target
     values, vectors = np.linalg.eigh(cursor.block().gram())
     values = np.maximum(values, ROUNDING * values[..., -1:])
-    squares = ((target - cursor.offset())[..., None, :] @ vectors)[:, 0] ** 2
+    squares = ((target - cursor.offset())[..., None, :] @ vectors)[..., 0, :] ** 2
     perfect_fit = likelihood._given(state.y, target)
 
     def log_likelihood(parameters: Parameters) -> np.ndarray:

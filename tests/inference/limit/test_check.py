@@ -27,9 +27,10 @@ def test_gp_draws_and_a_very_wide_chain_are_rejected_at_the_stated_level(model):
     assert lowest <= rejections(model) <= highest
 
 
-@pytest.mark.parametrize("num_seeds", [5, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "num_seeds", [5, pytest.param(50, marks=[pytest.mark.slow, pytest.mark.exhaustive])]
+)
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
-@pytest.mark.exhaustive
 def test_20_sites_with_bond_2_are_always_rejected(boundary, num_seeds):
     assert rejections(PureMPS(20, 2, boundary=boundary), num_seeds) == num_seeds
 

@@ -175,15 +175,24 @@ def test_overflow_and_oversized_requests_are_refused(posterior):
         posterior.sample(np.zeros((20_000, 2)))
 
 
+@unconverged
+@pytest.mark.parametrize("boundary", ["open", "periodic"])
+def test_one_site_is_a_gp_also_where_its_core_is_integrated_out(boundary):
+    rows, features = data.curve(), RBFFeatures(0.5, (0, 1), 14)
+    model = PureMPS(1, 2, boundary=boundary, feature_map=features)
+    ours, exact = (
+        np.log(fit(model, rows.x, rows.y, method, num_samples=200, progress=False).noise_std)
+        for method in ("gibbs", "gp")
+    )
+    assert abs(ours.mean() - exact.mean()) < 4 * exact.std() / np.sqrt(200)
+
+
 @pytest.mark.slow
 @unconverged
 def test_float32_mcmc_and_fit_share_arrays_in_either_order():
-    """A wide prior on the noise would add a mode in which the rows are all noise."""
     rows = data.curve()
     features = RBFFeatures(np.array([0.5]), (np.zeros(1), np.ones(1)))
-    model = PureMPS(
-        1, 2, feature_map=features, likelihood=Gaussian(dist.HalfNormal(np.array(0.05)))
-    )
+    model = PureMPS(1, 2, feature_map=features, likelihood=Gaussian(dist.HalfNormal(np.array(1.0))))
 
     def raw():
         mcmc = MCMC(NUTS(model), num_warmup=100, num_samples=200, progress_bar=False)

@@ -55,6 +55,8 @@ def covers(band, truth):
 
 @WIDTHS
 def test_mostly_zero_amounts_get_their_total_their_zeros_and_their_causes(settings):
+    """A band's 5% and 95% quantiles need more draws than the other tests' chains keep."""
+    settings = settings | ({"num_warmup": 40, "num_samples": 64} if settings is CHAIN else {})
     (x, y, *_), (new, fresh, mean, zero) = claims(600, 0), claims(2000, 1)
     model = MPSRegressor(**settings).fit(x, y)
     prediction, posterior = model.posterior_.predict(new), model.posterior_
