@@ -15,15 +15,18 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from distributed import Client, LocalCluster
+from distributed import Client
 from sklearn.datasets import make_friedman1
 
 from tngp.inference import load
+from tngp.inference._runtime.cluster import local_cluster
 from tngp.inference._runtime.shards import Shards
 from tngp.inference._samplers.gibbs import sharded
 from tngp.inference._samplers.runner import State
 
-SHARD_ROWS = 250_000
+SHARD_ROWS, MEMORY = 250_000, 2 * 10**9
+ENVIRONMENT = dict(os.environ)
+"""Starting a cluster adds the workers' settings to this process's."""
 
 
 def frame(count, seed, noise=1.0):
@@ -31,31 +34,17 @@ def frame(count, seed, noise=1.0):
     return pd.DataFrame(x).add_prefix("x").assign(y=y)
 
 
-def cluster(count):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
-    return LocalCluster(n_workers=count, memory_limit="2GB", **options)
-
-
 def fit(count, folder):
     """The command runs in a process of its own, whose peak memory is read."""
     (shards := folder / str(count)).mkdir()
     for number in range(count // SHARD_ROWS):
         frame(SHARD_ROWS, 1 + number).to_parquet(shards / f"{number:04}.parquet")
-    with cluster(2) as local:
-        options = [
-            "--target",
-            "y",
-            "--out",
-            folder / "m.nc",
-            "--scheduler",
-            local.scheduler_address,
-        ]
-        start, command = (
-            time.perf_counter(),
-            [sys.executable, "-m", "tngp.cli", "fit", shards, *options],
-        )
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=sys.stderr).pid, 0)
+    with local_cluster(2, MEMORY) as local:
+        command = [sys.executable, "-m", "tngp.cli", "fit", shards, "--target", "y"]
+        command += ["--out", folder / "m.nc", "--scheduler", local.scheduler_address]
+        start = time.perf_counter()
+        client = subprocess.Popen(command, stdout=sys.stderr, env=ENVIRONMENT)
+        _, status, usage = os.wait4(client.pid, 0)
         seconds = time.perf_counter() - start
     assert status == 0
     posterior, test = load(folder / "m.nc"), frame(20_000, 0, 0.0)
@@ -81,7 +70,7 @@ def passes(posterior, workers, count=2_000_000):
         x = posterior._on_knots(posterior._as_inputs(rows))
         return sharded.Block.all_of(x, rows.y.to_numpy(), model.likelihood)
 
-    with cluster(workers) as local, Client(local) as client:
+    with local_cluster(workers, MEMORY) as local, Client(local) as client:
         shards = Shards.of(range(count // SHARD_ROWS), client.get_executor()).map(blocks).kept()
         requests = [sharded.Request(model, state, None, 0, site) for site in range(model.num_sites)]
         sharded.total(shards, sharded.block_sums, requests[0])

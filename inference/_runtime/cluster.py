@@ -10,6 +10,9 @@ PATIENCE = 30.0
 """In seconds. Dask restarts a worker that died well within this time."""
 _SILENCE = 60
 """A scheduler answers nobody while it imports what a task needs."""
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
+"""By default Dask makes glibc return each freed array at once. A pass over the rows then spends
+half its time on page faults."""
 
 
 def count_workers(client: Any) -> int:
@@ -25,18 +28,21 @@ def count_workers(client: Any) -> int:
         raise lost from None
 
 
-def local_cluster() -> Any:
+def local_cluster(num_workers: int | None = None, memory: int | None = None) -> Any:
     """A worker for each core, on loopback. What does not fit in its memory, Dask keeps on disk."""
+    import dask.config
     from distributed import LocalCluster
 
-    return LocalCluster(
-        n_workers=num_cores(),
-        threads_per_worker=1,
-        memory_limit=free_bytes() // num_cores(),
-        host="127.0.0.1",
-        dashboard_address=None,  # pyright: ignore[reportArgumentType]
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-    )
+    count, key = num_workers or num_cores(), "distributed.nanny.pre-spawn-environ"
+    with dask.config.set({key: dask.config.get(key) | _ALLOCATOR}):
+        return LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            memory_limit=memory or free_bytes() // count,
+            host="127.0.0.1",
+            dashboard_address=None,  # pyright: ignore[reportArgumentType]
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        )
 
 
 def client_of(executor: Executor | None) -> Any:
