@@ -35,7 +35,7 @@ from .outliers import find_outliers, handful
 from .posterior import Table, TablePosterior
 from .preparation.draft import Draft, Settings, draft
 from .preparation.encoding import site_owners
-from .pruning import without_idle_sites, without_slight_roughness
+from .pruning import without_idle_sites, without_slight_roughness, without_slight_warps
 
 Kind = TypeVar("Kind", bound=TablePosterior)
 _USUAL_DRAWS = 250
@@ -148,10 +148,9 @@ def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, tuple[str, ...]]:
 def _pruned(searched: stages.Searched, budget: Budget, is_sample: bool) -> Fit:
     """A sample, or a few rows for each site, cannot show that a site does nothing."""
     fit, partition = searched.fit, searched.partition
-    if (
-        not (is_sample or budget.chain_evaluations)
-        and len(fit.rows.y) >= ROWS_PER_SITE * fit.rows.x.shape[1]
-    ):
+    if is_sample:
+        fit = without_slight_warps(fit, partition)
+    elif not budget.chain_evaluations and len(fit.rows.y) >= ROWS_PER_SITE * fit.rows.x.shape[1]:
         fit = without_idle_sites(fit, partition)
     return without_slight_roughness(fit, partition) if budget.num_inducing else fit
 

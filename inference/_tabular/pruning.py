@@ -1,5 +1,7 @@
 """Takes out of a fitted kernel what the rows give no reason for."""
 
+import dataclasses
+
 import numpy as np
 
 from ...models._kernels.definition import Hyperparameters
@@ -14,6 +16,8 @@ _PRIOR_COST = 3.0
 that does nothing gains so much from its few hyperparameters about one time in twenty."""
 _ROUGH_SHARES = (1e-1, 1e-2, 1e-3)
 """The rough parts below each of these shares of the noise's variance are tried together."""
+_WARPS = (0.3, 0.1, 0.03)
+"""Likewise the warps below each of these."""
 
 
 def without_idle_sites(fit: Fit, partition: Partition) -> Fit:
@@ -38,6 +42,20 @@ def without_slight_roughness(fit: Fit, partition: Partition) -> Fit:
         if _log_likelihood(fit, kernel, partition) > least:
             smoothed = kernel.hyperparameters.roughness != fit.kernel.hyperparameters.roughness
             held = Hyperparameters(False, smoothed, smoothed, False, False, False, False)
+            return _holding(fit, held, kernel)
+    return fit
+
+
+def without_slight_warps(fit: Fit, partition: Partition) -> Fit:
+    """A warp that a sample cannot tell from none bends a straight line, and all rows show that."""
+    least = _log_likelihood(fit, fit.kernel, partition) - _PRIOR_COST
+    own = fit.kernel.hyperparameters
+    for most in _WARPS:
+        slight = abs(own.warp) < most
+        straight = own._replace(warp=np.where(slight, 0, own.warp))
+        kernel = dataclasses.replace(fit.kernel, hyperparameters=straight)
+        if _log_likelihood(fit, kernel, partition) > least:
+            held = Hyperparameters(False, False, False, slight, False, False, False)
             return _holding(fit, held, kernel)
     return fit
 

@@ -147,7 +147,8 @@ def network(
     kernel = dataclasses.replace(opened.select(order), amplitude=kernel.amplitude)
     noise = float(1 / np.mean(1 / fit.sites.variances)) / chain_amplitude(kernel) ** 2
     detectable = 4 * noise / (drafted.num_rows or len(fit.rows.y))
-    features = SiteFeatures.of(kernel, fit.rows.x[:, order], counts, detectable)
+    missed = 4 * noise / min(drafted.budget.search_rows, len(fit.rows.y)) - detectable
+    features = SiteFeatures.of(kernel, fit.rows.x[:, order], counts, detectable, max(missed, 0.0))
     scale = own._unit  # An untransformed target then keeps its units in the network.
     if isinstance(own, Noise):
         prior = dist.InverseGamma(1.0, scale * _NOISE_RATE, validate_args=False)

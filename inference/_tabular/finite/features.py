@@ -6,8 +6,12 @@ A chain's limit is one product over sites, so each trend is taken into its site'
     1 + (a / A)**2 (g g' k_s - 1) + (b_s / A)**2 u . u'
 
 That is the table's kernel if it has no trends, and otherwise agrees with it to first order.
+
+A kernel that was tuned on a sample rules out whatever is too slight for the sample to show. So each
+site then gains a smooth part of that size, which all the rows can still find.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -15,7 +19,7 @@ import numpy as np
 
 from ....models._arrays import Array, namespace
 from ....models._features.tabulated import TabulatedFeatures, locate
-from ....models._kernels.definition import CONSTANT
+from ....models._kernels.definition import CONSTANT, OFF
 from ....models._kernels.product import ProductKernel
 
 _NUM_QUANTILES = 49
@@ -42,12 +46,21 @@ class SiteFeatures(NamedTuple):
 
     @classmethod
     def of(
-        cls, kernel: ProductKernel, x: np.ndarray, counts: Sequence[int | None], detectable: float
+        cls,
+        kernel: ProductKernel,
+        x: np.ndarray,
+        counts: Sequence[int | None],
+        detectable: float,
+        missed: float = 0.0,
     ) -> Self:
-        """Without a count, features are kept until the rest's share is not `detectable`."""
+        """Without a count, features are kept until the rest's share is not `detectable`.
+
+        Args:
+            missed: The share of the variance that the kernel's search could have missed at a site.
+        """
         sites, total = [], chain_amplitude(kernel) ** 2
         for site, (column, count) in enumerate(zip(x.T, counts, strict=True)):
-            factor = _Factor(kernel.select([site]), kernel.amplitude**2 / total, total)
+            factor = _Factor(kernel.select([site]), kernel.amplitude**2 / total, total, missed)
             knots = _knots(factor.kernel, column[~np.isnan(column)])
             mass = knot_mass(knots, column)
             if kernel.axes.categorical[site] and len(knots) > 4 and not count:
@@ -83,17 +96,23 @@ class _Factor(NamedTuple):
     kernel: ProductKernel
     share: float
     total: float
+    missed: float
 
     def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         kernel, both = self.kernel, self.kernel.locate(first[:, None], second[:, None])
         product = np.outer(*map(kernel.sizes, both)) * kernel.factors(*both)[0]
-        return 1 + self.share * (product - 1) + (kernel.linear_part(*both) - CONSTANT) / self.total
+        own = 1 + self.share * (product - 1) + (kernel.linear_part(*both) - CONSTANT) / self.total
+        sites = kernel.hyperparameters._replace(lengthscale=np.zeros(1), roughness=np.full(1, OFF))
+        smooth = dataclasses.replace(kernel, hyperparameters=sites)
+        return (
+            own + self.missed * smooth.factors(*smooth.locate(first[:, None], second[:, None]))[0]
+        )
 
     def variances(self, values: np.ndarray) -> np.ndarray:
         (rows,) = self.kernel.locate(values[:, None])
         squares = self.kernel.sizes(rows) ** 2
         trend = self.kernel.variances(rows) - CONSTANT - squares
-        return 1 + self.share * (squares - 1) + trend / self.total
+        return 1 + self.share * (squares - 1) + trend / self.total + self.missed
 
 
 def _knots(kernel: ProductKernel, known: np.ndarray) -> np.ndarray:

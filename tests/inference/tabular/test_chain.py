@@ -15,8 +15,11 @@ from tngp.inference._samplers.conditional import log_fit_from_sums
 from tngp.inference._samplers.gibbs import binned as _binned
 from tngp.inference._samplers.gibbs import levels
 from tngp.inference._samplers.runner import Problem
+from tngp.inference._tabular import pipeline
 from tngp.inference._tabular.finite import chain
 from tngp.inference._tabular.finite.features import SiteFeatures
+from tngp.inference._tabular.preparation.draft import Settings, draft
+from tngp.inference._tabular.pruning import without_slight_warps
 from tngp.models import Gaussian, PureMPS
 from tngp.models._features.tabulated import TabulatedFeatures
 from tngp.models._kernels.axes import Axes
@@ -127,3 +130,34 @@ def test_all_the_features_reproduce_the_sites_kernel(setting, categorical):
     )
     assert np.interp(x[:, 0], feature_map.knots[0], lost).max() < 1e-9
     assert categorical or lost[0] == lost[-2] == 1
+
+
+def test_many_rows_find_a_bend_that_the_searched_sample_could_not_show():
+    """Each of these rows stands for a thousand with a noise of 1, and the search saw 10,000."""
+    x = np.linspace(0, 1, 1000)[:, None]
+    u = scipy.stats.zscore(x[:, 0])
+    straight = Hyperparameters(*np.c_[[6.0, OFF, 0, 0, OFF, 0, 0]])
+    kernel, truth = ProductKernel(Axes.of(x, [False]), straight, 1.0), u + 0.01 * u**2
+
+    def bias(missed):
+        feature_map, _ = SiteFeatures.of(kernel, x, [None], 4e-6, missed)
+        features = feature_map._column(x[:, 0], 0)
+        precision = features @ features.T + np.eye(len(features)) / 1000
+        return np.std(np.linalg.solve(precision, features @ truth) @ features - truth)
+
+    assert bias(0.0) == pytest.approx(np.std(0.01 * u**2), rel=0.01)
+    assert bias(4e-4) < bias(0.0) / 3
+
+
+def test_a_slight_warp_is_dropped_and_one_that_the_rows_need_is_kept(x64):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(400, 2))
+    y = x[:, 0] + np.log(x[:, 1] + 0.05) + rng.normal(0, 0.05, 400)
+    fit = pipeline.untuned(draft(x, y, Settings(likelihood="normal")))
+    fit = fit.maximised(whole := fit.partition(400), 60, 0.1)[0]
+    before, after = (
+        own.kernel.hyperparameters.warp for own in (fit, without_slight_warps(fit, whole))
+    )
+    assert before[0] != 0 == after[0]
+    assert after[1] == pytest.approx(before[1])
+    assert abs(after[1]) > 0.3
