@@ -17,6 +17,9 @@ _DAMPING = 0.7
 """The size of a step. All rows move at once, which overshoots at a full one."""
 _LEAST_SHARE = 1e-7
 """A site has at least this share of its cavity's precision, which keeps its mean finite."""
+_HARMLESS_DRIFT = 0.1
+"""In the function's standard deviations. Where classes separate, their levels swing by less than
+this for dozens of passes, and waiting for that would make a fit ten times as slow."""
 _ROWS_AT_ONCE = 2**14
 
 
@@ -86,14 +89,14 @@ class Observed(NamedTuple):
         total = 1 / left_out.variances + old
         mean = (left_out.means / left_out.variances + old * sites.means) / total
         forces = shift[0] - shift[1] * mean
-        # Weak sites barely move their own rows, but together they move the function's level.
+        squares = (forces**2 + shift[1] ** 2 / total / 2) / total**2
         level = forces.sum(-1, keepdims=True) / (old.sum(-1, keepdims=True) + 1 / variances.max())
-        squares = ((forces**2 + shift[1] ** 2 / total / 2) / total**2 + level**2) / variances
+        change, drift = (float(np.sqrt(np.mean(each / variances))) for each in (squares, level**2))
         # The evidence is the sites' own, with each site's normaliser exchanged for its row's.
         one = sites.variances * powers
         of_sites = powers * (normal_log_density(sites.means - means, variances + one))
         of_sites += (powers * np.log(2 * np.pi * one) - np.log(2 * np.pi * sites.variances)) / 2
-        return Update(moved, float(np.sqrt(squares.mean())), powers @ value - of_sites.sum())
+        return Update(moved, change, drift, powers @ value - of_sites.sum())
 
     def _tilted(self, cavities: Normals) -> list[np.ndarray]:
         if len(self.rows.y) <= _ROWS_AT_ONCE:
@@ -108,6 +111,9 @@ class Update(NamedTuple):
     sites: Normals
     change: float
     """How far the old sites were from converged, in the function's standard deviations."""
+    drift: float
+    """The same for the function's level. Weak sites barely move their own rows, but together
+    they move that."""
     correction: float
     """The log evidence less the old sites' log marginal likelihood."""
 
@@ -136,7 +142,7 @@ def propagate(
         return Propagated(sites, solve(sites))
     while True:
         left_out, most_passes = solve(sites), most_passes - 1
-        moved, change, correction = observed.update(sites, left_out)
-        if change < tolerance or most_passes <= 0:
-            return Propagated(sites, left_out, change, correction)
+        moved, change, drift, correction = observed.update(sites, left_out)
+        if (change < tolerance and drift < max(tolerance, _HARMLESS_DRIFT)) or most_passes <= 0:
+            return Propagated(sites, left_out, max(change, drift), correction)
         sites = moved

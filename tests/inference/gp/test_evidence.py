@@ -8,9 +8,10 @@ import scipy.stats
 
 from tngp import models
 from tngp.inference._gp import evidence as _evidence
+from tngp.inference._gp.dense import DenseSolver
 from tngp.inference._gp.evidence import Evidence, Parameter
 from tngp.inference._gp.search import Outcome, maximise
-from tngp.inference._gp.sites import Observed
+from tngp.inference._gp.sites import Observed, propagate
 from tngp.models._kernels import levels
 from tngp.models._kernels.axes import Axes
 from tngp.models._kernels.prior import KernelPrior
@@ -143,3 +144,31 @@ def test_a_stalled_search_is_not_a_settled_one(random_kernel, monkeypatch):
 
     monkeypatch.setattr(Evidence, "__call__", walled)
     assert maximise(evidence, start, sites, 300, 0.1).outcome is Outcome.STALLED
+
+
+def passes_and_level(likelihood, y, matrix, offset, tolerance):
+    rows = Rows(np.zeros((len(y), 1)), y, np.ones(len(y)))
+    observed = Observed(rows, likelihood, likelihood._fixed, offset)
+    solver, calls = DenseSolver(matrix), []
+
+    def solve(sites):
+        calls.append(sites)
+        return solver(sites)
+
+    found = propagate(observed, observed.first_sites(), solve, tolerance, 200)
+    return len(calls), found.left_out.means.mean()
+
+
+def test_weak_sites_go_on_until_the_level_has_settled():
+    y = 1.0 * (np.arange(800) < 16)
+    level = passes_and_level(models.Poisson(), y, np.ones((800, 800)), -4.0, 0.2)[1]
+    f = np.linspace(-3, 3, 2001)
+    weights = scipy.special.softmax(16 * f - 800 * np.exp(f - 4) - f**2 / 2)
+    mean = weights @ f
+    assert abs(level - mean) < 0.3 * np.sqrt(weights @ (f - mean) ** 2)
+
+
+def test_separate_classes_do_not_wait_for_their_levels_to_stop_swinging():
+    y = np.arange(150) % 3
+    x = 4 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(150, 3))
+    assert passes_and_level(models.Categorical(3), 1.0 * y, 1 + 9 * x @ x.T, 0.0, 0.01)[0] <= 15
