@@ -62,7 +62,8 @@ def test_mostly_zero_amounts_get_their_total_their_zeros_and_their_causes(settin
     prediction, posterior = model.posterior_.predict(new), model.posterior_
     assert "hurdle" in model.likelihood_
     assert prediction.mean.mean() == pytest.approx(mean.mean(), abs=3 * y.std() / len(y) ** 0.5)
-    assert np.var(prediction.mean - mean) < mean.var() / 2
+    # In logs, since a few large claims in one corner would otherwise decide the figure.
+    assert np.var(np.log(prediction.mean / mean)) < np.log(mean).var() / 3
     assert abs(prediction.cdf(0) - zero).mean() < abs(zero - zero.mean()).mean() / 2
     assert covers(prediction.interval(0.9, noise_free=True), mean) > 0.75
     held, result = evaluate(posterior, new[:500], fresh[:500]), explain(posterior)
