@@ -6,6 +6,9 @@ from .space import Space
 
 _NEAR = 0.01
 """Two rows of a batch differ by more than this share of some column's range, if any rows do."""
+_GROUP = 5
+"""So many rows at a time complement each other. If a large batch were one group, its first rows
+would cover the likely gains, and all the others would go to long shots."""
 
 
 def most_improving(
@@ -19,10 +22,10 @@ def most_improving(
         best: Each draw's maximum over the runs, those under way too.
     """
     picks, penalties = [], np.zeros(len(pool))
-    for _ in range(count):
-        gains = np.maximum(values - best[:, None], 0).mean(0)
+    for step in range(count):
+        reached = np.c_[best, values[:, picks[step - step % _GROUP :]]].max(1)
+        gains = np.maximum(values - reached[:, None], 0).mean(0)
         picks.append(int(np.lexsort((-gains, penalties))[0]))
-        best = np.maximum(best, values[:, picks[-1]])
         penalties[space.distances(pool, pool[picks[-1]]).max(1) <= _NEAR] += 1
         penalties[picks[-1]] = np.inf
     return picks

@@ -195,3 +195,13 @@ def test_the_command_starts_from_a_header_and_candidates(tmp_path):
     assert {*pd.read_csv(io.StringIO(result.stdout)).Solvent} == {*SOLVENTS}
     refused = run(tmp_path / "runs.csv", "--range", "heat=9:1")
     assert (refused.exit_code, refused.stdout, "upside down" in refused.stderr) == (2, "", True)
+
+
+def test_a_large_batch_is_varied_and_spends_no_row_on_a_long_shot():
+    """Each of five regions is the best in a fifth of the draws, and has two like rows."""
+    pool = np.linspace(0, 1, 15)[:, None]
+    space = Space.of(pd.DataFrame(pool, columns=["x"]), None, {}, {})
+    regions = np.tile(np.eye(5), (20, 1))
+    values = np.c_[regions.repeat(2, 1), 2 * np.eye(100, 5)]
+    picks = batch.most_improving(space, pool, values, np.zeros(100), 10)
+    assert picks == [0, 2, 4, 6, 8, 1, 3, 5, 7, 9]
