@@ -64,6 +64,9 @@ def test_mostly_zero_amounts_get_their_total_their_zeros_and_their_causes(settin
     assert prediction.mean.mean() == pytest.approx(mean.mean(), abs=3 * y.std() / len(y) ** 0.5)
     # In logs, since a few large claims in one corner would otherwise decide the figure.
     assert np.var(np.log(prediction.mean / mean)) < np.log(mean).var() / 3
+    # A claim's log size has the slope 1.5 in b. The error is that of a gamma regression of shape 2.
+    slope = np.polyfit(new.b, np.log(prediction.mean / (1 - prediction.cdf(0))), 1)[0]
+    assert slope == pytest.approx(1.5, abs=3 / np.sqrt(2 * (y > 0).sum() * x.b.var()))
     assert abs(prediction.cdf(0) - zero).mean() < abs(zero - zero.mean()).mean() / 2
     assert covers(prediction.interval(0.9, noise_free=True), mean) > 0.75
     held, result = evaluate(posterior, new[:500], fresh[:500]), explain(posterior)
