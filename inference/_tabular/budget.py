@@ -90,6 +90,15 @@ class Budget(NamedTuple):
         sizes = (block, search_rows, _ROUND * num_rounds, final, inducing, passes, evaluations)
         return cls(*sizes, effort, seconds)
 
+    def for_detail(self) -> Self:
+        """With final blocks no shorter than the search's, which showed that neighbours matter.
+
+        Inducing rows cannot hold fine detail, so they give way, and a pass costs about as much.
+        """
+        longer = max(self.final_rows, self.block_rows)
+        inducing = self.num_inducing * self.final_rows // longer
+        return self._replace(final_rows=longer, num_inducing=inducing)
+
     def floats(self, num_rows: int, num_sites: int, num_functions: int) -> int:
         """About how many numbers the fit holds at once."""
         final = min(num_rows, self.final_rows) + self.num_inducing

@@ -36,6 +36,7 @@ from .posterior import Table, TablePosterior
 from .preparation.draft import Draft, Settings, draft
 from .preparation.encoding import site_owners
 from .pruning import without_idle_sites, without_slight_roughness, without_slight_warps
+from .sharpening import sharpened
 
 Kind = TypeVar("Kind", bound=TablePosterior)
 _USUAL_DRAWS = 250
@@ -109,23 +110,24 @@ def untuned(drafted: Draft) -> Fit:
 def tune(drafted: Draft, show: bool) -> tuple[Draft, Fit, SparseGP, tuple[str, ...]]:
     """The rows that are kept, the chosen model on them, its GP, and what did not converge."""
     most = 0 if drafted.settings.is_lean else handful(len(drafted.rows.y))
-    aside, (fit, gp, problems) = [], _tuned(drafted, show)
+    aside, (fit, gp, budget, problems) = [], _tuned(drafted, show)
     while len(outliers := find_outliers(fit, most - len(aside))):
         aside += zip(drafted.places[outliers], drafted.labels[outliers].tolist(), strict=True)
         spread, kept = drafted.rows.rates.std(), np.delete(np.arange(len(fit.rows.y)), outliers)
         drafted = drafted.select(kept)
         if drafted.rows.rates.std() < (1 - _SAME_SPREAD) * spread:
-            fit, gp, problems = _tuned(drafted, show)
+            fit, gp, budget, problems = _tuned(drafted, show)
         else:
-            fit, gp, _ = _on_all_rows(fit.select(kept), drafted, False, show)
+            fit, gp, _ = _on_all_rows(fit.select(kept), budget, False, show)
     note = (
         f"Set aside {row_listing([label for _, label in sorted(aside)])}, whose target "
         "lies far from its neighbours' and from what they predict. Check it."
     )
-    return drafted._replace(notes=drafted.notes + (note,) * bool(aside)), fit, gp, problems
+    drafted = drafted._replace(notes=drafted.notes + (note,) * bool(aside))
+    return drafted, *sharpened(fit, gp), problems
 
 
-def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, tuple[str, ...]]:
+def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, Budget, tuple[str, ...]]:
     rows, budget, problems = drafted.rows, drafted.budget, []
     with progress_bar("kernel", budget.search_evaluations, show) as done:
         start = stages.choose_start(drafted.candidates(), drafted.prior)
@@ -137,12 +139,13 @@ def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, tuple[str, ...]]:
             searched = stages.with_best_noise(plain, drafted.settings.likelihood != "auto", done)
     is_sample = len(start.rows.y) < len(rows.y)
     fit = _pruned(searched, budget, is_sample or (drafted.num_rows or 0) > 2 * len(rows.y))
-    fit, gp, change = _on_all_rows(fit.on(rows) if is_sample else fit, drafted, is_sample, show)
+    budget = budget.for_detail() if len(searched.partition.cuts) else budget
+    fit, gp, change = _on_all_rows(fit.on(rows) if is_sample else fit, budget, is_sample, show)
     if searched.outcome is not Outcome.SETTLED:
         problems.append(f"the kernel's search {searched.outcome.value}")
     if change > _SITE_TOLERANCE:
         problems.append(f"the rows' sites still moved by {change:.2f} standard deviations")
-    return fit, gp, tuple(problems)
+    return fit, gp, budget, tuple(problems)
 
 
 def _pruned(searched: stages.Searched, budget: Budget, is_sample: bool) -> Fit:
@@ -155,9 +158,9 @@ def _pruned(searched: stages.Searched, budget: Budget, is_sample: bool) -> Fit:
     return without_slight_roughness(fit, partition) if budget.num_inducing else fit
 
 
-def _on_all_rows(fit: Fit, drafted: Draft, is_new: bool, show: bool) -> tuple[Fit, SparseGP, float]:
+def _on_all_rows(fit: Fit, budget: Budget, is_new: bool, show: bool) -> tuple[Fit, SparseGP, float]:
     """The fit with its final sites, its GP, and how far the sites are from converged."""
-    budget, kernel, x = drafted.budget, fit.kernel, fit.rows.x
+    kernel, x = fit.kernel, fit.rows.x
     if is_new and not (fit.observed.is_exact and fit.observed.likelihood._is_plain_noise(1)):
         # Small independent blocks give the fitted values and the first sites cheaply.
         small = fit.partition(budget.block_rows // 2)

@@ -87,8 +87,8 @@ def with_plain_noise(fit: Fit, budget: Budget, done: Callable[[int], None]) -> S
     """The kernel under the likelihood as it starts. A rare regime is learned here as signal."""
     left, partition = budget.search_evaluations, fit.partition(budget.block_rows)
     noise = np.sqrt(np.median(fit.noise))
-    if len(fit.rows.y) > _pilot_rows(fit.rows):  # The start may have missed a rare category.
-        fit = fit._replace(point=fit.prior.reopened(fit.point, min(noise, 1.0) / 2))
+    if len(fit.rows.y) > _pilot_rows(fit.rows):  # The start may have missed a slight effect.
+        fit = fit._replace(point=fit.prior.reopened(fit.point, noise))
     if len(partition.cuts):  # A first round shows which rows are neighbours, and if that matters.
         scattered = Partition(
             partition.cuts[:0], np.random.default_rng(0).permutation(partition.blocks)

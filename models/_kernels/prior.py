@@ -122,14 +122,17 @@ class KernelPrior:
             )
         return found
 
-    def reopened(self, point: np.ndarray, size: float) -> np.ndarray:
-        """With each trend at least as large as this, so that more rows can still find it."""
+    def reopened(self, point: np.ndarray, noise: float) -> np.ndarray:
+        """With no part far below this noise, so that more rows can still find it.
+
+        The evidence is flat in the log of a part that has all but vanished.
+        """
         kernel = self.kernel(point)
-        least = np.where(self.spreads.trend > 0, np.log(size), OFF)
+        least = np.where(self.spreads.trend > 0, np.log(min(noise, 1.0) / 2), OFF)
         sites = kernel.hyperparameters._replace(
             trend=np.maximum(kernel.hyperparameters.trend, least)
         )
-        return self.point(dataclasses.replace(kernel, hyperparameters=sites))
+        return self.point(ProductKernel(self.axes, sites, max(kernel.amplitude, noise)))
 
     def holding(self, held: Hyperparameters, kernel: ProductKernel) -> Self:
         """With the hyperparameters of this mask held at the kernel's."""
