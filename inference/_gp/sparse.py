@@ -342,6 +342,15 @@ def _lacking(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.isnan(x).any(0))
 
 
+def unspanned_variance(kernel: Kernel, x: np.ndarray, num_inducing: int) -> float:
+    """What so many inducing rows leave to the blocks, of a typical row's prior variance."""
+    inducing = x[_choose_inducing(kernel, x, num_inducing)]
+    matrix = kernel.matrix(np.r_[inducing, x[:: 1 + len(x) // _FEW_ROWS]])
+    count = len(inducing)
+    features = whitener(matrix[:count, :count].copy()) @ matrix[:count, count:]
+    return float(np.median(matrix.diagonal()[count:] - _squares(features)))
+
+
 def _choose_inducing(kernel: Kernel, x: np.ndarray, most: int) -> np.ndarray:
     """The first pivots of a Cholesky factorisation, among twice as many random rows.
 

@@ -28,7 +28,8 @@ class Posterior(abc.ABC):
 
     Attributes:
         model: The network.
-        method: `"gp"`, `"nuts"`, `"svi"`, `"gibbs"` or `"kernel"`; never `"auto"`.
+        method: `"gp"`, `"nuts"`, `"svi"`, `"gibbs"` or `"kernel"`; never `"auto"`. A table's chain
+            that was fitted on minibatches has `"sgld"`.
         diagnostics: The convergence verdict and its figures.
     """
 

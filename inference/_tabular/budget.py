@@ -91,7 +91,7 @@ class Budget(NamedTuple):
         return cls(*sizes, effort, seconds)
 
     def for_detail(self) -> Self:
-        """With final blocks no shorter than the search's, which showed that neighbours matter.
+        """With final blocks no shorter than the search's.
 
         Inducing rows cannot hold fine detail, so they give way, and a pass costs about as much.
         """

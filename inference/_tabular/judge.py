@@ -22,6 +22,9 @@ from .fit import Fit
 
 _NUM_VALUES, _LEAST_DRAWS, _MOST_DRAWS = 2**19, 32, 2048
 """So many predictive draws are shared among the rows, which gives the score to about 0.002."""
+_PILE, _BLUR = 0.05, 0.03
+"""If over this share of the rows lie at one end, every distance gains this share of the target's
+std. A prediction that is cut off there has no spread, and its log would outweigh all other rows."""
 
 
 def choose(fits: Sequence[Fit]) -> int:
@@ -60,7 +63,9 @@ def row_scores(fit: Fit, latent: Latent | None = None, farthest: float = np.inf)
     # Two draws' mean distance. Below this floor, so many draws cannot tell it from 0.
     spreads = (2 * np.arange(count) - count + 1) @ draws * 2 / (count * (count - 1))
     spreads = np.maximum(spreads, np.diff(np.unique(y)).min(initial=np.ptp(y) + 1e-300) / count)
-    scaled = 2 * np.minimum(abs(draws - y).mean(0) / spreads, farthest) + np.log(spreads)
+    blur = _BLUR * y.std() * (max(np.mean(y == y.min()), np.mean(y == y.max())) > _PILE)
+    errors, spreads = abs(draws - y).mean(0) + blur, spreads + blur
+    scaled = 2 * np.minimum(errors / spreads, farthest) + np.log(spreads)
     if (zeros := y == 0).mean() >= 1 / 2:
         scaled -= np.log((((draws == 0) == zeros).sum(0) + 0.5) / (count + 1))
     squares = shares * (likelihood._predictive(latent).moments()[0] - y) ** 2 + 1e-300

@@ -16,7 +16,7 @@ from ...models._likelihoods.recorded import Record
 from .._gp.dense import DenseSolver
 from .._gp.search import Outcome
 from .._gp.sites import propagate
-from .._gp.sparse import Blocks, SparseGP
+from .._gp.sparse import Blocks, SparseGP, unspanned_variance
 from .._posterior.diagnostics import Diagnostics, judge_chains
 from .._runtime.tasks import progress_bar, serial_blas
 from .._samplers.runner import Execution
@@ -139,7 +139,7 @@ def _tuned(drafted: Draft, show: bool) -> tuple[Fit, SparseGP, Budget, tuple[str
             searched = stages.with_best_noise(plain, drafted.settings.likelihood != "auto", done)
     is_sample = len(start.rows.y) < len(rows.y)
     fit = _pruned(searched, budget, is_sample or (drafted.num_rows or 0) > 2 * len(rows.y))
-    budget = budget.for_detail() if len(searched.partition.cuts) else budget
+    budget = budget.for_detail() if _has_detail(fit, budget) else budget
     fit, gp, change = _on_all_rows(fit.on(rows) if is_sample else fit, budget, is_sample, show)
     if searched.outcome is not Outcome.SETTLED:
         problems.append(f"the kernel's search {searched.outcome.value}")
@@ -156,6 +156,13 @@ def _pruned(searched: stages.Searched, budget: Budget, is_sample: bool) -> Fit:
     elif not budget.chain_evaluations and len(fit.rows.y) >= ROWS_PER_SITE * fit.rows.x.shape[1]:
         fit = without_idle_sites(fit, partition)
     return without_slight_roughness(fit, partition) if budget.num_inducing else fit
+
+
+def _has_detail(fit: Fit, budget: Budget) -> bool:
+    """Whether inducing rows would miss more of the function than the noise hides."""
+    if not budget.num_inducing:
+        return False
+    return unspanned_variance(fit.kernel, fit.rows.x, budget.num_inducing) > np.median(fit.noise)
 
 
 def _on_all_rows(fit: Fit, budget: Budget, is_new: bool, show: bool) -> tuple[Fit, SparseGP, float]:
@@ -229,7 +236,8 @@ def _finite(
     assert choice.chain is not None
     settings, model, problem = drafted.settings, choice.chain.model, choice.chain.problem
     effort, start = drafted.budget.effort, joined_start(choice.folds, settings.num_chains)
-    plan = chain.plan_sweeps(model, problem.x, settings.num_chains, settings.lengths, effort)
+    planner = chain.plan_batches if choice.folds[0].in_batches else chain.plan_sweeps
+    plan = planner(model, problem.x, settings.num_chains, settings.lengths, effort)
     sampled = plan.run(problem, dataclasses.replace(execution, start=start))
     unseen = held_out(choice.chain, choice.folds, choice.limit)[0]
     return chain_posterior(drafted, choice.chain, unseen, sampled, target)
@@ -251,8 +259,6 @@ def chain_posterior(
 def _verdict_on_function(sampled: Any) -> Diagnostics:
     """A table's scales trade against each other and the cores, and no result depends on them."""
     draws = sampled._draws
-    if sampled.method == "svi":  # A guide's draws are no Markov chain.
-        return sampled.diagnostics
     found = judge_chains(
         np.dstack([draws.f, *draws.parameters.values(), draws.log_likelihood]), None
     )

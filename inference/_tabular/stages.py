@@ -14,7 +14,7 @@ from .._gp.sites import Observed
 from .._runtime.tasks import run_tasks
 from .budget import Budget
 from .fit import Fit
-from .judge import choose
+from .judge import choose, gain, row_scores
 
 _PILOT_ROWS, _PILOT_PAIRS = (200, 400), 3e6
 """The first kernels are fitted to so many rows: fewer as their pairs times sites grow."""
@@ -110,8 +110,8 @@ def _neighbours_matter(fit: Fit, partition: Partition, at_random: float) -> bool
     random blocks are better, unless the function has detail that only neighbours show.
     """
     evidence = fit.evidence(partition)
-    gain = evidence(evidence.point(fit.point), fit.sites).value - at_random
-    return abs(gain) > _NEIGHBOURS_GAIN * len(fit.rows.y)
+    more = evidence(evidence.point(fit.point), fit.sites).value - at_random
+    return abs(more) > _NEIGHBOURS_GAIN * len(fit.rows.y)
 
 
 def with_best_noise(plain: Searched, is_chosen: bool, done: Callable[[int], None]) -> Searched:
@@ -125,7 +125,7 @@ def with_best_noise(plain: Searched, is_chosen: bool, done: Callable[[int], None
     fit = plain.fit.with_noise_refitted(Normals(means, 0 * variances + variances.min()))
     best = plain
     if fit is not plain.fit and not fit.observed.likelihood._is_plain_noise(1):
-        rich = _alternate(plain._replace(fit=fit), done)
+        rich = _alternate(plain._replace(fit=fit), done, None if is_chosen else plain.fit)
         if is_chosen or choose([rich.fit, plain.fit]) == 0:
             return rich
         best = plain._replace(evaluations_left=rich.evaluations_left)
@@ -141,20 +141,40 @@ def finished(best: Searched, done: Callable[[int], None]) -> Searched:
     return Searched(fit, best.partition, found.outcome, 0)
 
 
-def _alternate(start: Searched, done: Callable[[int], None]) -> Searched:
-    """Rounds of the sites, the kernel and the noise, until the kernel no longer gains."""
+def _alternate(start: Searched, done: Callable[[int], None], rival: Fit | None) -> Searched:
+    """Rounds of the sites, the kernel and the noise, until the kernel no longer gains.
+
+    They stop early if, after two, the `rival` still leads by two standard errors.
+    """
     fit, partition, _, left = start
-    tolerance = _tolerance(fit)
+    tolerance, number = _tolerance(fit), 0
+    fit = fit.propagated(partition)
     while True:
-        fit, found = fit.propagated(partition).maximised(partition, _ROUND_EVALUATIONS, tolerance)
+        fit, found = fit.maximised(partition, _ROUND_EVALUATIONS, tolerance)
         fit, left = fit.with_noise_refitted(fit.left_out), left - found.num_evaluations
         done(found.num_evaluations)
         outcome = found.outcome
         if outcome is not Outcome.STALLED:
             is_level = found.gain < tolerance * _ROUND_EVALUATIONS / WINDOW
             outcome = Outcome.SETTLED if is_level else Outcome.UNFINISHED
-        if outcome is not Outcome.UNFINISHED or left <= 0:
-            return Searched(fit.propagated(partition), partition, outcome, left)
+        fit, number = fit.propagated(partition), number + 1
+        if outcome is not Outcome.UNFINISHED or left <= 0 or (number == 2 and _trails(fit, rival)):
+            return Searched(fit, partition, outcome, left)
+
+
+def _trails(fit: Fit, rival: Fit | None) -> bool:
+    if rival is None:
+        return False
+    lead, error = gain(*run_tasks(row_scores, [fit, rival]))
+    return lead > 2 * error
+
+
+def refitted(fit: Fit, partition: Partition) -> Fit:
+    """After one more round, which forgets the rows that were taken out of the fit."""
+    fit = fit.propagated(partition)
+    if not fit.observed.likelihood._is_plain_noise(1):
+        fit = fit.with_noise_refitted(fit.left_out).propagated(partition)
+    return fit.maximised(partition, _ROUND_EVALUATIONS, _tolerance(fit))[0].propagated(partition)
 
 
 def _tolerance(fit: Fit) -> float:

@@ -248,8 +248,9 @@ class MPSLayout:
         for ((left, right), _), group in itertools.groupby(sites[1:], kind):
             run = np.array(list(group))
             if left == right and namespace(state[0]) is not np:
-                cores = self._stack(weights, run, features.shape[-2] - self.residual[run[0]])
-                scaled = jnp.asarray(features)[run % len(features)] * scales[run, None, None]
+                size = max(self.shapes[k][0] for k in run)
+                cores = self._stack(weights, run, size - self.residual[run[0]])
+                scaled = jnp.asarray(features)[run % len(features), :size] * scales[run, None, None]
                 state = jax.lax.scan(functools.partial(step, run[0]), state, (cores, scaled))[0]
             else:
                 for k in run:

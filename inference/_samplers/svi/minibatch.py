@@ -1,7 +1,6 @@
 """SVI on minibatches. Rows reach the device a few batches at a time, so memory stays flat."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -87,8 +86,7 @@ def fit_guide_in_batches(
     z = probes.initial(streams, start)[0]
     for name, stretch in probes.split(z).items():
         stretch *= _FIRST_SLICES if start is None and name.startswith(SLICES) else 1
-    logs = problem.model._log_variance(problem.x[probes.rows])
-    is_wide = bool(abs(logs[np.isfinite(logs)]).max(initial=0) > _FLOAT32_REACH)
+    is_wide = needs_float64(problem.select(probes.rows))
     chunks = _chunks(problem, batch_size, np.random.default_rng(streams.jax_keys()[0]))
     setup = (tuple(site.shape for site in probes.sites.values()), kind)
     trace, total, count = [], None, 0
@@ -113,13 +111,24 @@ def fit_guide_in_batches(
     return jax.device_get(guide), -len(problem.y) * np.concatenate(trace, dtype=float)
 
 
-def _chunks(problem: Problem, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """`CHUNK` batches at a time, stacked and without their model. Each pass is a permutation."""
+def needs_float64(problem: Problem) -> bool:
+    logs = problem.model._log_variance(problem.x)
+    return bool(abs(logs[np.isfinite(logs)]).max(initial=0) > _FLOAT32_REACH)
+
+
+def shuffled(num_rows: int, length: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Endless stretches of so many rows. Each pass over the rows is a permutation."""
     waiting = np.zeros(0, int)
-    for _ in itertools.count():
-        while len(waiting) < CHUNK * batch_size:
-            waiting = np.r_[waiting, rng.permutation(len(problem.y))]
-        rows, waiting = np.split(waiting, [CHUNK * batch_size])
+    while True:
+        while len(waiting) < length:
+            waiting = np.r_[waiting, rng.permutation(num_rows)]
+        rows, waiting = np.split(waiting, [length])
+        yield rows
+
+
+def _chunks(problem: Problem, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """`CHUNK` batches at a time, stacked and without their model."""
+    for rows in shuffled(len(problem.y), CHUNK * batch_size, rng):
         batches = (Batch.of(problem, own, batch_size) for own in rows.reshape(CHUNK, -1))
         yield jax.tree.map(lambda *v: np.stack(v), *(_with_model(b, None) for b in batches))
 

@@ -13,13 +13,14 @@ from ....models._likelihoods.base import Rows
 from ....models._likelihoods.noise.likelihood import Noise
 from ....models._likelihoods.noise.shape import Shape
 from ....models._likelihoods.recorded import Record
+from ....models._tensor.layout import SLICES
 from ..._runtime.streams import Streams
 from ..._samplers.fit import Plan, make_plan
 from ..._samplers.gibbs.method import Gibbs
 from ..._samplers.gibbs.sweeps import Sweeps
+from ..._samplers.langevin import Langevin
 from ..._samplers.runner import Problem, Schedule, State
 from ..._samplers.start import prior_start
-from ..._samplers.svi.method import SVI
 from ..fit import Fit
 from ..preparation.draft import Draft
 from ..preparation.encoding import used_columns
@@ -39,8 +40,8 @@ MAX_KEPT = 64
 """Of each chain's draws. Predicting takes time in proportion."""
 _MOST_SWEPT_VALUES = 20_000
 """Of classes times rows. With more, the classes get a label leg and minibatches."""
-_BATCH_SIZE, _STEPS_PER_SWEEP = 256, 60
-"""So many steps on minibatches take the place of one sweep."""
+_LANGEVIN_DRAWS = 16
+"""Of each chain. They lie close together, and the chains' modes differ far more."""
 
 
 class Chain(NamedTuple):
@@ -204,20 +205,30 @@ def flat_start(problem: Problem, streams: Streams) -> State:
     return start
 
 
+def descent_start(problem: Problem, streams: Streams) -> State:
+    """A flatter start, where gradients are smooth. Its scales are the limit's."""
+    start = flat_start(problem, streams)
+    for name, values in start.weights.items():
+        values *= 1 / 3 if name.startswith(SLICES) else 1
+    for name, prior in problem.model._inferred_scales.items():
+        start.weights[name][...] = prior.median
+    return start
+
+
 def plan_sweeps(model: Any, x: np.ndarray, num_chains: int, lengths: tuple, effort: float) -> Plan:
     """As many sweeps as a fixed amount of work pays for, unless `lengths` gives them."""
     sweeps = effort * np.clip(_WORK / sweep_work(model, len(x)), _MIN_SWEEPS, _MAX_SWEEPS)
     warmup = math.ceil(sweeps / 5) if lengths[0] is None else lengths[0]
     samples = lengths[1] or math.ceil(0.8 * sweeps)
-    return plan(model, x, Schedule(num_chains, warmup, samples, math.ceil(samples / MAX_KEPT)))
+    schedule = Schedule(num_chains, warmup, samples, math.ceil(samples / MAX_KEPT))
+    return make_plan(Gibbs(start_sweeps, _is_mostly_overhead(model, len(x))), model, x, schedule)
 
 
-def plan(model: Any, x: np.ndarray, schedule: Schedule) -> Plan:
-    """Sweeps, or with a label leg a guide for each chain, fitted on minibatches."""
-    steps = _STEPS_PER_SWEEP * (schedule.num_warmup + schedule.num_samples)
-    guided = SVI(num_steps=steps, batch_size=_BATCH_SIZE)
-    swept = Gibbs(start_sweeps, _is_mostly_overhead(model, len(x)))
-    return make_plan(guided if model._has_label_leg else swept, model, x, schedule)
+def plan_batches(model: Any, x: np.ndarray, num_chains: int, lengths: tuple, effort: float) -> Plan:
+    """For chains that start at a fold's mode, and so need no warm-up."""
+    samples = lengths[1] or math.ceil(effort * _LANGEVIN_DRAWS)
+    schedule = Schedule(num_chains, lengths[0] or 0, samples, math.ceil(samples / _LANGEVIN_DRAWS))
+    return make_plan(Langevin(), model, x, schedule)
 
 
 def _is_mostly_overhead(model: Any, num_rows: int) -> bool:
@@ -228,11 +239,6 @@ def _is_mostly_overhead(model: Any, num_rows: int) -> bool:
 def sweep_work(model: Any, num_rows: int) -> float:
     """A sweep's time, in multiplications. Memory traffic and Python count at their like in time."""
     features, left, right = np.array(model._layout(model.num_sites).shapes, float).T
-    if model._has_label_leg:
-        labels = left.max() * right.max() * features.max() * model.likelihood._latents[0]
-        return _STEPS_PER_SWEEP * float(
-            2e7 + 4 * _BATCH_SIZE * (labels + features @ (left * right))
-        )
     by_level = np.array(model.feature_map.has_levels) & model.likelihood._has_normal_form
     sizes, count = np.where(by_level, 1, features) * left * right, np.where(by_level, features, 1)
     side = np.minimum(sizes, num_rows)

@@ -1,4 +1,4 @@
-"""Sweeps that each leave some rows out. They judge a chain, calibrate it, and warm it up."""
+"""Runs that each leave some rows out. They judge a chain, calibrate it, and warm it up."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,17 +11,31 @@ from ....models._likelihoods.base import Latent, Normals
 from ....models._likelihoods.noise.likelihood import Noise
 from ....models._networks.widening import widened
 from ..._gp.sites import Observed
-from ..._posterior.draws import evaluate, pooled
+from ..._posterior.draws import evaluate, probe_rows
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import raise_if_cancelled
-from ..._samplers.runner import Execution, Problem, Schedule, State
+from ..._samplers.gibbs.sweeps import Sweeps
+from ..._samplers.langevin import LangevinChain
+from ..._samplers.runner import Problem, State
 from ..fit import Fit
-from .chain import Chain, chain_offset, flat_start, plan, start_sweeps
+from .chain import Chain, chain_offset, descent_start, flat_start, start_sweeps, sweep_work
 from .posterior import FENCE, averaged, fenced, smoothed
 
 NUM_FOLDS = 4
 _MOST_HELD, MOST_FITTED = 600, 50_000
 """The rows that one fold leaves out, and those that it fits."""
+_MOST_CHAINS, _CHEAP_SWEEP = 4, 1e9
+"""A fold runs as many chains as this work pays for in a sweep. On few rows, the mean of one short
+chain errs by enough to hide its gain, and a batch of chains costs little more than one."""
+
+
+class Stage(NamedTuple):
+    """A stretch of a fold's run, by sweeps or on minibatches."""
+
+    width: int
+    num_warmup: int
+    num_draws: int
+    in_batches: bool = False
 
 
 class Fold(NamedTuple):
@@ -33,6 +47,7 @@ class Fold(NamedTuple):
     """Where its sweeps stand, at that width."""
     f: np.ndarray | None = None
     """Draws of the network's output at the held rows, `(draws, *latents, rows)`."""
+    in_batches: bool = False
 
 
 def make_folds(num_rows: int) -> list[Fold]:
@@ -44,43 +59,51 @@ def make_folds(num_rows: int) -> list[Fold]:
     ]
 
 
-def swept(problem: Problem, stages: Sequence[tuple[int, int, int]], fold: Fold) -> Fold:
-    """After each stage's warm-up and draws at its width. A wider chain starts as the narrower."""
+def advanced(problem: Problem, stages: Sequence[Stage], fold: Fold) -> Fold:
+    """After each stage that is no narrower than the fold's chain."""
     own = problem.select(fold.fitted)
-    for width, num_warmup, num_draws in (stage for stage in stages if stage[0] >= fold.width):
-        own, start = own._replace(model=own.model.with_width(width)), fold.state
-        streams = Streams([np.random.SeedSequence([fold.number, width, num_draws])])
-        if start and width > fold.width:
-            narrow, fresh = own.model.with_width(fold.width), flat_start(own, streams).weights
-            weights = widened(own.model, narrow, start.weights, fresh, own.x.shape[1])
-            start = start._replace(weights=weights)
-        run = _guided if own.model._has_label_leg else _sweeps
-        weights, state = run(own, streams, start, num_warmup, num_draws)
+    for stage in (stage for stage in stages if stage.width >= fold.width):
+        own = own._replace(model=own.model.with_width(stage.width))
+        seed = np.random.SeedSequence([fold.number, stage.width, stage.num_draws])
+        sampler, draws = (_in_batches if stage.in_batches else _sweeps)(own, fold, stage, seed), []
+        for step in range(stage.num_warmup + stage.num_draws):
+            raise_if_cancelled()
+            sampler.step()
+            if step >= stage.num_warmup:
+                draws.append(jax.tree.map(np.copy, sampler.weights()))
+        weights, state = jax.tree.map(lambda *parts: np.concatenate(parts), *draws), sampler.state()
         f = own.model.likelihood._identified(evaluate(own.model, weights, problem.x[fold.held]))
-        fold = fold._replace(width=width, state=state._replace(f=np.zeros(1)), f=fenced(f, FENCE))
+        fold = fold._replace(
+            width=stage.width,
+            in_batches=stage.in_batches,
+            state=state._replace(f=np.zeros(len(state.f))),
+            f=fenced(f, FENCE),
+        )
     return fold
 
 
-def _sweeps(
-    problem: Problem, streams: Streams, start: State | None, num_warmup: int, num_draws: int
-) -> tuple[dict[str, np.ndarray], State]:
-    sweeps, draws = start_sweeps(problem, streams, num_warmup, start), []
-    for step in range(num_warmup + num_draws):
-        raise_if_cancelled()
-        sweeps.step()
-        if step >= num_warmup:
-            draws.append(jax.tree.map(np.copy, sweeps.weights()))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *draws), sweeps.state()
+def _sweeps(problem: Problem, fold: Fold, stage: Stage, seed: np.random.SeedSequence) -> Sweeps:
+    """A wider chain starts as the narrower."""
+    model, x, _ = problem
+    count = int(np.clip(_CHEAP_SWEEP // sweep_work(model, len(x)), 1, _MOST_CHAINS))
+    streams, start = (
+        Streams(seed.spawn(count)),
+        fold.state and _chains(fold.state, np.arange(count)),
+    )
+    if start and stage.width > fold.width:
+        narrow, fresh = model.with_width(fold.width), flat_start(problem, streams).weights
+        start = start._replace(weights=widened(model, narrow, start.weights, fresh, x.shape[1]))
+    return start_sweeps(problem, streams, stage.num_warmup, start)
 
 
-def _guided(
-    problem: Problem, streams: Streams, start: State | None, num_warmup: int, num_draws: int
-) -> tuple[dict[str, np.ndarray], State]:
-    """The state is the mean of the guide's draws, where the next guide starts."""
-    execution = Execution(int(2**31 * streams.uniform()[0]), start=start)
-    fitted: Any = plan(*problem[:2], Schedule(1, num_warmup, num_draws)).run(problem, execution)
-    weights, parameters = jax.tree.map(lambda values: values.mean(1), fitted._draws[:2])
-    return pooled(fitted._draws.weights), State(weights, parameters, np.zeros(1), {})
+def _in_batches(
+    problem: Problem, fold: Fold, stage: Stage, seed: np.random.SeedSequence
+) -> LangevinChain:
+    """A wider chain starts afresh, since its first steps are long enough to forget any start."""
+    streams = Streams([seed])
+    start = (stage.width == fold.width and fold.state) or descent_start(problem, streams)
+    shown = problem.select(probe_rows(len(problem.y), problem.model.likelihood._latents))
+    return LangevinChain(shown, streams, start, problem, stage.num_warmup)
 
 
 def held_out(
@@ -124,5 +147,10 @@ def with_marginals(fit: Fit, marginals: Normals) -> Fit:
 
 
 def joined_start(folds: Sequence[Fold], num_chains: int) -> State:
-    states = [folds[chain % len(folds)].state for chain in range(num_chains)]
+    places = (divmod(chain, len(folds)) for chain in range(num_chains))
+    states = [_chains(folds[fold].state, np.array([turn])) for turn, fold in places]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *states)
+
+
+def _chains(state: Any, places: np.ndarray) -> State:
+    return jax.tree.map(lambda values: values[places % len(values)], state)

@@ -10,26 +10,43 @@ from ....models._likelihoods.base import Latent, Normals
 from ..._gp.partition import Partition
 from ..._gp.sparse import SparseGP
 from ..._runtime.tasks import progress_bar, run_tasks
+from ..._samplers.langevin import langevin_work
 from ..._samplers.runner import Execution
+from .. import stages as search
+from ..budget import Budget
 from ..fit import Fit
 from ..judge import gain, row_scores
 from ..posterior import TriedWidth
 from ..preparation.draft import Draft
 from .chain import Chain, sweep_work
-from .folds import MOST_FITTED, Fold, held_out, make_folds, swept, with_marginals
+from .folds import (
+    MOST_FITTED,
+    NUM_FOLDS,
+    Fold,
+    Stage,
+    advanced,
+    held_out,
+    make_folds,
+    with_marginals,
+)
 
 _WIDTHS = (3, 6, 12, 24)
 _PASSING, _SCREENING, _JUDGING = (11, 1), (8, 16), (8, 32)
 """A fold's warm-up and draws: on the way to a wider chain, at first sight, and to decide."""
+_BATCH_SCREENING, _BATCH_JUDGING = (8, 8), (20, 16)
+"""The same on minibatches."""
 _TIE = 0.04
 """A smaller gain, which is 2% of the errors, is not worth an exact result for a sampled one."""
 _FARTHEST = 50.0
 """An error counts as at most so many of its row's spreads. A prediction that is cut off at 0 may
 have none, and that one row would then make any difference a tie."""
+_MOST_REFITTED = 600
+"""With so few rows, a kernel and a noise that have seen the held rows would flatter the limit."""
 _FOLD_SWEEPS, _FINAL_SWEEPS = 280, 120
 """About so many at its width, over all folds and over all chains, are the cost of a chain."""
-_RATE = 8e9
-"""The multiplications that a width may cost for each second of the budget."""
+_RATE, _BATCH_RATE = 8e9, 2e10
+"""The multiplications that a width may cost for each second of the budget. Sweeps get a fifth of
+two cores. Minibatches, which are the last resort of a chain that still gains, get half."""
 
 
 class Choice(NamedTuple):
@@ -54,6 +71,17 @@ class _Trial(NamedTuple):
         alone, *others = self.gains
         return next((each for each in others if each.gain > alone.gain + _TIE), alone)
 
+    @property
+    def hope(self) -> float:
+        """A gain that more rows could still show."""
+        return max(each.gain + each.error for each in self.gains)
+
+    @property
+    def has_won(self) -> bool:
+        """It was the best of several, so it needs two standard errors, alone or averaged."""
+        is_clear = any(each.gain > 2 * each.error for each in self.gains)
+        return is_clear and self.best.gain > _TIE
+
 
 class _Contest:
     """Judges chains against the limit."""
@@ -65,15 +93,15 @@ class _Contest:
         self._scores: dict[int, np.ndarray] = {}
         """The limit's, on the first so many folds."""
 
-    def run(self, chain: Chain, folds: Sequence[Fold], stages: Sequence[tuple]) -> list[Fold]:
+    def run(self, chain: Chain, folds: Sequence[Fold], stages: Sequence[Stage]) -> list[Fold]:
         with progress_bar(f"bond {stages[-1][0]}", len(folds), self.execution.progress) as advance:
-            task = functools.partial(swept, chain.problem, stages)
+            task = functools.partial(advanced, chain.problem, stages)
             return run_tasks(task, folds, self.execution.executor, lambda: advance(1))
 
-    def screened(self, chains: Sequence[Chain], fold: Fold, width: int) -> _Trial:
+    def screened(self, chains: Sequence[Chain], fold: Fold, width: int, in_batches: bool) -> _Trial:
         """The best of some chains, after a short run on one fold."""
-        stages = [(width, *_SCREENING)]
-        folds = run_tasks(lambda chain: swept(chain.problem, stages, fold), chains)
+        stages = [Stage(width, *(_BATCH_SCREENING if in_batches else _SCREENING), in_batches)]
+        folds = run_tasks(lambda chain: advanced(chain.problem, stages, fold), chains)
         trials = (self.judged(chain, [own]) for chain, own in zip(chains, folds, strict=True))
         return max(trials, key=lambda trial: trial.best.gain)
 
@@ -101,43 +129,47 @@ class _Contest:
         if self.drafted.budget.num_inducing:
             return fit.left_out.select(fold.held)
         rest, whole = fit.select(fold.fitted), Partition(np.zeros((0, 4)), 0 * fold.fitted)
-        gp = SparseGP.local(fit.kernel, rest.rows.x, *rest.sites, whole)
+        if len(fit.rows.y) <= _MOST_REFITTED:
+            rest = search.refitted(rest, whole)
+        gp = SparseGP.local(rest.kernel, rest.rows.x, *rest.sites, whole)
         return gp.predict(fit.rows.x[fold.held])
 
 
 def given_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
     """The chain that the user asked for. Its folds are no longer than its chains."""
     contest, (chain, *others) = _Contest(drafted, fit, execution), Chain.candidates(drafted, fit)
-    stages, most = _stages(chain.model.bond_dim), drafted.settings.num_samples or np.inf
+    stages = _stages(chain.model.bond_dim, chain.model._has_label_leg)
     if others:
-        chain = contest.screened([chain, *others], contest.folds[0], stages[0][0]).chain
-    stages = [(width, *(int(min(n, most)) for n in lengths)) for width, *lengths in stages]
+        chain = contest.screened([chain, *others], contest.folds[0], stages[0].width, False).chain
+    if most := drafted.settings.num_samples:
+        stages = [
+            s._replace(num_warmup=min(s.num_warmup, most), num_draws=min(s.num_draws, most))
+            for s in stages
+        ]
     return Choice((), chain, contest.run(chain, contest.folds, stages))
 
 
 def choose_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
     """Widen a chain on one fold while that gains enough. More folds follow while it leads."""
-    num_rows, num_sites = fit.rows.x.shape
-    if num_sites == 1 or drafted.budget.chain_evaluations:
+    if fit.rows.x.shape[1] == 1 or drafted.budget.chain_evaluations:
         return Choice()
-    chains, most = Chain.candidates(drafted, fit), _RATE * drafted.budget.seconds
-    if not (
-        widths := [w for w in _WIDTHS if _cost(chains[0].model.with_width(w), num_rows) <= most]
-    ):
+    chains = Chain.candidates(drafted, fit)
+    if not (widths := _affordable(chains[0].model, len(fit.rows.y), drafted.budget)):
         return Choice()
     contest = _Contest(drafted, fit, execution)
     trials = _widening(contest, chains, widths)
     # A bond that is too wide costs little, and the final chain has more rows than a fold.
-    top = max((each.best for each in trials), key=lambda tried: tried.gain)
-    place = max(i for i, each in enumerate(trials) if each.best.gain >= top.gain - top.error / 2)
+    alone = [each.gains[0] for each in trials]
+    top = max(alone, key=lambda tried: tried.gain)
+    place = max(i for i, each in enumerate(alone) if each.gain >= top.gain - top.error / 2)
     trial, folds = trials[place], []
     waiting = [*trial.folds, *contest.folds[1:]]
-    while waiting and trial.best.gain > _TIE:
-        folds += contest.run(trial.chain, waiting[:2], _stages(widths[place]))
+    while waiting and trial.hope > _TIE:
+        folds += contest.run(trial.chain, waiting[:2], _stages(*widths[place]))
         trial = trials[place] = contest.judged(trial.chain, folds)
         waiting = waiting[2:]
     tried, best = tuple(tried for each in trials for tried in each.gains), trial.best
-    if waiting or best.gain <= max(_TIE, 2 * best.error):
+    if waiting or not trial.has_won:
         return Choice(tried)
     limit = contest.limit(folds)[1] if best.is_averaged else None
     return Choice(tried, trial.chain.with_width(best.width), folds, limit)
@@ -152,36 +184,52 @@ def finite_width(
     for width in _WIDTHS if len(chains[0].order) > 1 else (1,):
         if trials and not is_affordable(chains[0].with_width(width)):
             break
-        trials.append(trial := contest.screened(chains, fold, width))
+        trials.append(trial := contest.screened(chains, fold, width, False))
         chains, fold, tried = [trial.chain], trial.folds[0], trial.gains[0]
         if tried.gain < best + _TIE:
             break
         best = tried.gain
     chosen = [each for each in trials if each.gains[0].gain > best - _TIE][-1]
     width, waiting = chosen.folds[0].width, [chosen.folds[0], contest.folds[1]]
-    folds = contest.run(chosen.chain, waiting, _stages(width))
+    folds = contest.run(chosen.chain, waiting, _stages(width, False))
     return Choice(tuple(each.gains[0] for each in trials), chosen.chain.with_width(width), folds)
 
 
-def _cost(model: Any, num_rows: int) -> float:
-    on_folds = _FOLD_SWEEPS * sweep_work(model, min(num_rows, MOST_FITTED))
-    return on_folds + _FINAL_SWEEPS * sweep_work(model, num_rows)
+def _affordable(model: Any, num_rows: int, budget: Budget) -> list[tuple[int, bool]]:
+    """The widths, each with whether it takes minibatches. Those serve many rows or many classes."""
+    found = []
+    for width in _WIDTHS:
+        own = model.with_width(width)
+        sweeps = _FOLD_SWEEPS * sweep_work(own, min(num_rows, MOST_FITTED))
+        sweeps += _FINAL_SWEEPS * sweep_work(own, num_rows)
+        batches = (NUM_FOLDS + 1) * langevin_work(own, own.num_sites, *_BATCH_JUDGING)
+        if not own._has_label_leg and sweeps <= _RATE * budget.seconds:
+            found.append((width, False))
+        elif (
+            own._has_label_leg or budget.num_inducing
+        ) and batches <= _BATCH_RATE * budget.seconds:
+            found.append((width, True))
+    return found
 
 
-def _widening(contest: _Contest, chains: Sequence[Chain], widths: Sequence[int]) -> list[_Trial]:
+def _widening(
+    contest: _Contest, chains: Sequence[Chain], widths: Sequence[tuple[int, bool]]
+) -> list[_Trial]:
     """Until the gain stops growing, or its last step, repeated, could not catch the limit up."""
     trials, fold = [], contest.folds[0]
     with progress_bar("widths", len(widths), contest.execution.progress) as advance:
         for width in widths:
-            trials.append(last := contest.screened(chains, fold, width))
+            trials.append(last := contest.screened(chains, fold, *width))
             chains, fold = [last.chain], last.folds[0]
             advance(1)
             step = last.gains[0].gain - trials[-2].gains[0].gain if trials[1:] else np.inf
             remaining = len(widths) - len(trials)
-            if not (step > 0 and remaining and last.best.gain + remaining * step > _TIE):
+            if not (step > _TIE and remaining and last.hope + remaining * step > _TIE):
                 break
     return trials
 
 
-def _stages(width: int) -> list[tuple[int, int, int]]:
-    return [*((w, *_PASSING) for w in _WIDTHS if w < width), (width, *_JUDGING)]
+def _stages(width: int, in_batches: bool) -> list[Stage]:
+    if in_batches:
+        return [Stage(width, *_BATCH_JUDGING, in_batches)]
+    return [*(Stage(w, *_PASSING) for w in _WIDTHS if w < width), Stage(width, *_JUDGING)]

@@ -8,6 +8,10 @@ import scipy.special
 
 from ..._arrays import Array, namespace
 
+_BENT_SHARE = 0.99
+"""A signed log is straight beyond this share of the rows. It only tames the tails, and nothing says
+that errors grow in proportion out there. If they are taken to, their tails inflate the mean."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Transform:
@@ -29,16 +33,17 @@ class Transform:
     @classmethod
     def candidates(cls, y: np.ndarray) -> list[Self]:
         """No transform; then a root and a log for a positive target, or a log for a skewed one."""
-        options = [(1.0, 0.0, 1.0)]
+        options = [(1.0, 0.0, 1.0, 0.0)]
         if y.min() >= 0 and y.max() > 2 * y.min():
             unit = y.min() / 100 if y.min() > 0 else np.quantile(y[y > 0], 0.05)
-            options += [(0.5, 0.0, unit), (0.0, 0.0, unit)]
+            options += [(power, 0.0, unit, 2 * y.max()) for power in (0.5, 0.0)]
         elif np.ptp(y) > 0 and abs(np.mean(((y - y.mean()) / y.std()) ** 3)) > 1:
             median = np.median(y)
-            options.append((0.0, median, np.median(abs(y - median)[y != median])))
+            distances = abs(y - median)[y != median]
+            options.append((0.0, median, *np.quantile(distances, [0.5, _BENT_SHARE])))
         return [
-            cls(power, float(origin), float(unit), float(2 * abs(y - origin).max() / unit))
-            for power, origin, unit in options
+            cls(power, float(origin), float(unit), float(farthest / unit))
+            for power, origin, unit, farthest in options
         ]
 
     def standardising(self, y: np.ndarray) -> Self:
