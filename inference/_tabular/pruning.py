@@ -15,8 +15,8 @@ _PRIOR_COST = 3.0
 """In nats: a part of the kernel stays if the marginal likelihood loses more without it. A column
 that does nothing gains so much from its few hyperparameters about one time in twenty."""
 _IDLE_SHARE = 0.02
-"""Idle sites carry less of the product's variation than this. Where many sites each add a little,
-as pixels do, none is worth much alone, but together they carry far more."""
+"""Idle sites carry less of the product's variation than this. Where the signal is weak, or many
+sites each add a little, the evidence alone would remove sites that matter, and narrow the band."""
 _ROUGH_SHARES = (1e-1, 1e-2, 1e-3)
 """The rough parts below each of these shares of the noise's variance are tried together."""
 _WARPS = (0.3, 0.1, 0.03)
@@ -26,14 +26,15 @@ _WARPS = (0.3, 0.1, 0.03)
 def without_idle_sites(fit: Fit, partition: Partition) -> Fit:
     """Sites leave the product, the flattest first, until one earns its place. Trends stay."""
     kernel, idle = fit.kernel, np.zeros(fit.rows.x.shape[1], bool)
-    first = value = _log_likelihood(fit, kernel, partition)
+    value = _log_likelihood(fit, kernel, partition)
     variations = kernel.variations()
     for site in np.argsort(variations)[:-1]:
         if fit.prior.spreads.lengthscale[site] == 0:  # The user has chosen it.
             continue
+        if variations[site] + variations[idle].sum() > _IDLE_SHARE * variations.sum():
+            break
         without = _log_likelihood(fit, kernel.without(site), partition)
-        are_slight = variations[site] + variations[idle].sum() < _IDLE_SHARE * variations.sum()
-        if without < (value if are_slight else first) - _PRIOR_COST:
+        if without < value - _PRIOR_COST:
             break
         kernel, value, idle[site] = kernel.without(site), without, True
     return _holding(fit, Hyperparameters(idle, idle, idle, False, False, idle, False), kernel)
