@@ -121,3 +121,14 @@ def test_scikit_learns_checks(estimator, check):
     if check.keywords.get("readonly_memmap") and "X_dtype" not in check.keywords:
         pytest.skip("The same check runs on a read-only float32 array.")
     check(estimator)
+
+
+@pytest.mark.slow
+def test_many_classes_are_as_sure_as_they_are_right():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 12, 2300)
+    x = 1.5 * rng.normal(size=(12, 6))[y] + rng.normal(size=(2300, 6))
+    found = MPSClassifier(np.inf).fit(x[:300], y[:300]).predict_proba(x[300:])
+    right = np.mean(found.argmax(1) == y[300:])
+    # The fit knows its own accuracy from 300 rows.
+    assert abs(found.max(1).mean() - right) < 2 * np.sqrt(right * (1 - right) / 300)

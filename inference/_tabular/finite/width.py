@@ -161,7 +161,7 @@ def choose_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
     # A bond that is too wide costs little, and the final chain has more rows than a fold.
     alone = [each.gains[0] for each in trials]
     top = max(alone, key=lambda tried: tried.gain)
-    place = max(i for i, each in enumerate(alone) if each.gain >= top.gain - top.error / 2)
+    place = max(i for i, each in enumerate(alone) if each.gain >= top.gain - top.error)
     trial, folds = trials[place], []
     waiting = [*trial.folds, *contest.folds[1:]]
     while waiting and trial.hope > _TIE:

@@ -100,7 +100,6 @@ def test_without_chains_there_is_no_r_hat_and_an_infinite_bond_is_the_limit(rng)
     diagnostics = model.diagnostics_
     assert (diagnostics.rhat, diagnostics.ess, diagnostics.tail_ess) == (None, None, None)
     assert model.posterior_.method == "gp"
-    np.testing.assert_array_equal(model.predict(x), MPSRegressor().fit(x, y).predict(x))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from sklearn.datasets import make_friedman1
 
 from tngp.inference import explain
 from tngp.inference.estimator import MPSRegressor
+from tngp.models._likelihoods.noise.transform import Transform
 
 _spec = importlib.util.spec_from_file_location(
     "truths", Path(__file__).parents[3] / "benchmarks" / "truths.py"
@@ -155,3 +156,17 @@ def test_part_of_the_benchmark_of_known_means(function, noise):
     found = pd.DataFrame(truths.measure(function, noise, 500, seed) for seed in (10, 11)).mean()
     found["ratio"] = found["error"] / found["baseline"]
     assert truths.misses(found.to_frame().T).empty, found
+
+
+def test_columns_that_each_add_a_little_all_stay(rng):
+    x = rng.normal(size=(300, 12))
+    y = np.linalg.norm(x, axis=1) + rng.normal(0, 1.2, 300)
+    columns = MPSRegressor(np.inf, likelihood="normal").fit(x, y).posterior_.columns
+    assert sum(column.lengthscale < 1e3 for column in columns) >= 9
+
+
+def test_a_signed_log_does_not_blow_up_an_uncertain_large_prediction(rng):
+    y = rng.standard_t(2, 5000)
+    transform = Transform.candidates(y)[1].standardising(y)
+    doubt, large = rng.normal(0, 0.7, 10_000), np.quantile(y, 0.999)
+    assert transform.undo(transform.apply(large) + doubt).mean() == pytest.approx(large, rel=0.03)

@@ -8,9 +8,14 @@ import pandas as pd
 import pytest
 
 from tngp.inference import explain, load
-from tngp.inference._tabular.finite import order, width
+from tngp.inference._gp.sparse import SparseGP
+from tngp.inference._samplers.runner import Execution
+from tngp.inference._tabular import judge, pipeline
+from tngp.inference._tabular.finite import folds, order, width
 from tngp.inference._tabular.finite.posterior import FENCE, fenced
+from tngp.inference._tabular.preparation.draft import Settings, draft
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
+from tngp.models._likelihoods.base import Normals
 from tngp.plots import plot_widths
 from tngp.plots._tables import setting
 
@@ -143,3 +148,49 @@ def test_no_single_wild_draw_decides_a_prediction():
     np.testing.assert_array_equal(fenced(f, FENCE), f)
     f[7] = 1e9
     assert abs(fenced(f, FENCE).mean(0)).max() < 0.3
+
+
+@pytest.mark.slow
+def test_a_small_noisy_screen_gets_a_chain_that_is_nearer_the_truth():
+    (x, _, truth), (new, _, fresh) = screen(150, 1), screen(2000, 2)
+    y = truth + np.random.default_rng(0).normal(0, 0.5, 150)
+    chosen, limit = (MPSRegressor(bond).fit(x, y) for bond in (None, math.inf))
+    assert rmse(chosen, new, fresh) < 0.9 * rmse(limit, new, fresh)
+
+
+def test_a_fold_of_the_limit_forgets_its_held_rows(x64):
+    x, y, _ = screen(150, 1)
+    drafted, fit, *_ = pipeline.tune(draft(x, y, Settings(likelihood="normal")), False)
+    held = width.make_folds(150)[0].held
+
+    def marginals(fit):
+        return width._Contest(drafted, fit, Execution())._without(0).means
+
+    # Start from a kernel that has seen wild targets at the held rows.
+    wild = fit.rows.y.copy()
+    wild[held] += np.random.default_rng(0).normal(0, 2 * y.std(), len(held))
+    misled = fit.on(fit.rows._replace(y=wild))
+    misled = misled.maximised(misled.partition(150), 40, 0.1)[0]
+    stale = SparseGP.local(
+        misled.kernel,
+        (rest := misled.select(np.setdiff1d(range(150), held))).rows.x,
+        *rest.sites,
+        rest.partition(150),
+    ).means(fit.rows.x[held])
+    assert abs(marginals(misled) - marginals(fit)).mean() < abs(stale - marginals(fit)).mean() / 2
+
+
+def test_a_few_exact_zeros_do_not_outweigh_all_other_rows(x64):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(400, 1))
+    truth = 10 * x[:, 0] - 3
+    fit = pipeline.untuned(draft(x, (truth + rng.normal(0, 0.5, 400)).clip(0), Settings()))
+    transform, truth = fit.observed.likelihood.transform, 10 * fit.rows.x[:, 0] - 3
+
+    def score(means):
+        marginals = Normals(transform.apply(means)[None], np.full((1, 400), 1e-6))
+        return judge.row_scores(folds.with_marginals(fit, marginals)).mean()
+
+    close = np.where(truth < 0, -1.0, truth)
+    sure_of_zeros = np.where(truth < -1, -30.0, close + rng.normal(0, 0.7, 400) * (truth > 2))
+    assert score(close) < score(sure_of_zeros)
