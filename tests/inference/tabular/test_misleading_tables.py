@@ -137,6 +137,7 @@ def test_a_given_noise_does_not_hide_what_cannot_be_resolved(rng):
 @slow
 @pytest.mark.exhaustive
 def test_more_rows_of_a_simulator_help_also_in_blocks(rng, monkeypatch):
+    monkeypatch.setattr(budget, "_SEARCH_BLOCKS", (600,))
     monkeypatch.setattr(budget, "_FINAL_BLOCKS", ((600, 200),))
     x, fresh = rng.uniform(size=(2500, 3)), rng.uniform(size=(1000, 3))
     few, many = (MPSRegressor().fit(x[:count], wave(x[:count] ** 0.7)) for count in (250, 2500))
