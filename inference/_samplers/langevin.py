@@ -70,7 +70,7 @@ class LangevinChain:
     ) -> None:
         self.shown = Batch.of(shown, np.arange(len(shown.y)), _BATCH_SIZE)
         self.whole, self.streams, self.is_wide = whole, streams, needs_float64(shown)
-        self.rates = np.linspace(*_RATES[::-1], _WARM_CHUNKS * num_warmup).tolist()
+        self.rates = np.linspace(_RATES[1], _RATES[0], _WARM_CHUNKS * num_warmup).tolist()
         self.rng = np.random.default_rng(streams.jax_keys()[0])
         self.rows = shuffled(len(whole.y), CHUNK * _BATCH_SIZE, self.rng)
         self.z, self.is_free = self.shown.initial(streams, start)[0], np.ones(self.shown.size, bool)

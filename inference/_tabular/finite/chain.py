@@ -1,4 +1,4 @@
-"""A table's finite chain: its network, and the sweeps that fit it."""
+"""A table's finite chain: its network, and the sweeps or minibatches that fit it."""
 
 import dataclasses
 import math

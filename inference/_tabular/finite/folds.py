@@ -86,10 +86,8 @@ def _sweeps(problem: Problem, fold: Fold, stage: Stage, seed: np.random.SeedSequ
     """A wider chain starts as the narrower."""
     model, x, _ = problem
     count = int(np.clip(_CHEAP_SWEEP // sweep_work(model, len(x)), 1, _MOST_CHAINS))
-    streams, start = (
-        Streams(seed.spawn(count)),
-        fold.state and _chains(fold.state, np.arange(count)),
-    )
+    streams = Streams(seed.spawn(count))
+    start = fold.state and _chains(fold.state, np.arange(count))
     if start and stage.width > fold.width:
         narrow, fresh = model.with_width(fold.width), flat_start(problem, streams).weights
         start = start._replace(weights=widened(model, narrow, start.weights, fresh, x.shape[1]))

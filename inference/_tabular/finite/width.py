@@ -12,12 +12,13 @@ from ..._gp.sparse import SparseGP
 from ..._runtime.tasks import progress_bar, run_tasks
 from ..._samplers.langevin import langevin_work
 from ..._samplers.runner import Execution
-from .. import stages as search
 from ..budget import Budget
 from ..fit import Fit
 from ..judge import gain, row_scores
 from ..posterior import TriedWidth
 from ..preparation.draft import Draft
+from ..sharpening import sharpened
+from ..stages import refitted
 from .chain import Chain, sweep_work
 from .folds import (
     MOST_FITTED,
@@ -78,9 +79,7 @@ class _Trial(NamedTuple):
 
     @property
     def has_won(self) -> bool:
-        """It was the best of several, so it needs two standard errors, alone or averaged."""
-        is_clear = any(each.gain > 2 * each.error for each in self.gains)
-        return is_clear and self.best.gain > _TIE
+        return self.best.gain > max(_TIE, self.best.error)
 
 
 class _Contest:
@@ -129,10 +128,9 @@ class _Contest:
         if self.drafted.budget.num_inducing:
             return fit.left_out.select(fold.held)
         rest, whole = fit.select(fold.fitted), Partition(np.zeros((0, 4)), 0 * fold.fitted)
-        if len(fit.rows.y) <= _MOST_REFITTED:
-            rest = search.refitted(rest, whole)
+        rest = refitted(rest, whole) if (is_new := len(fit.rows.y) <= _MOST_REFITTED) else rest
         gp = SparseGP.local(rest.kernel, rest.rows.x, *rest.sites, whole)
-        return gp.predict(fit.rows.x[fold.held])
+        return (sharpened(rest, gp)[1] if is_new else gp).predict(fit.rows.x[fold.held])
 
 
 def given_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
@@ -161,7 +159,7 @@ def choose_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
     # A bond that is too wide costs little, and the final chain has more rows than a fold.
     alone = [each.gains[0] for each in trials]
     top = max(alone, key=lambda tried: tried.gain)
-    place = max(i for i, each in enumerate(alone) if each.gain >= top.gain - top.error)
+    place = max(i for i, each in enumerate(alone) if each.gain >= top.gain - top.error / 2)
     trial, folds = trials[place], []
     waiting = [*trial.folds, *contest.folds[1:]]
     while waiting and trial.hope > _TIE:
@@ -197,17 +195,15 @@ def finite_width(
 
 def _affordable(model: Any, num_rows: int, budget: Budget) -> list[tuple[int, bool]]:
     """The widths, each with whether it takes minibatches. Those serve many rows or many classes."""
-    found = []
-    for width in _WIDTHS:
+    found, is_shared = [], model._has_label_leg
+    for width in (w for w in _WIDTHS if w**2 <= num_rows):  # A wider chain is all but the limit.
         own = model.with_width(width)
         sweeps = _FOLD_SWEEPS * sweep_work(own, min(num_rows, MOST_FITTED))
         sweeps += _FINAL_SWEEPS * sweep_work(own, num_rows)
         batches = (NUM_FOLDS + 1) * langevin_work(own, own.num_sites, *_BATCH_JUDGING)
-        if not own._has_label_leg and sweeps <= _RATE * budget.seconds:
+        if not is_shared and sweeps <= _RATE * budget.seconds:
             found.append((width, False))
-        elif (
-            own._has_label_leg or budget.num_inducing
-        ) and batches <= _BATCH_RATE * budget.seconds:
+        elif (is_shared or budget.num_inducing) and batches <= _BATCH_RATE * budget.seconds:
             found.append((width, True))
     return found
 
