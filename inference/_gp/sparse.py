@@ -133,7 +133,11 @@ class SparseGP:
         return Blocks(self.partition, self.inducing, self.coordinates, self.roots)
 
     def left_out(self, kept: dict[int, list[_Solved]] | None = None) -> Normals:
-        """The functions at each training row, given the other rows."""
+        """The functions at each training row, given the other rows.
+
+        An inducing row has no remainder, and so learns nothing from its block. Its marginal can
+        be far off, and does not show how a new row would fare.
+        """
         found = np.empty((2, *self.targets.shape))
 
         def fill(block: int) -> None:

@@ -74,8 +74,10 @@ def fit_draft(drafted: Draft, execution: Execution, target: str) -> TablePosteri
     with jax.enable_x64(True), serial_blas():
         drafted, fit, gp, problems = tune(drafted, execution.progress)
         settings, choice = drafted.settings, Choice()
-        if settings.bond_dim != math.inf:
-            choice = (given_width if settings.is_finite else choose_width)(drafted, fit, execution)
+        if settings.is_finite:
+            choice = given_width(drafted, fit, execution)
+        elif settings.bond_dim != math.inf:
+            choice = choose_width(drafted, fit, execution, gp.inducing)
         if choice.chain is None:
             posterior = _limit(drafted, fit, gp, problems, target, execution)
         else:

@@ -25,7 +25,7 @@ def sharpened(fit: Fit, gp: SparseGP) -> tuple[Fit, SparseGP]:
     likelihood = fit.observed.likelihood
     if not (likelihood._has_classes and likelihood._latents):
         return fit, gp
-    some = np.random.default_rng(0).permutation(len(fit.rows.y))
+    some = np.random.default_rng(0).permutation(np.delete(range(len(fit.rows.y)), gp.inducing))
     held = fit.select(some[: _MOST_VALUES // len(fit.sites.means)])
     means, variances = held.observed.cavities(held.sites, held.left_out)
 

@@ -50,9 +50,10 @@ class Fold(NamedTuple):
     in_batches: bool = False
 
 
-def make_folds(num_rows: int) -> list[Fold]:
+def make_folds(num_rows: int, never_held: Any = ()) -> list[Fold]:
     order = np.random.default_rng(0).permutation(num_rows)
-    parts = np.array_split(order[: NUM_FOLDS * _MOST_HELD], min(NUM_FOLDS, num_rows))
+    judged = order[~np.isin(order, never_held)][: NUM_FOLDS * _MOST_HELD]
+    parts = np.array_split(judged, min(NUM_FOLDS, num_rows))
     return [
         Fold(number, held, order[~np.isin(order, held)][:MOST_FITTED])
         for number, held in enumerate(parts)

@@ -83,11 +83,11 @@ class _Trial(NamedTuple):
 
 
 class _Contest:
-    """Judges chains against the limit."""
+    """Judges chains against the limit, which cannot be judged at its `inducing` rows."""
 
-    def __init__(self, drafted: Draft, fit: Fit, execution: Execution) -> None:
+    def __init__(self, drafted: Draft, fit: Fit, execution: Execution, inducing: Any = ()) -> None:
         self.drafted, self.fit, self.execution = drafted, fit, execution
-        self.folds = make_folds(len(fit.rows.y))
+        self.folds = make_folds(len(fit.rows.y), inducing)
         self._marginals = functools.cache(self._without)
         self._scores: dict[int, np.ndarray] = {}
         """The limit's, on the first so many folds."""
@@ -147,14 +147,14 @@ def given_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
     return Choice((), chain, contest.run(chain, contest.folds, stages))
 
 
-def choose_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
+def choose_width(drafted: Draft, fit: Fit, execution: Execution, inducing: np.ndarray) -> Choice:
     """Widen a chain on one fold while that gains enough. More folds follow while it leads."""
     if fit.rows.x.shape[1] == 1 or drafted.budget.chain_evaluations:
         return Choice()
     chains = Chain.candidates(drafted, fit)
     if not (widths := _affordable(chains[0].model, len(fit.rows.y), drafted.budget)):
         return Choice()
-    contest = _Contest(drafted, fit, execution)
+    contest = _Contest(drafted, fit, execution, inducing)
     trials = _widening(contest, chains, widths)
     # A bond that is too wide costs little, and the final chain has more rows than a fold.
     alone = [each.gains[0] for each in trials]

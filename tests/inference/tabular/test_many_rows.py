@@ -88,3 +88,21 @@ def test_minibatches_read_each_kind_of_row(rng, monkeypatch, kind):
     assert model.posterior_.method == "sgld"
     found = model.posterior_.predict(x, exposure=1.0 if kind == "exposure" else None).mean
     assert np.sqrt(np.mean((found - truth) ** 2)) < truth.std() / 3
+
+
+def test_the_limit_is_not_judged_at_its_inducing_rows(rng, small_blocks, monkeypatch):
+    held, without = [], width._Contest._without
+
+    def recorded(contest, number):
+        held.extend(contest.fit.rows.x[contest.folds[number].held, 0])
+        return without(contest, number)
+
+    monkeypatch.setattr(width, "_affordable", lambda *_: [(3, False)])
+    monkeypatch.setattr(width._Trial, "hope", 0.0)
+    monkeypatch.setattr(width._Contest, "_without", recorded)
+    x = rng.uniform(size=(400, 2))
+    y = np.sin(6 * x).prod(1) + rng.normal(0, 0.1, 400)
+    posterior = MPSRegressor(likelihood="normal").fit(x, y).posterior_
+    inducing = posterior._x[posterior._blocks.inducing, 0]
+    assert min(len(inducing), len(held)) > 20
+    assert not np.isin(held, inducing).any()
