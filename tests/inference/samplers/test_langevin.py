@@ -2,6 +2,7 @@
 
 import numpy as np
 import numpyro.distributions as dist
+import pytest
 
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers.fit import make_plan
@@ -17,17 +18,18 @@ def sampled(problem, num_warmup, num_samples):
     return start, plan.run(problem, Execution(start=start))
 
 
+@pytest.mark.slow
 def test_one_site_has_the_posterior_of_a_linear_regression():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(1000, 1))
     y = 2 * x[:, 0] - 1 + rng.normal(0, 0.5, 1000)
     model = PureMPS(1, 1, boundary="open", likelihood=Gaussian(0.5))
-    posterior = sampled(Problem(model, x, y), 2, 1500)[1]
+    posterior = sampled(Problem(model, x, y), 2, 5000)[1]
     design = np.c_[x, 1 - x]  # The two weights are the function at 1 and at 0.
     covariance = np.linalg.inv(design.T @ design / 0.25 + np.eye(2))
     mean, std = covariance @ design.T @ y / 0.25, np.sqrt(covariance.diagonal())
     draws, count = posterior.sample(np.array([[1.0], [0.0]]))[0], posterior.diagnostics.ess
-    assert count > 100
+    assert count > 300
     assert (abs(draws.mean(0) - mean) < 4 * std / np.sqrt(count)).all()
     np.testing.assert_allclose(draws.std(0), std, rtol=4 / np.sqrt(2 * count))
 
