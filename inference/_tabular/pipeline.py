@@ -184,6 +184,10 @@ def _on_all_rows(fit: Fit, budget: Budget, is_new: bool, show: bool) -> tuple[Fi
                 gp, left_out = SparseGP.local(kernel, x, *sites, partition), dense(sites)
             else:
                 gp, left_out = SparseGP.solve(kernel, x, *sites, partition, budget.num_inducing)
+            if not fit.observed.likelihood._is_log_concave:
+                # An inducing row's marginal can be far off, and such a site would run away with it.
+                for own, earlier in zip(left_out, fit.left_out, strict=True):
+                    own[:, gp.inducing] = earlier[:, gp.inducing]
             gps[:] = [gp]
             done(1)
             return left_out

@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 
 from tngp.inference import load
+from tngp.inference._gp.sparse import SparseGP
 from tngp.inference._tabular import budget
 from tngp.inference._tabular.finite import chain, width
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
@@ -106,3 +107,19 @@ def test_the_limit_is_not_judged_at_its_inducing_rows(rng, small_blocks, monkeyp
     inducing = posterior._x[posterior._blocks.inducing, 0]
     assert min(len(inducing), len(held)) > 20
     assert not np.isin(held, inducing).any()
+
+
+def test_a_wild_marginal_at_an_inducing_row_does_not_move_its_site(rng, small_blocks, monkeypatch):
+    x = rng.uniform(size=(400, 1))
+    y = np.sin(6 * x[:, 0]) + 0.1 * rng.standard_t(3, 400)
+    left_out = SparseGP.left_out
+
+    def wild(gp, *kept):
+        found = left_out(gp, *kept)
+        found.means[:, gp.inducing] += 30
+        return found
+
+    usual = MPSRegressor(math.inf, likelihood="student-t").fit(x, y).predict(x)
+    monkeypatch.setattr(SparseGP, "left_out", wild)
+    found = MPSRegressor(math.inf, likelihood="student-t").fit(x, y).predict(x)
+    np.testing.assert_allclose(found, usual, atol=0.01)
