@@ -124,11 +124,16 @@ def test_scikit_learns_checks(estimator, check):
 
 
 @pytest.mark.slow
-def test_many_classes_are_as_sure_as_they_are_right():
+def test_many_classes_predict_better_for_being_sharpened(monkeypatch):
     rng = np.random.default_rng(0)
-    y = rng.integers(0, 12, 2300)
-    x = 1.5 * rng.normal(size=(12, 6))[y] + rng.normal(size=(2300, 6))
-    found = MPSClassifier(np.inf).fit(x[:300], y[:300]).predict_proba(x[300:])
-    right = np.mean(found.argmax(1) == y[300:])
-    # The fit knows its own accuracy from 300 rows.
-    assert abs(found.max(1).mean() - right) < 2 * np.sqrt(right * (1 - right) / 300)
+    y = rng.integers(0, 12, 2200)
+    x = 1.5 * rng.normal(size=(12, 10))[y] + rng.normal(size=(2200, 10))
+
+    def logs():
+        found = MPSClassifier(np.inf).fit(x[:200], y[:200]).predict_proba(x[200:])
+        return np.log(found[range(2000), y[200:]])
+
+    sharp = logs()
+    monkeypatch.setattr("tngp.inference._tabular.pipeline.sharpened", lambda *both: both)
+    gains = sharp - logs()
+    assert gains.mean() > max(0.01, 3 * scipy.stats.sem(gains))

@@ -9,7 +9,11 @@ import pytest
 from sklearn.datasets import make_friedman1
 
 from tngp.inference import explain
+from tngp.inference._tabular import pipeline
+from tngp.inference._tabular.preparation.draft import Settings, draft
+from tngp.inference._tabular.pruning import without_idle_sites
 from tngp.inference.estimator import MPSRegressor
+from tngp.models._kernels.product import ProductKernel
 from tngp.models._likelihoods.noise.transform import Transform
 
 _spec = importlib.util.spec_from_file_location(
@@ -158,11 +162,16 @@ def test_part_of_the_benchmark_of_known_means(function, noise):
     assert truths.misses(found.to_frame().T).empty, found
 
 
-def test_columns_that_each_add_a_little_all_stay(rng):
-    x = rng.normal(size=(300, 12))
-    y = np.linalg.norm(x, axis=1) + rng.normal(0, 1.2, 300)
-    columns = MPSRegressor(np.inf, likelihood="normal").fit(x, y).posterior_.columns
-    assert sum(column.lengthscale < 1e3 for column in columns) >= 9
+def test_sites_that_each_add_a_little_stay_and_a_flat_one_leaves(rng, x64):
+    x = rng.uniform(size=(200, 12))
+    fit = pipeline.untuned(draft(x, rng.normal(size=200), Settings()))
+    own = fit.prior.centres._replace(
+        lengthscale=np.r_[7.0, np.ones(11)], roughness=np.full(12, -20)
+    )
+    fit = fit._replace(point=fit.prior.point(ProductKernel(fit.prior.axes, own, 0.001)))
+    lengthscales = without_idle_sites(fit, fit.partition(200)).kernel.hyperparameters.lengthscale
+    assert lengthscales[0] > 7
+    np.testing.assert_allclose(lengthscales[1:], 1)
 
 
 def test_a_signed_log_does_not_blow_up_an_uncertain_large_prediction(rng):

@@ -180,17 +180,13 @@ def test_a_fold_of_the_limit_forgets_its_held_rows(x64):
     assert abs(marginals(misled) - marginals(fit)).mean() < abs(stale - marginals(fit)).mean() / 2
 
 
-def test_a_few_exact_zeros_do_not_outweigh_all_other_rows(x64):
+def test_being_sure_of_exact_zeros_does_not_outweigh_all_other_rows(x64):
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(400, 1))
-    truth = 10 * x[:, 0] - 3
-    fit = pipeline.untuned(draft(x, (truth + rng.normal(0, 0.5, 400)).clip(0), Settings()))
+    y = (10 * x[:, 0] - 3 + rng.normal(0, 0.5, 400)).clip(0)
+    fit = pipeline.untuned(draft(x, y, Settings()))
     transform, truth = fit.observed.likelihood.transform, 10 * fit.rows.x[:, 0] - 3
-
-    def score(means):
-        marginals = Normals(transform.apply(means)[None], np.full((1, 400), 1e-6))
-        return judge.row_scores(folds.with_marginals(fit, marginals)).mean()
-
-    close = np.where(truth < 0, -1.0, truth)
-    sure_of_zeros = np.where(truth < -1, -30.0, close + rng.normal(0, 0.7, 400) * (truth > 2))
-    assert score(close) < score(sure_of_zeros)
+    marginals = Normals(transform.apply(truth.clip(-0.02))[None], np.full((1, 400), 1e-9))
+    scores = judge.row_scores(folds.with_marginals(fit, marginals))
+    # It may count for as much as errors that are a hundred times smaller.
+    assert 0 < np.median(scores[truth > 2]) - np.median(scores[truth < -2]) < np.log(100)
