@@ -161,8 +161,8 @@ def _pruned(searched: stages.Searched, budget: Budget, is_sample: bool) -> Fit:
 
 
 def _has_detail(fit: Fit, budget: Budget) -> bool:
-    """Whether inducing rows would miss more of the function than the noise hides."""
-    if not budget.num_inducing:
+    """Whether the blocks could grow, and inducing rows would miss more than the noise hides."""
+    if not budget.num_inducing or budget.for_detail() == budget:
         return False
     return unspanned_variance(fit.kernel, fit.rows.x, budget.num_inducing) > np.median(fit.noise)
 

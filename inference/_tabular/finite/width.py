@@ -128,9 +128,11 @@ class _Contest:
         if self.drafted.budget.num_inducing:
             return fit.left_out.select(fold.held)
         rest, whole = fit.select(fold.fitted), Partition(np.zeros((0, 4)), 0 * fold.fitted)
-        rest = refitted(rest, whole) if (is_new := len(fit.rows.y) <= _MOST_REFITTED) else rest
         gp = SparseGP.local(rest.kernel, rest.rows.x, *rest.sites, whole)
-        return (sharpened(rest, gp)[1] if is_new else gp).predict(fit.rows.x[fold.held])
+        if len(fit.rows.y) <= _MOST_REFITTED:
+            rest = refitted(rest, whole)
+            gp = sharpened(rest, SparseGP.local(rest.kernel, rest.rows.x, *rest.sites, whole))[1]
+        return gp.predict(fit.rows.x[fold.held])
 
 
 def given_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
@@ -211,7 +213,7 @@ def _affordable(model: Any, num_rows: int, budget: Budget) -> list[tuple[int, bo
 def _widening(
     contest: _Contest, chains: Sequence[Chain], widths: Sequence[tuple[int, bool]]
 ) -> list[_Trial]:
-    """Until the gain stops growing, or its last step, repeated, could not catch the limit up."""
+    """Until a wider chain only ties, or its last step, repeated, could not catch the limit up."""
     trials, fold = [], contest.folds[0]
     with progress_bar("widths", len(widths), contest.execution.progress) as advance:
         for width in widths:
