@@ -108,7 +108,7 @@ def load_model(path: Path) -> Any:
     from ..inference._tabular.verdict import verdict
 
     posterior = as_table_posterior(load(path), path)
-    if verdict(posterior.diagnostics).needs_action:
+    if verdict(posterior).needs_action:
         problems = "; ".join(posterior.diagnostics.problems)
         note(f"Warning: this model's fit did not converge: {problems}.")
     return posterior

@@ -79,7 +79,7 @@ class _TableEstimator(BaseEstimator):
         self.posterior_, self.columns_ = posterior, posterior.columns
         self.bond_dim_, self.diagnostics_ = posterior._bond_dim, posterior.diagnostics
         self.likelihood_, self.notes_ = posterior.likelihood, posterior.notes
-        self.verdict_ = verdict(posterior.diagnostics).sentence
+        self.verdict_ = verdict(posterior).sentence
 
     def _name_features(self, posterior: TablePosterior) -> None:
         names = np.array([column.name for column in posterior.columns], object)
@@ -153,7 +153,7 @@ class _TableEstimator(BaseEstimator):
         if isinstance(estimator, MPSClassifier):
             labels = pd.Series(_rebuilt(record.get("labels")) or posterior.classes)
             estimator._set_labels(labels.to_numpy())
-        warn_if_needed(posterior.diagnostics, "This model's fit")
+        warn_if_needed(posterior, "This model's fit")
         return estimator
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -279,7 +279,7 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
             name,
             checkpoint,
         )
-        warn_if_needed(self.diagnostics_, "MPSRegressor")
+        warn_if_needed(self.posterior_, "MPSRegressor")
         return self
 
     def _adopt(self, posterior: TablePosterior) -> None:
@@ -369,7 +369,7 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         if self.ordered is not None and len(labels) < len(self.ordered):  # Some have no row.
             labels = pd.Series([*labels, *self.ordered]).to_numpy()
         self._set_labels(labels)
-        warn_if_needed(self.diagnostics_, "MPSClassifier")
+        warn_if_needed(self.posterior_, "MPSClassifier")
         return self
 
     def _set_labels(self, labels: np.ndarray) -> None:

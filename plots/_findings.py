@@ -35,7 +35,7 @@ class FitResult(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        return verdict(self.posterior.diagnostics, "--minutes, or --samples if it is given")
+        return verdict(self.posterior, "--minutes, or --samples if it is given")
 
 
 def findings(result: FitResult) -> list[str]:

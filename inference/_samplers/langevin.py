@@ -29,9 +29,9 @@ _WARM_CHUNKS = 10
 """A step of the warm-up has so many chunks of minibatches, and a later step has one."""
 _RATES = (0.05, 0.001)
 """Adam's rate falls from the first to the second in the warm-up, and then stays."""
-_ADAM: Any = optax.chain(
-    optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
-)
+_MEMORY = 100
+"""Adam knows the sizes of the slopes after so many steps. Until then, noise could be any size."""
+_ADAM: Any = optax.scale_by_adam(b2=1 - 1 / _MEMORY)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,17 +78,23 @@ class LangevinChain:
             self.shown.split(self.is_free)[name][...] = False
         with jax.enable_x64(self.is_wide):
             self.moments = _ADAM.init(self.z.copy())
+        for _ in range(0 if num_warmup else _MEMORY // CHUNK):
+            self._chunk(_RATES[1], is_sampling=False)
 
     def step(self) -> None:
-        for _ in range(_WARM_CHUNKS if self.rates else 1):
-            raise_if_cancelled()
-            rate, is_sampling = (self.rates.pop(), False) if self.rates else (_RATES[1], True)
-            # JAX must not see one array at two precisions, so it gets copies.
-            known = jax.tree.map(np.array, (self.whole.select(next(self.rows)), self.z))
-            settings = (self.is_free, rate, is_sampling, self.rng.integers(2**31))
-            with jax.enable_x64(self.is_wide):
-                moved = _move(len(self.whole.y), *known, self.moments, *settings)
-            self.z, self.moments = jax.device_get(moved)
+        if not self.rates:
+            return self._chunk(_RATES[1], is_sampling=True)
+        for _ in range(_WARM_CHUNKS):
+            self._chunk(self.rates.pop(), is_sampling=False)
+
+    def _chunk(self, rate: float, is_sampling: bool) -> None:
+        raise_if_cancelled()
+        # JAX must not see one array at two precisions, so it gets copies.
+        known = jax.tree.map(np.array, (self.whole.select(next(self.rows)), self.z))
+        settings = (self.is_free, rate, is_sampling, self.rng.integers(2**31))
+        with jax.enable_x64(self.is_wide):
+            moved = _move(len(self.whole.y), *known, self.moments, *settings)
+        self.z, self.moments = jax.device_get(moved)
 
     def weights(self) -> dict[str, np.ndarray]:
         return self.shown.unpack(np.array(self.z, float)[None])[0]
@@ -111,16 +117,17 @@ def _move(
     def step(state: tuple, item: tuple) -> tuple[tuple, None]:
         (z, moments), (rows, key) = state, item
         batch = dataclasses.replace(Batch.of(chunk, rows, _BATCH_SIZE), num_rows=num_rows)
-        slopes = is_free * jax.grad(batch.potential)(z) / num_rows
-        directions, moments = _ADAM.update(slopes, moments)
+        slopes = is_free * jnp.nan_to_num(jax.grad(batch.potential)(z), posinf=0, neginf=0)
+        divisor = jnp.maximum(num_rows, jnp.linalg.norm(slopes))  # No wild batch outweighs others.
+        directions, moments = _ADAM.update(slopes / divisor, moments)
 
-        def noise() -> jax.Array:
-            """Its variance is twice the factor by which Adam multiplies the whole gradient."""
-            factors = rate / num_rows / (jnp.sqrt(moments[-1].nu) + 1e-8)
-            return is_free * jnp.sqrt(2 * factors) * jax.random.normal(key, z.shape, z.dtype)
+        def diffusion() -> jax.Array:
+            """With Adam's factors, but not its momentum, whose lag would widen the posterior."""
+            factors = is_free * rate / divisor / (jnp.sqrt(moments.nu) + 1e-8)
+            noise = jax.random.normal(key, z.shape, z.dtype)
+            return jnp.sqrt(2 * factors) * noise - factors * slopes
 
-        kick = jax.lax.cond(is_sampling, noise, lambda: jnp.zeros_like(z))
-        return (z - rate * directions + kick, moments), None
+        return (z + jax.lax.cond(is_sampling, diffusion, lambda: -rate * directions), moments), None
 
     rows = jnp.arange(CHUNK * _BATCH_SIZE).reshape(CHUNK, -1)
     keys = jax.random.split(jax.random.key(seed), CHUNK)

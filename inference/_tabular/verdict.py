@@ -3,7 +3,9 @@
 import warnings
 from typing import NamedTuple
 
-from .._posterior.diagnostics import STEADY, ConvergenceWarning, Diagnostics
+from .._posterior.base import Posterior
+from .._posterior.diagnostics import STEADY, ConvergenceWarning
+from .._samplers.langevin import Langevin
 
 
 class Verdict(NamedTuple):
@@ -12,8 +14,9 @@ class Verdict(NamedTuple):
 
 
 def verdict(
-    diagnostics: Diagnostics, remedy: str = "minutes, or num_samples if it is given"
+    posterior: Posterior, remedy: str = "minutes, or num_samples if it is given"
 ) -> Verdict:
+    diagnostics = posterior.diagnostics
     error, problems = diagnostics.monte_carlo_error, "; ".join(diagnostics.problems)
     rerun = f"a rerun would move a prediction by {error or 0:.2f} of its std"
     if error == 0:  # Nothing was sampled.
@@ -32,12 +35,18 @@ def verdict(
             False,
         )
     moves = f", and {rerun}" if error is not None and error > STEADY else ""
-    return Verdict(f"Not converged: {problems}{moves}. Raise {remedy}.", True)
+    advice = f"Raise {remedy}."
+    if posterior.method == Langevin.name:
+        advice = (
+            "Each chain on minibatches stays in its own mode, so a longer run will not help. Do "
+            "not rely on the function's own band, or ask for the limit, whose bond is inf."
+        )
+    return Verdict(f"Not converged: {problems}{moves}. {advice}", True)
 
 
-def warn_if_needed(diagnostics: Diagnostics, what: str) -> None:
+def warn_if_needed(posterior: Posterior, what: str) -> None:
     """Point a `ConvergenceWarning` at the caller's caller, if they should act."""
-    sentence, needs_action = verdict(diagnostics)
+    sentence, needs_action = verdict(posterior)
     if needs_action:
         message = f"{what} did not converge: {sentence.removeprefix('Not converged: ')}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,5 +1,7 @@
 """Langevin dynamics on minibatches, against a posterior that is known."""
 
+import dataclasses
+
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -9,7 +11,9 @@ from tngp.inference._samplers.fit import make_plan
 from tngp.inference._samplers.langevin import Langevin
 from tngp.inference._samplers.runner import Execution, Problem, Schedule
 from tngp.inference._samplers.start import prior_start
+from tngp.inference._tabular.verdict import verdict
 from tngp.models import Gaussian, PureMPS
+from tngp.models._features.tabulated import TabulatedFeatures
 
 
 def sampled(problem, num_warmup, num_samples):
@@ -43,3 +47,22 @@ def test_the_noise_is_learned_and_the_scales_are_held():
     np.testing.assert_allclose(posterior.noise_std.mean(), 0.2, atol=4 * 0.2 / np.sqrt(4000))
     amplitudes = posterior._draws.weights["amplitude"]
     np.testing.assert_allclose(amplitudes, start.weights["amplitude"][0], rtol=1e-5)
+    unsteady = dataclasses.replace(posterior.diagnostics, monte_carlo_error=0.5)
+    advice = verdict(dataclasses.replace(posterior, diagnostics=unsteady)).sentence
+    assert "a longer run will not help" in advice
+
+
+def test_a_precise_posterior_keeps_its_spread_from_the_first_draw_on():
+    """Each of 128 levels has a weight of its own. The slopes are steep enough to be clipped."""
+    rng, levels, noise = np.random.default_rng(0), np.arange(128.0), 1 / 64
+    y = rng.normal(size=128) + rng.normal(0, noise, (8, 128))
+    features = TabulatedFeatures((levels,), (np.eye(128),))
+    model = PureMPS(1, 1, boundary="open", feature_map=features, likelihood=Gaussian(noise))
+    problem = Problem(model, np.tile(levels, 8)[:, None], y.ravel())
+    mean, std = y.sum(0) / (8 + noise**2), noise / np.sqrt(8 + noise**2)
+    start = prior_start(problem, Streams([np.random.SeedSequence(0)]))._replace(f=np.zeros(1))
+    start.weights["_centre"][0, :, 0, 0] = mean
+    plan = make_plan(Langevin(), *problem[:2], Schedule(1, 0, 40))
+    scores = (plan.run(problem, Execution(start=start)).sample(levels[:, None])[0] - mean) / std
+    assert abs(scores).max() < 6
+    assert 0.8 < scores.std() < 1.25  # The minibatches' own noise adds a little.
