@@ -201,7 +201,10 @@ def _of_gp(
 
 
 def _of_average(posterior: AveragedTablePosterior, x: np.ndarray) -> tuple:
-    """As many draws of each. The limit's are moved to the chain's offset."""
+    """As many draws of each, with the limit's moved to the chain's offset.
+
+    A sum of the two is no network, so these bands also span their difference.
+    """
     (chain,), chain_means, unseen = _of_chain(posterior, x)
     count = min(NUM_DRAWS // 2, len(chain.network.cores[0][0]))
     draws, means, _ = _of_gp(posterior._limit, x, count, posterior._shift)

@@ -1,4 +1,9 @@
-"""A table's posterior as the even mixture of a finite chain's and its limit's."""
+"""A table's posterior as the average of a finite chain's function and its limit's.
+
+The two have seen the same rows, so they are not taken to err independently. At each row the average
+has the mean of their standard deviations, which is the most that it can have. A mixture of the two
+would be wider than either, which leaves classes too unsure.
+"""
 
 import dataclasses
 import functools
@@ -12,13 +17,26 @@ from ....models._likelihoods.base import Latent
 from ..._gp.sparse import Blocks
 from ..._posterior.schema import stored
 from ..gp_posterior import GPTablePosterior, Kernels
-from .posterior import ChainTablePosterior, averaged
+from .posterior import ChainTablePosterior
+
+
+def averaged(chain: Latent, limit: Latent) -> Latent:
+    """From a chain's draws and the limit's one normal. It has the chain's noise."""
+    (first, own, _), (second, other, _) = chain.pooled(), limit.pooled()
+    factor = _factor(own, other)
+    means = (first + second) / 2 + factor * (chain.means - first)
+    return chain._replace(means=means, variances=factor**2 * (chain.variances + other))
+
+
+def _factor(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """On the sum of two independent errors with these variances."""
+    return (np.sqrt(own) + np.sqrt(other)) / np.sqrt(own + other) / 2
 
 
 @stored("AveragedTablePosterior")
 @dataclasses.dataclass(frozen=True, eq=False)
 class AveragedTablePosterior(ChainTablePosterior):
-    """What is fitted where the two err differently. Every other draw of `f` is the limit's.
+    """What is fitted where the two err differently.
 
     `model`, `cores()` and `numpyro_model()` are the chain's.
     """
@@ -38,10 +56,6 @@ class AveragedTablePosterior(ChainTablePosterior):
     def _without_rows(self) -> Any:
         return self._limit._without_rows()
 
-    @property
-    def _floats_per_row(self) -> int:
-        return 2 * super()._floats_per_row
-
     def _latent_mean(self, x: np.ndarray) -> np.ndarray:
         return (super()._latent_mean(x) + self._limit._latent_mean(x) + self._shift) / 2
 
@@ -57,11 +71,12 @@ class AveragedTablePosterior(ChainTablePosterior):
         )
 
     def _function_draws(self, x: np.ndarray) -> np.ndarray:
-        f = super()._function_draws(x)
-        f[:, 1::2] = self._limit._function_draws(x)[:, 1::2] + self._shift
-        return f
+        first, own, _ = super()._latent(x).pooled()
+        second, other, _ = self._limit._latent(x).pooled()
+        errors = super()._function_draws(x) - first + self._limit._function_draws(x) - second
+        return (first + second + self._shift) / 2 + _factor(own, other) * errors
 
     def _traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
         (first, own), (second, other) = super()._traced(x), self._limit._traced(x)
         second = second + jnp.asarray(np.copy(self._shift))
-        return (first + second) / 2, (own + other) / 2 + ((first - second) / 2) ** 2
+        return (first + second) / 2, (jnp.sqrt(own) + jnp.sqrt(other)) ** 2 / 4

@@ -18,8 +18,9 @@ from ..._samplers.gibbs.sweeps import Sweeps
 from ..._samplers.langevin import LangevinChain
 from ..._samplers.runner import Problem, State
 from ..fit import Fit
+from .average import averaged
 from .chain import Chain, chain_offset, descent_start, flat_start, start_sweeps, sweep_work
-from .posterior import FENCE, averaged, fenced, smoothed
+from .posterior import FENCE, fenced, smoothed
 
 NUM_FOLDS = 4
 _MOST_HELD, MOST_FITTED = 600, 50_000

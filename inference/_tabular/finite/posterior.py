@@ -48,16 +48,6 @@ def smoothed(f: np.ndarray, lost: np.ndarray, parameters: Parameters) -> Latent:
     return Latent(means, (_SMOOTHING * f.var(0) + lost)[None], weights, parameters)
 
 
-def averaged(chain: Latent, limit: Latent) -> Latent:
-    """The even mixture of a chain's draws and the limit's one normal, with the chain's noise."""
-    means, variances = (
-        np.concatenate([np.broadcast_to(own, chain.means.shape) for own in pair])
-        for pair in ((chain.means, limit.means), (chain.variances, limit.variances))
-    )
-    parameters = {name: np.tile(values, 2) for name, values in chain.parameters.items()}
-    return Latent(means, variances, np.tile(chain.weights / 2, (2, 1)), parameters)
-
-
 @stored("ChainTablePosterior")
 @dataclasses.dataclass(frozen=True, eq=False)
 class ChainTablePosterior(TablePosterior):

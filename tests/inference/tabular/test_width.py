@@ -12,7 +12,7 @@ from tngp.inference._gp.sparse import SparseGP
 from tngp.inference._samplers.runner import Execution
 from tngp.inference._tabular import judge, pipeline
 from tngp.inference._tabular.finite import folds, order, width
-from tngp.inference._tabular.finite.posterior import FENCE, fenced
+from tngp.inference._tabular.finite.posterior import FENCE, ChainTablePosterior, fenced
 from tngp.inference._tabular.preparation.draft import Settings, draft
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 from tngp.models._likelihoods.base import Normals
@@ -76,12 +76,19 @@ def test_an_average_lies_halfway_and_is_stored_and_explained(monkeypatch, tmp_pa
     monkeypatch.setattr(width, "_WIDTHS", (3,))
     monkeypatch.setattr(width._Trial, "best", property(lambda t: t.gains[1]._replace(gain=9.0)))
     (x, y, _), new = screen(150, 1), screen(6, 2)[0]
-    model, limit = MPSRegressor(num_samples=8, likelihood="normal"), MPSRegressor(math.inf)
+    model, limit = MPSRegressor(num_samples=64, likelihood="normal"), MPSRegressor(math.inf)
     posterior = dataclasses.replace(model.fit(x, y).posterior_, _fence=None)
     rows, mean = posterior._as_inputs(new), posterior.predict(new).mean
     alone = posterior._table.likelihood._explained(posterior._function(rows).mean((0, 1)))
     other = limit.set_params(likelihood="normal").fit(x, y).predict(new)
     np.testing.assert_allclose(mean, (alone + other) / 2, atol=1e-6)
+    parts = ChainTablePosterior._latent(posterior, rows), posterior._limit._latent(rows)
+    stds = np.mean([np.sqrt(part.pooled()[1]) for part in parts], 0)
+    np.testing.assert_allclose(posterior._latent(rows).pooled()[1], stds**2)
+    np.testing.assert_allclose(posterior._traced(rows)[1], stds**2, rtol=1e-2)
+    draws, band = np.concatenate(posterior.sample(new)), posterior.predict(new).std
+    assert (abs(draws.mean(0) - mean) < 4 * band / len(draws) ** 0.5).all()
+    np.testing.assert_allclose(draws.std(0), band, rtol=4 / (2 * len(draws)) ** 0.5)
     result = explain(posterior)
     np.testing.assert_allclose(result.baseline + result.shapley(new).sum(1), mean, atol=1e-6)
     assert "averaged with the limit was chosen" in setting(posterior)
