@@ -24,6 +24,8 @@ _JUDGED_ROWS = 2000
 """These tell two transforms apart, and one block holds them cheaply."""
 _NEIGHBOURS_GAIN = 0.03
 """In nats for each row: errors that are 3% smaller."""
+_STAND_IN_COST = 3.0
+"""In nats. A kernel that loses less to a smoother one may only be a little off its maximum."""
 TOLERANCE = 1e-3
 """In nats for each row, over a few steps. That moves a prediction by under 0.05 of its std."""
 
@@ -125,11 +127,38 @@ def with_best_noise(plain: Searched, is_chosen: bool, done: Callable[[int], None
     fit = plain.fit.with_noise_refitted(Normals(means, 0 * variances + variances.min()))
     best = plain
     if fit is not plain.fit and not fit.observed.likelihood._is_plain_noise(1):
-        rich = _alternate(plain._replace(fit=fit), done, None if is_chosen else plain.fit)
-        if is_chosen or choose([rich.fit, plain.fit]) == 0:
+        smoother = _smoother(plain.fit, plain.partition)
+        rival = None if is_chosen or smoother else plain.fit
+        rich = _alternate(plain._replace(fit=smoother or fit), done, rival)
+        if rival is None or choose([rich.fit, rival]) == 0:
             return rich
         best = plain._replace(evaluations_left=rich.evaluations_left)
     return finished(best, done)
+
+
+def _smoother(plain: Fit, partition: Partition) -> Fit | None:
+    """A fit with a smoother kernel, if the plain one has stood in for a noise whose size varies.
+
+    The product can turn into white noise that grows along a column. That predicts well, so the
+    judge cannot tell, but it makes the function's band as wide as the noise. Once the noise has all
+    of each error, such a kernel loses evidence to a smoother one, whose means are no worse.
+    """
+
+    def alone(left_out: Normals) -> Normals:
+        return left_out._replace(variances=0 * left_out.variances)
+
+    fit = plain.with_noise_refitted(alone(plain.left_out)).propagated(partition)
+    evidence, points = fit.evidence(partition), fit.prior.smoother(fit.point)
+    own, *others = (evidence(evidence.point(point), fit.sites) for point in (fit.point, *points))
+    best = max(others, key=lambda other: other.value)
+    if best.value < own.value + _STAND_IN_COST:
+        return None
+    start = fit._replace(point=evidence.split(best.point)[0])
+    tuned = start.maximised(partition, _ROUND_EVALUATIONS, _tolerance(fit))[0]
+    loss, error = gain(*(fit.observed.log_normalisers(alone(e.left_out)) for e in (own, tuned)))
+    # Each hyperparameter that the rows have set flatters the plain kernel by about a nat.
+    optimism = plain.prior.num_fitted(plain.point) / len(fit.rows.y)
+    return tuned if loss <= optimism + 2 * error else None
 
 
 def finished(best: Searched, done: Callable[[int], None]) -> Searched:

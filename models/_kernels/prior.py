@@ -134,6 +134,18 @@ class KernelPrior:
         )
         return self.point(ProductKernel(self.axes, sites, max(kernel.amplitude, noise)))
 
+    def smoother(self, point: np.ndarray) -> list[np.ndarray]:
+        """With the rough parts no larger than the prior's centre, and with the whole product so."""
+        kernel, centres = self.kernel(point), self.centres
+        first = kernel.hyperparameters._replace(
+            roughness=np.minimum(kernel.hyperparameters.roughness, centres.roughness),
+            rough_lengthscale=centres.rough_lengthscale,
+        )
+        second = first._replace(
+            lengthscale=np.maximum(first.lengthscale, centres.lengthscale), growth=centres.growth
+        )
+        return [self.point(ProductKernel(self.axes, s, kernel.amplitude)) for s in (first, second)]
+
     def holding(self, held: Hyperparameters, kernel: ProductKernel) -> Self:
         """With the hyperparameters of this mask held at the kernel's."""
         mask = np.array([np.broadcast_to(kind, len(self.axes.categorical)) for kind in held])

@@ -8,7 +8,7 @@ import scipy.special
 
 from .shape import Components, Shape
 
-_MAX_COMPONENTS = 3
+MAX_COMPONENTS = 3
 _SHAPE_SPREADS = np.array([[2.0], [3.0], [1.5]])
 """The normal prior on a component's logit, its mean and its log std, in the noise's own size."""
 _DEGREES = (3.0, 4.0, 5.0, 7.0, 10.0, 15.0, 30.0, 100.0)
@@ -38,10 +38,10 @@ class Residuals(NamedTuple):
         return shape.components(self.values, self.fixed + self.scaled, self.stds, self.censored)
 
 
-def fit_mixture(residuals: Residuals) -> Shape:
+def fit_mixture(residuals: Residuals, most: int = MAX_COMPONENTS) -> Shape:
     """The likeliest mixture of normals. The prior on their number is Schwarz's criterion."""
     best, loss = _optimised(residuals, Shape.normal())
-    while len(best.shares) < _MAX_COMPONENTS:
+    while len(best.shares) < most:
         tried = [_optimised(residuals, start) for start in _with_one_more(residuals, best)]
         shape, new = min(tried, key=lambda pair: pair[1])
         if new + 1.5 * np.log(len(residuals.values)) > loss:

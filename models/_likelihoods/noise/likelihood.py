@@ -14,7 +14,7 @@ from ..base import Latent, Likelihood, NormalForm, Normals, Parameters, Rows, Te
 from ..normal_mixture import normal_log_tail
 from ..point_mixture import normal_scores
 from .distribution import NoiseDistribution, NoisePredictive
-from .estimation import Residuals, fit_mixture, fit_size, fit_student
+from .estimation import MAX_COMPONENTS, Residuals, fit_mixture, fit_size, fit_student
 from .shape import Shape
 from .size import LogSize
 from .transform import Transform
@@ -27,6 +27,9 @@ _PRIOR_ROWS = 50
 """The prior that the model needs no widening or narrowing, to 10%, weighs as so many rows."""
 _MOST_FITTED = 0.5
 """With more hyperparameters for each row than this, most are set by their prior."""
+_MOST_CENSORED = 0.25
+"""A mixture's mean rests on its tails. If a larger share of the rows hides one, the fit's noise is
+normal, and its shape is left to the calibration, which need not know the mean."""
 
 
 class Calibration(NamedTuple):
@@ -203,7 +206,9 @@ class Noise(Likelihood):
         if self.family == "student-t":
             (shape, df), level = fit_student(residuals), 0.0
         else:
-            size, shape, _ = self._estimate(residuals, rows, left_out, self.size)
+            is_hidden = rows.censored is not None and np.mean(rows.censored != 0) > _MOST_CENSORED
+            most = 1 if is_hidden else MAX_COMPONENTS
+            size, shape, _ = self._estimate(residuals, rows, left_out, self.size, most)
             logs = size(means, rows.x)
             level = logs.mean()
             size = size.lowered(level) if logs.std() > _LEAST_VARIATION else None
@@ -221,7 +226,7 @@ class Noise(Likelihood):
         stds = parameters["noise_std"] * sizes / np.sqrt(rows.weights)
         values = self.transform.apply(rows.rates) - means
         residuals = Residuals(values, self.rounding(rows.y), variances, stds, rows.censored)
-        size, shape, num_weights = self._estimate(residuals, rows, left_out, None)
+        size, shape, num_weights = self._estimate(residuals, rows, left_out)
         # Akaike's final prediction error: `p` fitted numbers raise a variance by (n + p) / (n - p).
         # The level is one more, whose doubt widens an interval about as Student's t would.
         optimism = np.arctanh(min((num_fitted + num_weights) / count, _MOST_FITTED)) + 1 / count
@@ -241,7 +246,12 @@ class Noise(Likelihood):
         return dataclasses.replace(self, calibration=Calibration(size, shape, float(excess)))
 
     def _estimate(
-        self, residuals: Residuals, rows: Rows, left_out: Normals, start: LogSize | None
+        self,
+        residuals: Residuals,
+        rows: Rows,
+        left_out: Normals,
+        start: LogSize | None = None,
+        most: int = MAX_COMPONENTS,
     ) -> tuple[LogSize, Shape, float]:
         """The size and the shape, in turn, and the effective number of the size's weights."""
         (means,), (variances,) = left_out
@@ -251,10 +261,10 @@ class Noise(Likelihood):
         size = LogSize(Axes.of(blurred[:, None], np.zeros(1)), self.axes, np.zeros(1))
         basis = size.basis(means, rows.x)
         weights, count = np.zeros(len(basis)) if start is None else start.weights, 0.0
-        shape = fit_mixture(residuals.sized(weights @ basis))
+        shape = fit_mixture(residuals.sized(weights @ basis), most)
         for _ in range(2 if start is None else 1):
             weights, count = fit_size(residuals, shape, basis, 1 + rows.x.shape[1], weights)
-            shape = fit_mixture(residuals.sized(weights @ basis))
+            shape = fit_mixture(residuals.sized(weights @ basis), most)
         return size._replace(weights=weights), shape, count
 
     # The predictive distribution, which is the model's after any calibration.

@@ -121,6 +121,19 @@ def test_survival_agrees_with_the_truth_where_half_the_rows_are_censored(setting
         model.predict(new)
 
 
+@pytest.mark.slow
+def test_times_that_are_mostly_censored_keep_their_spread_as_noise():
+    def error(seed):
+        x, rng = inputs(800, seed)
+        truth = scipy.stats.expon(scale=np.exp(5.5 - 5 * x.a.to_numpy()))
+        times, ends = truth.rvs(random_state=rng), rng.uniform(6, 10, 800)
+        model = MPSRegressor(math.inf).fit(x, np.minimum(times, ends), censored=times > ends)
+        return np.sqrt(np.mean((model.posterior_.predict(x).cdf(5.0) - truth.cdf(5)) ** 2))
+
+    # A curve of ten effective numbers through so many yes-or-no answers errs by at most this.
+    assert np.mean([error(seed) for seed in range(3)]) < np.sqrt(10 / 4 / 800)
+
+
 def test_values_under_a_detection_limit_do_not_lift_the_mean():
     x, rng = inputs(300, 0)
     y = 4 * x.a - 2 + rng.normal(0, 0.5, 300)

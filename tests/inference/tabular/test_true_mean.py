@@ -115,6 +115,17 @@ def test_noise_that_grows_is_not_read_as_signal(rng):
     assert model.noise_std_ == pytest.approx(0.52, rel=0.2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_grows_exponentially_is_not_read_as_a_rough_function(seed):
+    """The kernel's growth has that form too, and as white noise it predicts as well."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=(500, 4))
+    truth, stds = 3 * x[:, 0] + x[:, 1], np.exp(2 * x[:, 0] + x[:, 2] - 2)
+    model = MPSRegressor(np.inf).fit(x, rng.normal(truth, stds))
+    assert model.noise_std_ == pytest.approx(np.median(stds), rel=0.25)
+    assert np.median(model.posterior_.predict(x / 2 + 0.25).std) < np.median(stds) / 3
+
+
 @slow
 def test_a_search_in_blocks_still_sees_the_broad_shape():
     (x, _, y), (fresh, truth, _) = truths.table("regime", "skewed", 3000, 10)
