@@ -117,5 +117,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # Convergence is printed.
     for name in arguments.only:
         table = pd.read_csv(arguments.folder / f"{name}.csv")
-        found = pd.DataFrame(TABLES[name](table, *rows) for rows in splits("C", len(table)))
-        print(f"{name}\n{found.mean().round(5).to_string()}", flush=True)
+        found = pd.DataFrame(TABLES[name](table, *rows) for rows in splits("C", len(table), 10_000))
+        found = pd.DataFrame({"mean": found.mean(), "first split": found.astype(float).iloc[0]})
+        print(f"{name}\n{found.round(5).to_string()}", flush=True)

@@ -33,11 +33,11 @@ SPLITS = {
 LARGE = {"numbers": ["kin40k", "pol", "flights"], "classes": ["magic", "letter"]}
 
 
-def splits(kind, count):
+def splits(kind, count, few_rows=2000):
     if kind == "B":
         state = np.random.RandomState(1)
         return [np.split(state.permutation(count), [round(0.9 * count)]) for _ in range(3)]
-    share, number = (0.9, 10) if kind == "A" else (0.8, 5 if count < 2000 else 1)
+    share, number = (0.9, 10) if kind == "A" else (0.8, 5 if count < few_rows else 1)
     orders = [np.random.RandomState(seed).permutation(count) for seed in range(number)]
     return [np.split(order, [int(share * count)]) for order in orders]
 
