@@ -86,7 +86,8 @@ def survival(table, train, test):
     for name in ("Weibull", "LogNormal", "LogLogistic"):
         fitter = getattr(lifelines, f"{name}AFTFitter")().fit(plain.iloc[train], "time", "event")
         found[f"log density, {name}"] = fitter.score(plain.iloc[test])
-    cox = lifelines.CoxPHFitter().fit(plain.iloc[train], "time", "event")
+    steps = {"step_size": 0.5}  # At its default, the fit diverges on two splits of flchain.
+    cox = lifelines.CoxPHFitter().fit(plain.iloc[train], "time", "event", fit_options=steps)
     orders = {
         "tngp": prediction.quantile(0.5),
         "Cox": -cox.predict_partial_hazard(plain.iloc[test]),
