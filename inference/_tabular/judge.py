@@ -27,12 +27,12 @@ _PILE, _BLUR = 0.05, 0.03
 std. A prediction that is cut off there has no spread, and its log would outweigh all other rows."""
 
 
-def choose(fits: Sequence[Fit]) -> int:
-    """The place of the best. The first is kept unless another beats it by a standard error."""
+def choose(fits: Sequence[Fit], margin: float = 0.0) -> int:
+    """The place of the best. Another must beat the first by a standard error and the `margin`."""
     if len(fits) == 1:
         return 0
     first, *others = run_tasks(row_scores, fits)
-    return int(np.argmax([0, *(np.subtract(*gain(first, other)) for other in others)]))
+    return int(np.argmax([margin, *(np.subtract(*gain(first, other)) for other in others)]))
 
 
 def gain(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:

@@ -24,8 +24,9 @@ _JUDGED_ROWS = 2000
 """These tell two transforms apart, and one block holds them cheaply."""
 _NEIGHBOURS_GAIN = 0.03
 """In nats for each row: errors that are 3% smaller."""
-_STAND_IN_COST = 3.0
-"""In nats. A kernel that loses less to a smoother one may only be a little off its maximum."""
+_STAND_IN_LEAD = 0.1
+"""In the score, which is 5% of the errors. A kernel that stands in for the noise is kept only if it
+leads by so much more, as where the fitted noise has gone astray."""
 TOLERANCE = 1e-3
 """In nats for each row, over a few steps. That moves a prediction by under 0.05 of its std."""
 
@@ -130,7 +131,7 @@ def with_best_noise(plain: Searched, is_chosen: bool, done: Callable[[int], None
         smoother = _smoother(plain.fit, plain.partition)
         rival = None if is_chosen or smoother else plain.fit
         rich = _alternate(plain._replace(fit=smoother or fit), done, rival)
-        if rival is None or choose([rich.fit, rival]) == 0:
+        if is_chosen or choose([rich.fit, plain.fit], _STAND_IN_LEAD if smoother else 0.0) == 0:
             return rich
         best = plain._replace(evaluations_left=rich.evaluations_left)
     return finished(best, done)
@@ -141,7 +142,7 @@ def _smoother(plain: Fit, partition: Partition) -> Fit | None:
 
     The product can turn into white noise that grows along a column. That predicts well, so the
     judge cannot tell, but it makes the function's band as wide as the noise. Once the noise has all
-    of each error, such a kernel loses evidence to a smoother one, whose means are no worse.
+    of each error, a smoother kernel has more evidence, half the variance, and means as good.
     """
 
     def alone(left_out: Normals) -> Normals:
@@ -151,7 +152,8 @@ def _smoother(plain: Fit, partition: Partition) -> Fit | None:
     evidence, points = fit.evidence(partition), fit.prior.smoother(fit.point)
     own, *others = (evidence(evidence.point(point), fit.sites) for point in (fit.point, *points))
     best = max(others, key=lambda other: other.value)
-    if best.value < own.value + _STAND_IN_COST:
+    share = np.median(best.left_out.variances / own.left_out.variances)
+    if best.value < own.value or share > 1 / 2:
         return None
     start = fit._replace(point=evidence.split(best.point)[0])
     tuned = start.maximised(partition, _ROUND_EVALUATIONS, _tolerance(fit))[0]

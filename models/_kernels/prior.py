@@ -135,14 +135,15 @@ class KernelPrior:
         return self.point(ProductKernel(self.axes, sites, max(kernel.amplitude, noise)))
 
     def smoother(self, point: np.ndarray) -> list[np.ndarray]:
-        """With the rough parts no larger than the prior's centre, and with the whole product so."""
+        """With no more roughness than the prior's centre; then also no more growth or wiggles."""
         kernel, centres = self.kernel(point), self.centres
         first = kernel.hyperparameters._replace(
             roughness=np.minimum(kernel.hyperparameters.roughness, centres.roughness),
             rough_lengthscale=centres.rough_lengthscale,
         )
+        least = np.where(self.axes.categorical, -np.inf, centres.lengthscale)
         second = first._replace(
-            lengthscale=np.maximum(first.lengthscale, centres.lengthscale), growth=centres.growth
+            lengthscale=np.maximum(first.lengthscale, least), growth=centres.growth
         )
         return [self.point(ProductKernel(self.axes, s, kernel.amplitude)) for s in (first, second)]
 

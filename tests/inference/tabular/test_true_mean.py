@@ -190,3 +190,15 @@ def test_a_signed_log_does_not_blow_up_an_uncertain_large_prediction(rng):
     transform = Transform.candidates(y)[1].standardising(y)
     doubt, large = rng.normal(0, 0.7, 10_000), np.quantile(y, 0.999)
     assert transform.undo(transform.apply(large) + doubt).mean() == pytest.approx(large, rel=0.03)
+
+
+@slow
+@pytest.mark.parametrize("seed", range(3))
+def test_yields_that_pile_up_at_zero_keep_their_signal(seed):
+    """A noise that follows the fitted value can shrink to nothing there, and must then lose."""
+    effects, rng = np.random.default_rng(0).normal(size=(3, 8)), np.random.default_rng(seed)
+    codes, heat = rng.integers(0, 8, (1350, 3)), rng.integers(0, 3, 1350)
+    truth = (20 * effects[np.arange(3), codes].sum(1) + 5 * heat).clip(0)
+    x = pd.DataFrame(np.array(list("abcdefgh"))[codes], columns=list("pqr")).assign(heat=heat)
+    model = MPSRegressor(np.inf).fit(x[:350], (truth * rng.normal(1, 0.2, 1350))[:350])
+    assert error(model, x[350:], truth[350:]) < truth.std() / 2
