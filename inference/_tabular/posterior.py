@@ -243,13 +243,14 @@ class TablePosterior(Posterior):
         return frame.set_axis([column.name for column in self.columns], axis=1)
 
     def _as_inputs(self, x: Any) -> np.ndarray:
-        frame = self._frame(x)
+        # Taking a column from a frame is slow beside one row's prediction, so it is done once.
+        frame = dict(self._frame(x).items())
         for column, rows, problem in self._unusual(frame):
             where = f"{rows.sum():,} of {len(rows):,} rows"
             warnings.warn(f"In {where}, {column.name!r} {problem}", stacklevel=3)
         return encode(frame, self.columns)
 
-    def _unusual(self, frame: pd.DataFrame) -> list[Unusual]:
+    def _unusual(self, frame: pd.DataFrame | dict) -> list[Unusual]:
         found = []
         for column in self.columns:
             if column.name not in frame or column.kind in ("identifier", "empty"):

@@ -213,7 +213,7 @@ def _days(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
     return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
-def encode(frame: pd.DataFrame, columns: Sequence[ColumnChoice]) -> np.ndarray:
+def encode(frame: pd.DataFrame | dict, columns: Sequence[ColumnChoice]) -> np.ndarray:
     """The sites' values, `(rows, sites)`, from a frame whose columns come in any order."""
     used = used_columns(columns)
     if absent := [column.name for column in used if column.name not in frame]:

@@ -30,6 +30,8 @@ def as_frame(x: Any, may_be_empty: bool = False) -> tuple[pd.DataFrame, bool]:
         frame = pd.DataFrame(array, copy=False).infer_objects()
     if 0 in frame.shape[may_be_empty:]:
         raise ValueError(f"x has no {'columns' if len(frame) else 'rows'}: shape {frame.shape}.")
+    if names == tuple(frame.columns.tolist()):  # A new index is slow beside one row's prediction.
+        return frame.copy(deep=False), True
     return frame.set_axis(names or [f"x{i}" for i in range(frame.shape[1])], axis=1), bool(names)
 
 
