@@ -120,13 +120,15 @@ def held_out(
         values = [fold.state.parameters[name] for fold in folds if fold.state]
         parameters[name] = float(np.mean(values)) / unit
     f = np.concatenate([fold.f for fold in folds], -1) / unit + chain_offset(fit)  # pyright: ignore
-    latent = smoothed(f, chain.lost[held] + 1e-12, {})
-    latent = averaged(latent, limit) if limit else latent
+    alone = smoothed(f, chain.lost[held] + 1e-12, {})
+    latent = averaged(alone, limit) if limit else alone
     means, variances = np.atleast_2d(*latent.pooled()[:2])
     marginals = Normals(means - fit.observed.offset, variances)
     observed = fit.observed.select(held)._replace(parameters=parameters)
     if isinstance(observed.likelihood, Noise) and observed.likelihood.is_calibrated:
-        observed = _with_own_noise(observed, marginals)
+        # The limit's variance is not calibrated, and can leave the noise nothing but outliers.
+        least = np.minimum(variances, alone.pooled()[1])
+        observed = _with_own_noise(observed, marginals._replace(variances=least))
     drawn = {name: np.full(len(latent.means), value) for name, value in parameters.items()}
     fit = with_marginals(fit.select(held)._replace(observed=observed), marginals)
     return fit, latent._replace(parameters=drawn)

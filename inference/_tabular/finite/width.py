@@ -136,17 +136,20 @@ class _Contest:
 
 
 def given_width(drafted: Draft, fit: Fit, execution: Execution) -> Choice:
-    """The chain that the user asked for. Its folds are no longer than its chains."""
-    contest, (chain, *others) = _Contest(drafted, fit, execution), Chain.candidates(drafted, fit)
-    stages = _stages(chain.model.bond_dim, chain.model._has_label_leg)
-    if others:
-        chain = contest.screened([chain, *others], contest.folds[0], stages[0].width, False).chain
+    """The chain that the user asked for. Its folds are no longer than its chains.
+
+    Each scale gets all the folds, since on a log only a few rows may show a chain's overshoot.
+    """
+    contest, chains = _Contest(drafted, fit, execution), Chain.candidates(drafted, fit)
+    stages = _stages(chains[0].model.bond_dim, chains[0].model._has_label_leg)
     if most := drafted.settings.num_samples:
         stages = [
             s._replace(num_warmup=min(s.num_warmup, most), num_draws=min(s.num_draws, most))
             for s in stages
         ]
-    return Choice((), chain, contest.run(chain, contest.folds, stages))
+    runs = [(chain, contest.run(chain, contest.folds, stages)) for chain in chains]
+    scores = [row_scores(*held_out(*run), _FARTHEST).mean() for run in runs] if runs[1:] else [0]
+    return Choice((), *runs[int(np.argmin(scores))])
 
 
 def choose_width(drafted: Draft, fit: Fit, execution: Execution, inducing: np.ndarray) -> Choice:

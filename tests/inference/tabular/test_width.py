@@ -15,7 +15,7 @@ from tngp.inference._tabular.finite import folds, order, width
 from tngp.inference._tabular.finite.posterior import FENCE, ChainTablePosterior, fenced
 from tngp.inference._tabular.preparation.draft import Settings, draft
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
-from tngp.models._likelihoods.base import Normals
+from tngp.models._likelihoods.base import Latent, Normals
 from tngp.plots import plot_widths
 from tngp.plots._tables import setting
 
@@ -197,3 +197,35 @@ def test_being_sure_of_exact_zeros_does_not_outweigh_all_other_rows(x64):
     scores = judge.row_scores(folds.with_marginals(fit, marginals))
     # It may count for as much as errors that are a hundred times smaller.
     assert 0 < np.median(scores[truth > 2]) - np.median(scores[truth < -2]) < np.log(100)
+
+
+def test_a_limit_that_is_far_too_unsure_leaves_the_average_its_noise(x64):
+    x, y, _ = screen(150, 1)
+    drafted, fit, *_ = pipeline.tune(draft(x, y, Settings(bond_dim=3)), False)
+    _, chain, runs, _ = width.given_width(drafted, fit, Execution())
+    alone, latent = folds.held_out(chain, runs)
+    unsure = Latent(latent.pooled()[0][None], np.full((1, 150), 100.0), np.ones((1, 1)), {})
+    average = folds.held_out(chain, runs, unsure)[0]
+    sizes = [fit.calibrated()._at(fit.rows.x, fit.left_out.means[0]) for fit in (average, alone)]
+    np.testing.assert_allclose(sizes[0]._sizes, sizes[1]._sizes, rtol=1e-3)
+    np.testing.assert_allclose(sizes[0].shape, sizes[1].shape, atol=1e-3)
+
+
+def test_a_given_bond_takes_the_scale_that_is_best_over_all_folds(x64, monkeypatch):
+    """The last fold alone shows that the chain on the log overshoots."""
+
+    def run(contest, chain, *rest):
+        found = original(contest, chain, *rest)
+        if chain.fit.observed.likelihood.transform.name:
+            found[-1].f[:, :5] += 5 * chain.fit.observed.likelihood._unit
+        return found
+
+    rng, original = np.random.default_rng(0), width._Contest.run
+    x = rng.uniform(size=(150, 2))
+    drafted, fit, *_ = pipeline.tune(draft(x, rng.lognormal(3 * x.sum(1), 0.2), Settings(2)), False)
+    names = []
+    for method in (original, run):
+        monkeypatch.setattr(width._Contest, "run", method)
+        chain = width.given_width(drafted, fit, Execution()).chain
+        names.append(chain.fit.observed.likelihood.transform.name)
+    assert names == ["log", ""]
