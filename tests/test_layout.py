@@ -81,7 +81,7 @@ def test_imports_follow_the_layout():
 @pytest.mark.parametrize(
     ("importer", "imported", "fault"),
     [
-        ("inference._runtime.streams", "inference._tabular.verdict", "imports"),
+        ("inference._runtime.streams", "inference._tabular.budget", "imports"),
         ("inference._samplers.target", "inference._samplers.nuts", "cycle"),
     ],
 )
