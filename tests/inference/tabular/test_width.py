@@ -200,13 +200,16 @@ def test_being_sure_of_exact_zeros_does_not_outweigh_all_other_rows(x64):
 
 
 def test_a_limit_that_is_far_too_unsure_leaves_the_average_its_noise(x64):
-    x, y, _ = screen(150, 1)
-    drafted, fit, *_ = pipeline.tune(draft(x, y, Settings(bond_dim=3)), False)
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(150, 2))
+    y = rng.normal(10 * x[:, 0] - 5, 0.05 + x[:, 1])
+    drafted, fit, *_ = pipeline.tune(draft(x, y, Settings(bond_dim=2)), False)
     _, chain, runs, _ = width.given_width(drafted, fit, Execution())
     alone, latent = folds.held_out(chain, runs)
     unsure = Latent(latent.pooled()[0][None], np.full((1, 150), 100.0), np.ones((1, 1)), {})
     average = folds.held_out(chain, runs, unsure)[0]
     sizes = [fit.calibrated()._at(fit.rows.x, fit.left_out.means[0]) for fit in (average, alone)]
+    assert np.ptp(sizes[1]._sizes) > 0.5
     np.testing.assert_allclose(sizes[0]._sizes, sizes[1]._sizes, rtol=1e-3)
     np.testing.assert_allclose(sizes[0].shape, sizes[1].shape, atol=1e-3)
 
