@@ -100,10 +100,20 @@ def test_a_new_process_predicts_the_same(tmp_path):
         for name, then in json.loads(listing.read_text()).items()
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*a category that the fit did not see")
 def test_files_of_each_format_predict_what_they_did_when_saved(path, then):
-    prediction = load(path).predict(np.array(then["x"], object))
-    np.testing.assert_allclose(prediction.mean, then["mean"], rtol=1e-7)
-    np.testing.assert_allclose(prediction.observation_std, then["std"], rtol=1e-7)
+    posterior, x = load(path), np.array(then["x"], object)
+    prediction = posterior.predict(x, exposure=then.get("exposure"))
+    now = {
+        "mean": lambda: prediction.mean,
+        "std": lambda: prediction.observation_std,
+        "function_std": lambda: prediction.std,
+        "interval": lambda: prediction.interval(0.9),
+    }
+    for name in now.keys() & then.keys():
+        np.testing.assert_allclose(now[name](), then[name], rtol=1e-7, err_msg=name)
+    if "first_draw" in then:
+        np.testing.assert_allclose(posterior.sample(x)[0, 0], then["first_draw"], rtol=1e-5)
 
 
 @pytest.mark.parametrize(
