@@ -16,11 +16,16 @@ import statsmodels.api as sm
 from catboost import CatBoostRegressor, Pool
 from lifelines.utils import concordance_index
 from statsmodels.miscmodels.ordinal_model import OrderedModel
-from tables import splits
 
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 LEVELS = ["Too Little", "About Right", "Too Much"]
+
+
+def splits(count):
+    """The last fifth of a shuffle is held out: five times, but once for a large table."""
+    for seed in range(5 if count < 10_000 else 1):
+        yield np.split(np.random.RandomState(seed).permutation(count), [int(0.8 * count)])
 
 
 def dummies(x, train):
@@ -118,6 +123,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")  # Convergence is printed.
     for name in arguments.only:
         table = pd.read_csv(arguments.folder / f"{name}.csv")
-        found = pd.DataFrame(TABLES[name](table, *rows) for rows in splits("C", len(table), 10_000))
+        found = pd.DataFrame(TABLES[name](table, *rows) for rows in splits(len(table)))
         found = pd.DataFrame({"mean": found.mean(), "first split": found.astype(float).iloc[0]})
         print(f"{name}\n{found.round(5).to_string()}", flush=True)

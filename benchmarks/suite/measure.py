@@ -12,15 +12,18 @@ from pathlib import Path
 
 import numpy as np
 from cases import CLASSES, ORDERED, Case, split
+from scores import LEVEL, interval_score, log_loss, rms
 
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
-
-LEVEL = 0.9
 
 
 def measure(case, folder, settings):
     train, test = split(case, folder)
     has_classes = case.name in CLASSES or case.name in ORDERED
+    if settings == "catboost":
+        from boosting import measure_boosting
+
+        return measure_boosting(train, test, has_classes)
     if has_classes:
         model = MPSClassifier(ordered=ORDERED.get(case.name), **settings)
     else:
@@ -39,10 +42,7 @@ def measure(case, folder, settings):
 
 
 def class_scores(model, test):
-    """On the rows whose class the training rows have."""
-    is_class = test.y[:, None] == model.classes_
-    chances = model.predict_proba(test.x)[is_class]
-    return {"log loss": -np.log(chances).mean()}
+    return {"log loss": log_loss(model.predict_proba(test.x), model.classes_, test.y)}
 
 
 def number_scores(model, test):
@@ -51,11 +51,10 @@ def number_scores(model, test):
         censored = {"censored": test.record["censored"]} if "censored" in test.record else {}
         return {"log loss": -prediction.log_density(test.y, **censored).mean()}
     lower, upper = prediction.interval(LEVEL)
-    beyond = np.maximum(lower - test.y, 0) + np.maximum(test.y - upper, 0)
     # A target of 0 ties with others, so its rank is drawn from among theirs.
     ties = np.where(test.y == 0, np.random.default_rng(0).random(len(test.y)), 1)
     found = {
-        "interval score": np.mean(upper - lower + 2 / (1 - LEVEL) * beyond),
+        "interval score": interval_score(lower, upper, test.y),
         "cover": np.mean(abs(prediction.cdf(test.y) * ties - 0.5) <= LEVEL / 2),
     }
     if test.truth is None:
@@ -63,10 +62,6 @@ def number_scores(model, test):
     lower, upper = prediction.interval(LEVEL, noise_free=True)
     band = np.mean((lower <= test.truth) & (test.truth <= upper))
     return found | {"error to the mean": rms(prediction.mean - test.truth), "band": band}
-
-
-def rms(errors):
-    return np.sqrt(np.mean(errors**2))
 
 
 if __name__ == "__main__":

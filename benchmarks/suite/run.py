@@ -1,4 +1,4 @@
-"""The default fit of this checkout, over that of another installed release, on many tables.
+"""The default fit of this checkout, over another installed release's or CatBoost's.
 
 docs/benchmarks.md has the method.
 """
@@ -80,7 +80,7 @@ def summary(logs):
 
 
 def report(ours, theirs, apart):
-    names = ours.columns.intersection(RATIOS if apart else RATIOS[:-1])
+    names = ours.columns.intersection(theirs.columns).intersection(RATIOS[: None if apart else -1])
     logs = np.log(ours[names] / theirs[names])
     sizes = {f"{rows:,} rows": summary(part) for rows, part in logs.groupby("rows")}
     print(pd.DataFrame(({} if apart else sizes) | {"all": summary(logs)}).fillna("").to_string())
@@ -107,7 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="A pattern for TABLE:ROWS:SEED.")
     parser.add_argument("--settings", type=json.loads, default={}, help="The estimators', as JSON.")
     parser.add_argument("--out", type=Path, required=True, help="A run goes on from this file.")
-    parser.add_argument("--against", nargs=2, metavar=("PYTHON", "OUT"), help="The other release.")
+    parser.add_argument("--against", nargs=2, metavar=("PYTHON", "OUT"), help='Or "catboost".')
     parser.add_argument("--cores", type=int, nargs="+", default=[0, 1])
     arguments = parser.parse_args()
     cases = PARTS[arguments.part](arguments.folder)
@@ -116,8 +116,13 @@ if __name__ == "__main__":
     ours = Release(sys.executable, arguments.out, *shared).measure(cases, arguments.cores, apart)
     describe("This checkout", ours)
     if arguments.against:
-        python, path = arguments.against
-        theirs = Release(python, Path(path), *shared).measure(cases, arguments.cores, apart)
-        describe("The other release", theirs)
+        other, path = arguments.against
+        if other == "catboost":
+            release = Release(sys.executable, Path(path), arguments.folder, other)
+        else:
+            release = Release(other, Path(path), *shared)
+        theirs = release.measure(cases, arguments.cores, apart)
+        if other != "catboost":
+            describe("The other release", theirs)
         print()
         report(ours, theirs, apart)
