@@ -11,6 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
+LOCAL = "local"
+"""As a scheduler's address, it starts a worker for each core of this machine."""
+
 
 class Architecture(enum.StrEnum):
     PURE = "pure"
@@ -64,7 +67,8 @@ Residual = Annotated[
     bool, typer.Option("--residual", help="Make each inner core's first slice the identity.")
 ]
 Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler.")
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler, or 'local'."),
 ]
 
 
@@ -105,7 +109,7 @@ def load_model(path: Path) -> Any:
     """Open a table's posterior, and say if its fit needs attention."""
     from ..inference import load
     from ..inference._commands.new_rows import as_table_posterior
-    from ..inference._tabular.verdict import verdict
+    from ..inference._tables.verdict import verdict
 
     posterior = as_table_posterior(load(path), path)
     if verdict(posterior).needs_action:
@@ -139,9 +143,9 @@ def write_rows(table: Any, added: dict[str, Any], is_first: bool = True) -> None
 
 
 @contextlib.contextmanager
-def cluster(address: str | None, is_needed: bool = False) -> Iterator[Executor | None]:
-    """An executor on the Dask scheduler at `address`. Without one, a local one if it is needed."""
-    if address is None and not is_needed:
+def cluster(address: str | None) -> Iterator[Executor | None]:
+    """An executor on the Dask scheduler at `address`, if there is one."""
+    if address is None:
         yield None
         return
     from ..inference._runtime.cluster import count_workers, local_cluster
@@ -150,8 +154,7 @@ def cluster(address: str | None, is_needed: bool = False) -> Iterator[Executor |
         from distributed import Client, KilledWorker
     except ImportError:
         raise ValueError('A cluster needs Dask: pip install ".[dask]".') from None
-    if address is None:
-        note("The rows would not fit in memory, so a local cluster holds them.")
+    if address == LOCAL:
         with local_cluster() as local, cluster(local.scheduler_address) as executor:
             yield executor
         return

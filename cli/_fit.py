@@ -101,7 +101,7 @@ def fit(
         from ..inference._commands import new_rows
         from ..inference._commands.record import RecordColumns
         from ..inference._scores import validation
-        from ..inference._tabular import pipeline
+        from ..inference._tables import pipeline
         from . import _shards
         from ._results import conclude, prepare_files, save
 
@@ -152,7 +152,7 @@ def fit(
         if first:
             known = (data, table, reading, recorded, settings, scheduler, seed)
             return _shards.fit_shards(*known, holdout, tested, out, report, test)
-        notes = pipeline.checked(x, y, settings, **record).notes
+        notes = pipeline.check_table(x, y, settings, **record).notes
         for line in notes:
             common.note(line)
         if holdout and not (test or holdout_by):

@@ -8,7 +8,7 @@ from ..inference._commands.new_rows import score_test
 from ..inference._runtime.checkpoint import Checkpoint
 from ..inference._samplers.runner import Execution
 from ..inference._scores.validation import score_trial
-from ..inference._tabular.sharded import pipeline
+from ..inference._tables.sharded import pipeline
 from . import _common as common
 from ._results import conclude, prepare_files, save
 
@@ -20,8 +20,8 @@ def first_part(data: Path, scheduler: str | None) -> Any:
     require("pyarrow", "parquet", data)
     from ..inference._commands import folders
 
-    stays = (scheduler and data.is_dir()) or folders.outgrows_memory(data)
-    return folders.first_part(data) if stays else None
+    is_asked = scheduler == common.LOCAL or (scheduler and data.is_dir())
+    return folders.first_part(data) if is_asked or folders.needs_shards(data) else None
 
 
 def fit_shards(
@@ -46,7 +46,9 @@ def fit_shards(
     checkpoint = Checkpoint(f"{out}.checkpoint")
     if Path(f"{out}.checkpoint").exists():
         common.note(f"Found {checkpoint.path}. After the search, the fit goes on from there.")
-    with common.cluster(scheduler, is_needed=True) as executor:
+    if scheduler is None:
+        common.note("The rows are too many for one table, so a local cluster holds them.")
+    with common.cluster(scheduler or common.LOCAL) as executor:
         parts = training_shards(data, first, reading, recorded, executor)
         known = (parts, settings, Execution(seed, True, executor), first.target)
         fitted = pipeline.fit_shards(*known, 0 if tested else holdout, checkpoint.path)

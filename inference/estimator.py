@@ -29,13 +29,13 @@ from ._formats.loading import load
 from ._runtime.checkpoint import Checkpoint
 from ._runtime.shards import Shards, is_sharded
 from ._samplers.runner import Execution
-from ._tabular.pipeline import fit_table
-from ._tabular.posterior import TablePosterior
-from ._tabular.preparation.draft import Settings, require_size
-from ._tabular.preparation.target import unmasked
-from ._tabular.sharded.pipeline import fit_shards
-from ._tabular.sharded.survey import Part
-from ._tabular.verdict import verdict, warn_if_needed
+from ._tables.pipeline import fit_table
+from ._tables.posterior import TablePosterior
+from ._tables.preparation.prepare import Settings, require_size
+from ._tables.preparation.target import unmasked
+from ._tables.sharded.pipeline import fit_shards
+from ._tables.sharded.survey import Part
+from ._tables.verdict import verdict, warn_if_needed
 
 __all__ = ["MPSClassifier", "MPSRegressor"]
 

@@ -7,8 +7,8 @@ import scipy.stats
 
 from ..inference import Explanation
 from ..inference._scores.scores import COVERAGE, LEVELS, MODELS, HeldOut
-from ..inference._tabular.posterior import TablePosterior
-from ..inference._tabular.verdict import Verdict, verdict
+from ..inference._tables.posterior import TablePosterior
+from ..inference._tables.verdict import Verdict, verdict
 from ._explanation import joined
 from ._style import amount, short
 from ._tables import with_error

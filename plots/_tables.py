@@ -8,7 +8,7 @@ from ..inference import Comparison, Explanation, LimitCheck
 from ..inference._limit.comparison import INDISTINGUISHABLE
 from ..inference._posterior.diagnostics import HIGHEST_PARETO_K
 from ..inference._scores.scores import HeldOut, scored_classes
-from ..inference._tabular.posterior import TablePosterior
+from ..inference._tables.posterior import TablePosterior
 from ._explanation import named_effects, value_text
 from ._style import amount, short
 from ._widths import width_sentence

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tngp.models
-from tngp.inference._tabular.finite.features import SiteFeatures
+from tngp.inference._tables.finite.features import SiteFeatures
 from tngp.models._kernels.axes import Axes
 from tngp.models._kernels.definition import Hyperparameters
 from tngp.models._kernels.prior import KernelPrior
@@ -99,7 +99,7 @@ def table_network():
     def build(x, counts, bond, noise_std):
         axes = Axes.of(x, np.zeros(x.shape[1]))
         prior = KernelPrior.of(axes, x, [None] * x.shape[1], trends=False)
-        kernel = prior.kernel(prior.starts()[1][0])
+        kernel = prior.kernel(prior.start)
         features, noise = SiteFeatures.of(kernel, x, counts, 0.0), tngp.models.Gaussian(noise_std)
         options = {"boundary": "open", "feature_map": features.feature_map, "likelihood": noise}
         return tngp.models.PureMPS(x.shape[1], bond, **options)

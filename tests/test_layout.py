@@ -17,7 +17,7 @@ ORDER = [
     "inference._suggest",
     "inference._explain",
     "inference._scores",
-    "inference._tabular",
+    "inference._tables",
     "inference._limit",
     "inference._samplers",
     "inference._posterior",
@@ -81,7 +81,7 @@ def test_imports_follow_the_layout():
 @pytest.mark.parametrize(
     ("importer", "imported", "fault"),
     [
-        ("inference._runtime.streams", "inference._tabular.budget", "imports"),
+        ("inference._runtime.streams", "inference._tables.budget", "imports"),
         ("inference._samplers.target", "inference._samplers.nuts", "cycle"),
     ],
 )

@@ -14,26 +14,33 @@ from ...data._table.columns import Reading
 from ...data._table.output import renamed_columns
 from ...data._table.parquet import files_of, parts_of, read_part
 from ...data._table.reader import TrainingTable, Wanted, read_inputs
-from .._runtime.container import free_bytes
+from .._runtime.memory import require_memory
 from .._runtime.shards import Shards
 from .._runtime.tasks import progress_bar, run_tasks
-from .._tabular.posterior import TablePosterior
-from .._tabular.sharded.survey import Part
+from .._tables.posterior import TablePosterior
+from .._tables.sharded.survey import Part
 from .new_rows import Request, predict_rows, wanted_columns, warnings_for
 from .record import RecordColumns
 
-_BYTES_PER_CELL = 200
+_FLOATS_PER_CELL = 25
 """About what a fit in memory takes, with its reading and its trial."""
 _MARK = b"tngp"
 """A key in the metadata of the files that hold predictions."""
 
 
-def outgrows_memory(path: Path) -> bool:
-    """Whether a Parquet file or folder is too large to be read as one table."""
+def needs_shards(path: Path) -> bool:
+    """Whether a Parquet file or folder is past the limits of one table.
+
+    Shards give another model than one table does, so the memory that is free does not decide.
+    """
     parts = parts_of(path)
     rows = sum(part.num_rows for part in parts)
     cells = rows * len(pyarrow.parquet.read_schema(parts[0].path))
-    return rows > columns.MAX_ROWS or cells > min(columns.MAX_CELLS, free_bytes() / _BYTES_PER_CELL)
+    if rows > columns.MAX_ROWS or cells > columns.MAX_CELLS:
+        return True
+    remedy = "Free some, or leave the rows in shards with --scheduler local."
+    require_memory(_FLOATS_PER_CELL * cells, f"A fit of {rows:,} rows as one table", remedy)
+    return False
 
 
 def first_part(path: Path) -> columns.Part:

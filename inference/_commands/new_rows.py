@@ -14,9 +14,9 @@ from ...data._table.reader import Reading, Wanted, read_inputs
 from ...models._likelihoods.recorded import Record
 from .._posterior.base import Posterior
 from .._scores.scores import HeldOut, score_rows, scored_classes
-from .._tabular.posterior import TablePosterior
-from .._tabular.preparation.encoding import ColumnChoice, describe_columns, encode, encode_column
-from .._tabular.preparation.target import read_target
+from .._tables.posterior import TablePosterior
+from .._tables.preparation.encoding import ColumnChoice, describe_columns, encode, encode_column
+from .._tables.preparation.target import read_target
 from .record import RecordColumns
 
 

@@ -15,12 +15,12 @@ from .._runtime.tasks import serial_blas
 from .._samplers.gibbs.method import Gibbs
 from .._samplers.runner import Execution
 from .._scores.validation import split_at_random
-from .._tabular import pipeline
-from .._tabular.finite import chain
-from .._tabular.preparation.draft import Settings
-from .._tabular.preparation.draft import draft as drafted_table
-from .._tabular.preparation.encoding import encode, site_owners
-from .._tabular.preparation.target import as_codes
+from .._tables import pipeline
+from .._tables.finite import chain
+from .._tables.limit.steps import fit_limit
+from .._tables.preparation.encoding import encode, site_owners
+from .._tables.preparation.prepare import Settings, prepare
+from .._tables.preparation.target import as_codes
 
 _HELD_OUT = 0.2
 
@@ -44,19 +44,19 @@ def table_study(
     share = min(_HELD_OUT, MAX_TEST_ROWS / len(table.y))
     held = split_at_random(table.x, table.y, share, seed, likelihood).held
     held &= held.cumsum() <= MAX_TEST_ROWS
-    draft = drafted_table(
+    prepared = prepare(
         table.x[~held], table.y[~held], Settings(chain.USUAL_BOND, likelihood=likelihood)
     )
-    columns, classes, start = draft.columns, draft.classes, pipeline.untuned(draft)
+    columns, classes, start = prepared.columns, prepared.classes, pipeline.untuned(prepared)
     y_test = as_codes(table.y[held], int(held.sum()), classes) if classes else table.y[held]
     start.observed.likelihood._check_targets(y_test)
     tested = start.on(Rows(encode(table.x.loc[held], columns), y_test, np.ones(len(y_test))))
-    drafted = chain.network(draft, start, least=2)[0]
-    (_, x, y), (_, x_test, y_test) = (chain.chain_problem(f, drafted) for f in (start, tested))
+    first = chain.network(prepared, start, least=2)[0]
+    (_, x, y), (_, x_test, y_test) = (chain.chain_problem(f, first) for f in (start, tested))
     shift = float(np.mean(start.rows.y - y))
     units = Units(site_owners(columns)[0].name, target=table.target, target_shift=shift)
     is_normal, is_pure = likelihood == "normal", architecture.name == "pure"
-    own = Gaussian(1.0) if is_normal and not is_pure else drafted.likelihood
+    own = Gaussian(1.0) if is_normal and not is_pure else first.likelihood
     if architecture.name == "neural-kernel":
         x, x_test = np.split(
             _indicators(np.r_[start.rows.x, tested.rows.x], start.kernel.axes.categorical), [len(x)]
@@ -73,12 +73,12 @@ def table_study(
             network.num_sites, feature_map=network.feature_map, likelihood=own
         )
 
-    problem = chain.chain_problem(start, adapt(drafted))
+    problem = chain.chain_problem(start, adapt(first))
 
     def tuned(execution: Execution) -> Any:
         with jax.enable_x64(True), serial_blas():
-            fit = pipeline.tune(draft, execution.progress)[1]
-        model = adapt(chain.network(draft, fit)[0])
+            fit = fit_limit(prepared, execution.progress).fit
+        model = adapt(chain.network(prepared, fit)[0])
         return model if is_pure else fit_scales(problem._replace(model=model))
 
     architecture.build(1)  # Refuses a fixed width that this network does not have.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._tabular.preparation.encoding import ColumnChoice, to_sites
+from .._tables.preparation.encoding import ColumnChoice, to_sites
 from .networks import Marginal, Network
 
 _MAX_CATEGORIES = 1000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from .._tabular.preparation.encoding import ColumnChoice, used_columns
+from .._tables.preparation.encoding import ColumnChoice, used_columns
 from . import curves
 from .curves import Curve
 from .groups import find_twins

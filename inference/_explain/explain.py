@@ -12,7 +12,7 @@ from ...data._table.columns import listing
 from ...models._checks import as_fraction
 from .._posterior.base import Posterior
 from .._runtime.tasks import run_tasks, serial_blas
-from .._tabular.preparation.encoding import used_columns
+from .._tables.preparation.encoding import used_columns
 from .effects import Effect, all_effects
 from .groups import find_groups
 from .indices import marginal, sobol
@@ -122,10 +122,11 @@ class Explanation:
     @property
     def notes(self) -> list[str]:
         """What to keep in mind, in words."""
-        return [
+        together = [
             f"{listing(columns, 8)} move together, so the rows can barely tell their effects apart."
             for columns in self.groups["columns"]
         ]
+        return [*self._subject.notes, *together]
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, in the form of `tngp explain --json`."""

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse.csgraph
 
 from ...models._kernels.axes import Axes
-from .._tabular.preparation.encoding import ColumnChoice
+from .._tables.preparation.encoding import ColumnChoice
 
 _TOGETHER = 0.5
 """Two columns move together if one predicts this share of the variance of the other's ranks."""

@@ -16,11 +16,12 @@ from ...models._likelihoods.base import Likelihood, Parameters
 from .._gp.sparse import SparseGP
 from .._posterior.base import Posterior
 from .._posterior.sampled import SampledPosterior
-from .._tabular.finite.average import AveragedTablePosterior
-from .._tabular.finite.features import on_knots
-from .._tabular.finite.posterior import ChainTablePosterior
-from .._tabular.gp_posterior import GPTablePosterior
-from .._tabular.preparation.encoding import ColumnChoice, to_sites, used_columns
+from .._tables.finite.features import on_knots
+from .._tables.finite.posterior import ChainTablePosterior
+from .._tables.finite.stack import StackedTablePosterior
+from .._tables.limit.posterior import GPTablePosterior
+from .._tables.posterior import TablePosterior
+from .._tables.preparation.encoding import ColumnChoice, to_sites, used_columns
 from .networks import Chain, Diagonal, Network, Reordered
 
 NUM_DRAWS = 128
@@ -53,6 +54,7 @@ class Subject(NamedTuple):
     """What the draws lack at some values of a column."""
     read: Callable[[Any], np.ndarray]
     """New rows, like `x`."""
+    notes: tuple[str, ...] = ()
 
     @property
     def has_several(self) -> bool:
@@ -65,22 +67,14 @@ class Subject(NamedTuple):
 
 
 def subject_of(posterior: Posterior) -> Subject:
-    if isinstance(posterior, ChainTablePosterior | GPTablePosterior):
-        table, used = posterior._table, posterior._used
-        firsts = np.cumsum([0, *(len(column.sites) for column in used)])[:-1]
-        known = (
-            table.columns,
-            table.target,
-            table.classes,
-            table.likelihood,
-            posterior._typical_parameters,
-            _contrasted(table.likelihood, table.offset),
-            posterior._x[:, firsts],
-        )
-        networks: Any = _of_gp if isinstance(posterior, GPTablePosterior) else _of_chain
-        networks = _of_average if isinstance(posterior, AveragedTablePosterior) else networks
-        draws, means, unseen = networks(posterior, known[-1])
-        return Subject(*known, draws, means, unseen, lambda x: posterior._as_inputs(x)[:, firsts])
+    if isinstance(posterior, StackedTablePosterior) and not posterior._has_one_scale:
+        return _of_heavier_part(posterior)
+    if isinstance(posterior, StackedTablePosterior):
+        return _of_table(posterior, _of_stack)
+    if isinstance(posterior, ChainTablePosterior):
+        return _of_table(posterior, _of_chain)
+    if isinstance(posterior, GPTablePosterior):
+        return _of_table(posterior, _of_gp)
     x, model = getattr(posterior, "_x", None), getattr(posterior, "model", None)
     structure = isinstance(posterior, SampledPosterior) and posterior.model._multilinear(
         posterior._x.shape[1]
@@ -113,6 +107,39 @@ def subject_of(posterior: Posterior) -> Subject:
         lambda: [chain],
         lambda _, v: np.zeros(len(v)),
         posterior._as_inputs,
+    )
+
+
+def _of_heavier_part(posterior: StackedTablePosterior) -> Subject:
+    """No network is the sum of networks on two scales."""
+    if posterior._weight < 1 / 2:
+        subject, name, share = subject_of(posterior._limit), "limit GP", 1 - posterior._weight
+    else:
+        subject, name, share = _of_table(posterior, _of_chain), "finite chain", posterior._weight
+    note = (
+        f"This explains the {name}, which has {share:.0%} of the weight in a prediction. The rest "
+        "of the fit is on another scale."
+    )
+    return subject._replace(notes=(note,))
+
+
+def _of_table(posterior: TablePosterior, networks: Callable) -> Subject:
+    table = posterior._table
+    firsts = np.cumsum([0, *(len(column.sites) for column in posterior._used)])[:-1]
+    x = posterior._x[:, firsts]
+    draws, means, unseen = networks(posterior, x)
+    return Subject(
+        columns=table.columns,
+        target=table.target,
+        classes=table.classes,
+        likelihood=table.likelihood,
+        parameters=posterior._typical_parameters,
+        offset=_contrasted(table.likelihood, table.offset),
+        x=x,
+        draws=[network.scaled(table.sharpness) for network in draws],
+        means=lambda: (network.scaled(table.sharpness) for network in means()),
+        unseen_variance=unseen,
+        read=lambda rows: posterior._as_inputs(rows)[:, firsts],
     )
 
 
@@ -170,11 +197,9 @@ def _of_chain(posterior: ChainTablePosterior, x: np.ndarray) -> tuple:
     return [Reordered(_thinned(chain), order)], lambda: [Reordered(chain, order)], unseen_variance
 
 
-def _of_gp(
-    posterior: GPTablePosterior, x: np.ndarray, count: int = NUM_DRAWS, shift: Any = 0.0
-) -> tuple:
+def _of_gp(posterior: GPTablePosterior, x: np.ndarray, count: int = NUM_DRAWS) -> tuple:
     used, gps, rng = posterior._used, posterior._gps, np.random.default_rng(0)
-    contrasts, shift = posterior._likelihood._contrasts, _contrasted(posterior._likelihood, shift)
+    contrasts = posterior._likelihood._contrasts
     chosen = gps[:: -(-len(gps) // _MAX_KERNELS)]
     anchors = to_sites(
         list(_anchors(x, used, _ANCHORS if len(gps) == 1 else 3 * len(x) + 200, rng).T), used
@@ -191,29 +216,32 @@ def _of_gp(
                     contrasts @ coefficients[None] / len(gps),
                     used,
                     limits,
-                ).raised(shift / len(gps))
+                )
 
-    return (
-        [network.raised(shift) for network in draws],
-        means,
-        lambda _, values: np.zeros(len(values)),
-    )
+    return draws, means, lambda _, values: np.zeros(len(values))
 
 
-def _of_average(posterior: AveragedTablePosterior, x: np.ndarray) -> tuple:
-    """As many draws of each, with the limit's moved to the chain's offset.
+def _of_stack(posterior: StackedTablePosterior, x: np.ndarray) -> tuple:
+    """Each part has its weight's share of the draws, and the limit moves to the chain's offset.
 
     A sum of the two is no network, so these bands also span their difference.
     """
+    weight, limit = posterior._weight, posterior._limit_table
     (chain,), chain_means, unseen = _of_chain(posterior, x)
-    count = min(NUM_DRAWS // 2, len(chain.network.cores[0][0]))
-    draws, means, _ = _of_gp(posterior._limit, x, count, posterior._shift)
-    chain = chain.select(np.linspace(0, len(chain.network.cores[0][0]) - 1, count).astype(int))
-    return (
-        [*draws, chain],
-        lambda: (network.scaled(0.5) for both in (chain_means, means) for network in both()),
-        lambda column, values: unseen(column, values) / 2,
-    )
+    available = len(chain.network.cores[0][0])
+    total = min(NUM_DRAWS, available / weight)
+    chain = chain.select(np.linspace(0, available - 1, math.ceil(weight * total)).astype(int))
+    draws, limit_means, _ = _of_gp(posterior._limit, x, math.ceil((1 - weight) * total))
+    shift = _contrasted(limit.likelihood, limit.offset - posterior._table.offset)
+
+    def means() -> Iterable[Network]:
+        for network in chain_means():
+            yield network.scaled(weight)
+        for network in limit_means():
+            yield network.raised(shift).scaled(1 - weight)
+
+    moved = [network.raised(shift) for network in draws]
+    return [*moved, chain], means, lambda column, values: weight * unseen(column, values)
 
 
 def _anchors(

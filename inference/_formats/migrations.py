@@ -1,4 +1,4 @@
-"""From the records that only formats 1 and 2 have to today's objects."""
+"""From the records that only formats 1 to 3 have to today's objects."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -12,10 +12,10 @@ from ...models._likelihoods.base import Normals
 from ...models._likelihoods.noise.likelihood import Noise
 from .._posterior.base import Posterior
 from .._posterior.draws import Draws
-from .._tabular.finite.features import SiteFeatures, knot_mass
-from .._tabular.finite.posterior import ChainTablePosterior
-from .._tabular.gp_posterior import GPTablePosterior, Kernels
-from .._tabular.posterior import Table
+from .._tables.finite.features import SiteFeatures, knot_mass
+from .._tables.limit.posterior import GPTablePosterior, Kernels
+from .._tables.posterior import Table
+from .fenced_chains import FencedChain, FencedStack
 from .student_noise import StudentNoise
 
 
@@ -40,7 +40,7 @@ def _first_table(model: Any, columns: tuple, _draws: Draws, **fields: Any) -> Po
     described = (columns, fields["target"], None, fields["_named"])
     table = Table(*described, model.likelihood, fields["_shift"], np.ones(len(y)), typical, ())
     known = (model, fields["method"], fields["diagnostics"], x, y, fields["_seed"])
-    return ChainTablePosterior(*known, table, _draws, features.lost, float(y.var()))
+    return FencedChain(*known, table, _draws, features.lost, np.arange(x.shape[1]), float(y.var()))
 
 
 def _completed(
@@ -88,9 +88,24 @@ def _gp_table(
     )
 
 
+def _chain_table(_order: np.ndarray | None = None, **fields: Any) -> FencedChain:
+    """Format 2's chain kept the table's order."""
+    order = np.arange(fields["_x"].shape[1]) if _order is None else _order
+    return FencedChain(_order=order, **fields)
+
+
+def _average(_shift: Any, _least_variance: float, **fields: Any) -> FencedStack:
+    """Format 3's stack had equal weights and one likelihood. Its least variance was always 1."""
+    table = fields["_table"]
+    limit = table._replace(offset=table.offset + _shift)
+    return FencedStack(_weight=0.5, _limit_table=limit, **fields)
+
+
 MIGRATIONS: dict[str, Callable[..., Any]] = {
     "TablePosterior": _first_table,
     "GPTablePosterior": _gp_table,
+    "ChainTablePosterior": _chain_table,
+    "AveragedTablePosterior": _average,
     "Table": lambda response, **rest: Table(likelihood=response[0], offset=response[1], **rest),
     "LinkResponse": lambda likelihood, shift: (likelihood, shift),
     "NoisyResponse": _noisy_response,

@@ -15,8 +15,8 @@ import scipy.special
 from ...models._arrays import Array, namespace
 from ...models._likelihoods.base import Latent, Likelihood, NormalForm, Parameters, per_row
 from ...models._likelihoods.noise.likelihood import Noise
-from ...models._likelihoods.noise.size import LogSize
 from .._posterior.schema import stored
+from .rank_size import RankSize
 
 _NORMAL = 1e9
 """The degrees of freedom that stand for normal noise."""
@@ -39,8 +39,8 @@ class StudentNoise(Likelihood):
     noise: Noise
     varies: bool
     df: float
-    size: LogSize | None
-    calibration: LogSize | None
+    size: RankSize | None
+    calibration: RankSize | None
     doubts: tuple[np.ndarray, ...]
     _factors: Array = eqx.field(kw_only=True, default=(1.0, 1.0, 1.0), repr=False)
     """At some rows, on the variances of the noise, of the whole error and of the function."""

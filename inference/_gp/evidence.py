@@ -17,6 +17,7 @@ _SITE_TOLERANCE, _MOST_PASSES = 0.01, 30
 """The evidence is stationary in the sites, so its error is about the square of their tolerance."""
 _STEP = 1e-4
 """Of the central differences in the logs of the likelihood's parameters."""
+_SIZE_BOUNDS, _SIZE_STEP = (-8.0, 8.0), 0.2
 
 
 class Family(Protocol):
@@ -56,6 +57,28 @@ class Parameter(NamedTuple):
     """A NumPyro distribution. Without one, all values of its log are alike."""
 
 
+class Size(Protocol):
+    """The log of a factor on each row's noise, which is linear in some weights."""
+
+    @property
+    def weights(self) -> np.ndarray: ...
+
+    def basis(self, x: np.ndarray) -> np.ndarray:
+        """`(weights, rows)`."""
+        ...
+
+    def log_prior(self, weights: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+
+class Parts(NamedTuple):
+    """What a point stands for."""
+
+    of_family: np.ndarray
+    parameters: dict[str, Any]
+    """All the likelihood's."""
+    size_weights: np.ndarray
+
+
 class Evaluation(NamedTuple):
     """The evidence at a point, with the sites and the left-out marginals that go with it."""
 
@@ -66,94 +89,132 @@ class Evaluation(NamedTuple):
     left_out: Normals
 
 
+class _Block(NamedTuple):
+    """What no point changes."""
+
+    rows: np.ndarray
+    observed: Observed
+    inputs: Any
+    basis: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evidence:
     """The marginal likelihood under expectation propagation, times the prior.
 
-    Under normal noise it is exact. A point is the family's, and then the logs of the `free`
-    parameters.
+    Under normal noise it is exact. A point is the family's, then the logs of the `free`
+    parameters, and then the weights of the noise's `size`.
     """
 
     family: Family
     observed: Observed
     free: Sequence[Parameter]
     blocks: Sequence[np.ndarray]
+    size: Size | None = None
 
     def point(self, of_family: np.ndarray) -> np.ndarray:
-        return np.r_[of_family, [np.log(self.observed.parameters[p.name]) for p in self.free]]
+        logs = [np.log(self.observed.parameters[p.name]) for p in self.free]
+        return np.r_[of_family, logs, self._size_weights]
 
-    def split(self, point: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        """The family's point, and all the likelihood's parameters."""
-        own, logs = np.split(point, [len(point) - len(self.free)])
+    def split(self, point: np.ndarray) -> Parts:
+        end = len(point) - len(self._size_weights)
+        own, logs, weights = np.split(point, [end - len(self.free), end])
         values = {p.name: np.exp(log) for p, log in zip(self.free, logs, strict=True)}
-        return own, {**self.observed.parameters, **values}
+        return Parts(own, {**self.observed.parameters, **values}, weights)
 
     @property
     def bounds(self) -> np.ndarray:
-        return np.r_[self.family.bounds, np.log([p.bounds for p in self.free]).reshape(-1, 2)]
+        logs = np.log([p.bounds for p in self.free]).reshape(-1, 2)
+        return np.r_[self.family.bounds, logs, np.tile(_SIZE_BOUNDS, (len(self._size_weights), 1))]
 
     @property
     def steps(self) -> np.ndarray:
-        return np.r_[self.family.steps, np.full(len(self.free), 0.3)]
+        of_size = np.full(len(self._size_weights), _SIZE_STEP)
+        return np.r_[self.family.steps, np.full(len(self.free), 0.3), of_size]
 
-    def __call__(self, point: np.ndarray, sites: Normals) -> Evaluation:
+    def __call__(self, point: np.ndarray, sites: Normals, with_gradient: bool = True) -> Evaluation:
         """Run the `sites` to convergence, and evaluate."""
-        own, parameters = self.split(point)
-        value, gradient = self.family.log_prior(own)
-        gradient = np.r_[gradient, np.zeros(len(self.free))]
-        for place, (_, _, prior) in enumerate(self.free, len(own)):
-            if prior is not None:
-                logs = np.array(constrain(prior, point[place] + _STEP * np.arange(-1, 2))[1])
-                value, gradient[place] = value + logs[1], (logs[2] - logs[0]) / (2 * _STEP)
+        parts = self.split(point)
+        value, gradient = self._log_prior(parts)
 
-        def on_block(number: int) -> tuple:
-            observed, inputs = self._parts[number]
-            observed, start = (
-                observed._replace(parameters=parameters),
-                sites.select(self.blocks[number]),
-            )
-            return block_evidence(self.family, own, inputs, observed, self.free, start)
+        def on_block(block: _Block) -> Evaluation:
+            return self._on_block(block, parts, sites.select(block.rows), with_gradient)
 
-        numbers, normals = range(len(self.blocks)), np.empty((4, *sites.means.shape))
-        found = run_tasks(on_block, numbers) if numbers[1:] else map(on_block, numbers)
-        for rows, (more, slopes, *both) in zip(self.blocks, found, strict=True):
-            value, gradient, normals[..., rows] = (
-                value + more,
-                gradient + slopes,
-                np.concatenate(both),
-            )
+        blocks, normals = self._blocks, np.empty((4, *sites.means.shape))
+        found = run_tasks(on_block, blocks) if blocks[1:] else map(on_block, blocks)
+        for block, own in zip(blocks, found, strict=True):
+            value += own.value
+            gradient += own.gradient
+            normals[..., block.rows] = (*own.sites, *own.left_out)
         return Evaluation(point, value, gradient, Normals(*normals[:2]), Normals(*normals[2:]))
 
+    @property
+    def _size_weights(self) -> np.ndarray:
+        return self.size.weights if self.size else np.zeros(0)
+
     @functools.cached_property
-    def _parts(self) -> list[tuple[Observed, Any]]:
-        parts = map(self.observed.select, self.blocks)
-        return [(p._replace(bound=p.at_rows), self.family.inputs(p.rows.x)) for p in parts]
+    def _blocks(self) -> list[_Block]:
+        found = []
+        for rows in self.blocks:
+            observed = self.observed.select(rows)
+            x = observed.rows.x
+            basis = self.size.basis(x) if self.size else np.zeros((0, len(x)))
+            bound = observed._replace(bound=observed.at_rows)
+            found.append(_Block(rows, bound, self.family.inputs(x), basis))
+        return found
+
+    def _log_prior(self, parts: Parts) -> tuple[float, np.ndarray]:
+        value, by_family = self.family.log_prior(parts.of_family)
+        by_logs = np.zeros(len(self.free))
+        for place, (name, _, prior) in enumerate(self.free):
+            if prior is not None:
+                around = np.log(parts.parameters[name]) + _STEP * np.arange(-1, 2)
+                below, middle, above = np.array(constrain(prior, around)[1])
+                value += middle
+                by_logs[place] = (above - below) / (2 * _STEP)
+        of_size, by_size = self.size.log_prior(parts.size_weights) if self.size else (0.0, [])
+        return value + of_size, np.r_[by_family, by_logs, by_size]
+
+    def _on_block(
+        self, block: _Block, parts: Parts, sites: Normals, with_gradient: bool
+    ) -> Evaluation:
+        """At converged sites, the gradient by the kernel is that of the sites' own marginal
+        likelihood, and any other is that of the rows' log normalisers (Seeger, 2005).
+        """
+        observed = block.observed._replace(parameters=parts.parameters)
+        observed = _with_noise_scaled(observed, parts.size_weights @ block.basis)
+        sites = observed.first_sites() if observed.is_exact else sites
+        matrix, pull_back = self.family.covariance(parts.of_family, block.inputs, sites.variances)
+        solver = DenseSolver(matrix)
+        found = propagate(observed, sites, solver, _SITE_TOLERANCE, _MOST_PASSES)
+        value = solver.log_marginal_likelihood() + found.correction
+        gradient = np.zeros(())
+        if with_gradient:
+            cavities = observed.cavities(found.sites, found.left_out)
+            by_logs = [
+                _slopes(functools.partial(_with_parameter_scaled, observed, p.name), cavities).sum()
+                for p in self.free
+            ]
+            by_size = []
+            if self.size:
+                by_rows = _slopes(functools.partial(_with_noise_scaled, observed), cavities)
+                by_size = block.basis @ by_rows
+            gradient = np.r_[pull_back(solver.gradient()), by_logs, by_size]
+        return Evaluation(parts.of_family, value, gradient, found.sites, found.left_out)
 
 
-def block_evidence(
-    family: Family,
-    point: np.ndarray,
-    inputs: Any,
-    observed: Observed,
-    free: Sequence[Parameter],
-    sites: Normals,
-) -> tuple[float, np.ndarray, Normals, Normals]:
-    """One block's log evidence, its gradient, its sites and its left-out marginals.
+def _with_noise_scaled(observed: Observed, logs: np.ndarray | float) -> Observed:
+    """A row's weight multiplies the precision of its noise."""
+    weights = observed.rows.weights * np.exp(-2 * logs)
+    return observed._replace(rows=observed.rows._replace(weights=weights))
 
-    At converged sites, the gradient by the kernel is that of the sites' own marginal likelihood,
-    and the gradient by a parameter is that of the rows' log normalisers (Seeger, 2005).
-    """
-    sites = observed.first_sites() if observed.is_exact else sites
-    matrix, pull_back = family.covariance(point, inputs, sites.variances)
-    solver = DenseSolver(matrix)
-    sites, left_out, _, correction = propagate(
-        observed, sites, solver, _SITE_TOLERANCE, _MOST_PASSES
-    )
-    value, cavities = solver.log_marginal_likelihood(), observed.cavities(sites, left_out)
 
-    def nudged(name: str, step: float) -> float:
-        parameters = {**observed.parameters, name: observed.parameters[name] * np.exp(step)}
-        return observed._replace(parameters=parameters).log_normalisers(cavities).sum()
+def _with_parameter_scaled(observed: Observed, name: str, log: float) -> Observed:
+    value = observed.parameters[name] * np.exp(log)
+    return observed._replace(parameters={**observed.parameters, name: value})
 
-    slopes = [(nudged(p.name, _STEP) - nudged(p.name, -_STEP)) / (2 * _STEP) for p in free]
-    return value + correction, np.r_[pull_back(solver.gradient()), slopes], sites, left_out
+
+def _slopes(moved: Callable[[float], Observed], cavities: Normals) -> np.ndarray:
+    """Of each row's log normaliser, by central differences."""
+    below, above = (moved(step).log_normalisers(cavities) for step in (-_STEP, _STEP))
+    return (above - below) / (2 * _STEP)

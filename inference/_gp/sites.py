@@ -31,18 +31,15 @@ class Observed(NamedTuple):
     parameters: Parameters
     offset: np.ndarray | float = 0.0
     """One number, or one for each function, `(functions, 1)`."""
-    fitted: np.ndarray | None = None
-    """The values of the function that the noise's size is read at, if it varies with them."""
     bound: Likelihood | None = None
     """`at_rows`, where it is kept because it is asked for often."""
 
     def select(self, rows: np.ndarray | slice) -> Self:
-        fitted = None if self.fitted is None else self.fitted[rows]
-        return self._replace(rows=self.rows.select(rows), fitted=fitted, bound=None)
+        return self._replace(rows=self.rows.select(rows), bound=None)
 
     @property
     def at_rows(self) -> Likelihood:
-        return self.bound or self.likelihood._at(self.rows.x, self.fitted)
+        return self.bound or self.likelihood._at(self.rows.x)
 
     @property
     def is_exact(self) -> bool:

@@ -128,7 +128,7 @@ def _search(
         evidence = Evidence(family, observed, free, blocks)
         tolerance = _TOLERANCE if observed.likelihood._has_normal_form else _ROUND_TOLERANCE
         found = maximise(evidence, evidence.point(point), sites, _MOST_EVALUATIONS, tolerance)
-        return found, *evidence.split(found.best.point)
+        return found, *evidence.split(found.best.point)[:2]
 
     if observed.likelihood._is_log_concave and not observed.at_rows._num_own_weights:
         found, point, parameters = search(observed, free)

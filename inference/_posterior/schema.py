@@ -29,7 +29,7 @@ from .._gp.sparse import Blocks
 from .diagnostics import Diagnostics
 from .draws import Draws
 
-FORMAT = 3
+FORMAT = 4
 """`_formats/migrations.py` reads the records that only earlier formats have."""
 
 _CHAIN = (
@@ -40,6 +40,8 @@ _FEATURES = ("feature_map", "residual", "scale_prior")
 _NEURONS = ("activation", "weight_std", "bias_std")
 _READOUT = ("output_std", "output_bias_std")
 _POSTERIOR = ("model", "method", "diagnostics", "_x", "_y", "_seed")
+_FINITE = (*_POSTERIOR, "_table", "_draws", "_lost", "_order")
+_STACKED = (*_FINITE, "_weight", "_limit_table", "_kernels", "_blocks")
 
 VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
     "PureMPS": (models.PureMPS, (*_CHAIN, *_FEATURES)),
@@ -82,19 +84,15 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "LatentGPPosterior": (*_POSTERIOR, "_draws"),
     "ApproximateGPPosterior": (*_POSTERIOR, "_shape", "_values", "_sites", "_blocks"),
     "LimitTablePosterior": (*_POSTERIOR, "_table", "_shape", "_kernels", "_blocks", "_prior"),
-    "ChainTablePosterior": (
-        *(*_POSTERIOR, "_table", "_draws"),
-        *("_lost", "_least_variance", "_order", "_fence"),
-    ),
-    "AveragedTablePosterior": (
-        *(*_POSTERIOR, "_table", "_draws"),
-        *("_lost", "_least_variance", "_order", "_fence", "_kernels", "_blocks", "_shift"),
-    ),
-    "TriedWidth": ("width", "gain", "error", "num_rows", "is_averaged"),
+    "FiniteTablePosterior": _FINITE,
+    "StackedTablePosterior": _STACKED,
+    "FencedChain": (*_FINITE, "_least_variance", "_fence"),
+    "FencedStack": (*_STACKED, "_fence"),
+    "TriedWidth": ("width", "gain", "error", "num_rows", "is_averaged", "weight"),
     "FittedTable": (
         *("columns", "target", "classes", "named"),
         *("likelihood", "offset", "weights", "typical_noise", "notes"),
-        *("widths", "estimator", "exposure", "follow_up", "num_sharded"),
+        *("widths", "estimator", "exposure", "follow_up", "num_sharded", "sharpness"),
     ),
     "Noise": (
         *("transform", "axes", "family", "std", "positive", "whole"),
@@ -104,6 +102,10 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "Shape": ("shares", "means", "stds"),
     "Calibration": ("size", "shape", "excess"),
     "Transform": ("power", "origin", "unit", "reach", "shift", "scale"),
+    "LogSize": (
+        *("axes", "columns", "orders", "values", "means"),
+        *("weights", "level", "reads_prediction"),
+    ),
     "Spread": ("fitted", "sites", "weights"),
     "Axes": ("categorical", "probes"),
     "Hyperparameters": (
@@ -131,7 +133,7 @@ CLASSES: dict[str, Any] = {
     "Shape": Shape,
     "Calibration": Calibration,
     "Transform": Transform,
-    "Spread": LogSize,
+    "LogSize": LogSize,
     "Axes": Axes,
     "Hyperparameters": Hyperparameters,
     "KernelPrior": KernelPrior,

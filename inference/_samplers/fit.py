@@ -231,10 +231,7 @@ def _automatic(model: Network, x: np.ndarray, schedule: Schedule) -> str:
         return NUTS.name
     if not _kernel_is_smaller(model, x):
         return Gibbs.name
-    try:
-        kept = Gibbs().budget(model, x, schedule).num_kept
-    except ValueError:
-        return RandomKernel.name
+    kept = Gibbs().thinned(model, x, schedule).num_kept
     enough = schedule.num_samples if len(x) <= _CHEAP_KERNEL_ROWS else _ENOUGH_KEPT
     return Gibbs.name if kept >= min(enough, schedule.num_samples) else RandomKernel.name
 

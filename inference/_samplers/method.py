@@ -73,10 +73,13 @@ class SampledMethod(Method):
         floats = self.draw_floats(model, x) + min(count_functions(model), 8) * MAX_PROBES
         return memory.choose_thinning(floats, schedule.num_chains, schedule.num_samples)
 
+    def thinned(self, model: Network, x: np.ndarray, schedule: Schedule) -> Schedule:
+        thinning = max(schedule.thinning, self.thinning(model, x, schedule))
+        return dataclasses.replace(schedule, thinning=thinning)
+
     def budget(self, model: Network, x: np.ndarray, schedule: Schedule) -> Schedule:
         size, num_chains = self.draw_floats(model, x), schedule.num_chains
-        thinning = max(schedule.thinning, self.thinning(model, x, schedule))
-        schedule = dataclasses.replace(schedule, thinning=thinning)
+        schedule = self.thinned(model, x, schedule)
         stored = 2 * size * num_chains * schedule.num_kept  # Joining the chains copies them.
         own = 3 * len(x) * model.likelihood._at(x[:1])._num_own_weights
         working = min(num_chains, num_cores()) * (self.working_floats(model, x) + own)

@@ -11,7 +11,7 @@ from ...models._likelihoods.noise.likelihood import Noise
 from ...models._likelihoods.noise.transform import Transform
 from ...models._likelihoods.recorded import Record
 from .._posterior.prediction import Prediction
-from .._tabular.posterior import TablePosterior
+from .._tables.posterior import TablePosterior
 from .baselines import MAX_ROWS, linear_features
 
 _STEP = 1e-5

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._tabular.preparation.encoding import CYCLES, ColumnChoice
+from .._tables.preparation.encoding import CYCLES, ColumnChoice
 
 
 def naive_forecasts(

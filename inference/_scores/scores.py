@@ -12,8 +12,8 @@ from ...models._likelihoods.recorded import Record
 from .._limit.check import Estimate
 from .._posterior.base import Posterior
 from .._posterior.prediction import Prediction
-from .._tabular.posterior import TablePosterior
-from .._tabular.preparation.encoding import site_owners
+from .._tables.posterior import TablePosterior
+from .._tables.preparation.encoding import site_owners
 from . import baselines, classical
 from .survival import Survival, concordance_terms
 

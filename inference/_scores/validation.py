@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 
 from ...models._likelihoods.recorded import Record
-from .._tabular.budget import usual_minutes
-from .._tabular.pipeline import fit_table
-from .._tabular.preparation.copies import find_copies
-from .._tabular.preparation.draft import Settings
-from .._tabular.preparation.encoding import (
+from .._tables.budget import usual_minutes
+from .._tables.pipeline import fit_table
+from .._tables.preparation.copies import find_copies
+from .._tables.preparation.encoding import (
     ColumnChoice,
     describe_columns,
     encode,
     encode_column,
     used_columns,
 )
-from .._tabular.preparation.target import read_target
-from .._tabular.sharded.pipeline import ShardedFit
+from .._tables.preparation.prepare import Settings
+from .._tables.preparation.target import read_target
+from .._tables.sharded.pipeline import ShardedFit
 from .forecasts import naive_forecasts
 from .scores import HeldOut, score_rows, with_rivals
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ...data._table.columns import listing, row_listing
 from ...data._table.labels import label
-from .._tabular.preparation.encoding import used_columns
+from .._tables.preparation.encoding import used_columns
 from .runs import Results
 from .space import Space, row_keys
 

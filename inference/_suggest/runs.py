@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...data._table.runs import FAILURES
 from ...models._checks import as_targets
-from .._tabular.preparation.target import unmasked
+from .._tables.preparation.target import unmasked
 
 GOALS = ("maximize", "minimize", "explore")
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ...data._table.columns import listing
 from ...data._table.labels import distinct_labels, label, match_labels
-from .._tabular.preparation.encoding import (
+from .._tables.preparation.encoding import (
     ColumnChoice,
     describe_columns,
     encode_column,

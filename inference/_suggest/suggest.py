@@ -10,8 +10,8 @@ import pandas as pd
 from ...data._table.runs import ADDED
 from ...models._checks import as_choice, as_count, as_flag
 from .._runtime.tasks import serial_blas
-from .._tabular.preparation.encoding import used_columns
-from .._tabular.preparation.frames import as_frame
+from .._tables.preparation.encoding import used_columns
+from .._tables.preparation.frames import as_frame
 from . import batch, notes
 from .runs import GOALS, Results
 from .space import Space, read, row_keys

@@ -11,9 +11,9 @@ import scipy.special
 from ...models._likelihoods.normal_mixture import normal_log_density
 from .._explain.subjects import interpolated
 from .._samplers.runner import Execution
-from .._tabular import pipeline
-from .._tabular.gp_posterior import GPTablePosterior
-from .._tabular.preparation.draft import Domain, Settings, draft
+from .._tables import pipeline
+from .._tables.limit.posterior import GPTablePosterior
+from .._tables.preparation.prepare import Domain, Settings, prepare
 from .search import maxima
 from .space import Space
 
@@ -38,8 +38,8 @@ class Surrogate(NamedTuple):
         """For speed, the kernel is the likeliest one. The calibration allows for that."""
         settings = Settings(math.inf, minutes=_MINUTES, is_lean=True)
         domain = Domain(space.columns, space.sample(_DOMAIN_ROWS, np.random.default_rng(seed)))
-        drafted = draft(runs, y, settings, domain=domain)
-        posterior: Any = pipeline.fit_draft(drafted, Execution(seed), "y")
+        table = prepare(runs, y, settings, domain=domain)
+        posterior: Any = pipeline.fit_prepared(table, Execution(seed))
         return cls(dataclasses.replace(posterior, _shape=(1, _NUM_DRAWS)), sign)
 
     @property

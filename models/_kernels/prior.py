@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import scipy.special
 
 from .._arrays import Array
 from .axes import Axes
@@ -78,7 +79,7 @@ class KernelPrior:
         given = np.log([np.nan if value is None else value for value in lengthscales])
         # Where all distances are alike, the lengthscale says everything.
         varied = ~axes.categorical & [len(np.unique(v[~np.isnan(v)])) > 2 for v in x.T]
-        ordered, lacking = ~axes.categorical | (axes.probes[-1] <= 1), np.isnan(x).any(0)
+        lacking = np.isnan(x).any(0)
         trends = trends & np.isnan(given)
         centres = Hyperparameters(
             lengthscale=np.where(np.isnan(given), usual, given),
@@ -96,65 +97,41 @@ class KernelPrior:
             rough_lengthscale=0.8 * varied * share**2,
             warp=(0.4 + abs(warps)) * varied * warp * share**2,
             apartness=1.6 * lacking * share**2,
-            growth=0.8 / count**0.5 * ordered * share**2,
+            growth=0 * ones,
             trend=1.0 * trends * share**2,
         )
         return cls(axes, centres, spreads, float(np.log(scale)))
 
-    def starts(self) -> list[tuple[np.ndarray, float]]:
-        """Points and noises to search from, since each reading of the rows has its own optimum.
+    @property
+    def start(self) -> np.ndarray:
+        """The point that a search begins at: a large, smooth function around its trends.
 
-        One is smooth, wavy and noisy around a trend; one is rough and precise; and one is a
-        polynomial of low degree.
+        From a small or wavy one, the search can settle for calling everything noise.
         """
-        wavy, found = -2 / len(self.axes.categorical) ** 0.5, []
-        for change, amplitude, noise in (
-            (Hyperparameters(wavy, -3, 0, 0, 0, 0, 1.5), 1, 0.3),
-            (Hyperparameters(0, 2, -1, 0, 0, 0, 0), 1, 0.02),
-            (Hyperparameters(2.5, -6, 0, 0, 0, 0, 0), 12, 0.3),
-        ):
-            sites = Hyperparameters(*(np.array(self.centres) + np.array(change)[:, None]))
-            found.append(
-                (
-                    self.point(ProductKernel(self.axes, sites, amplitude * np.exp(self.log_scale))),
-                    noise,
-                )
-            )
-        return found
-
-    def reopened(self, point: np.ndarray, noise: float) -> np.ndarray:
-        """With no part far below this noise, so that more rows can still find it.
-
-        The evidence is flat in the log of a part that has all but vanished.
-        """
-        kernel = self.kernel(point)
-        least = np.where(self.spreads.trend > 0, np.log(min(noise, 1.0) / 2), OFF)
-        sites = kernel.hyperparameters._replace(
-            trend=np.maximum(kernel.hyperparameters.trend, least)
+        sites = self.centres._replace(
+            lengthscale=self.centres.lengthscale + 2 / len(self.axes.categorical) ** 0.5,
+            trend=self.centres.trend + 1,
         )
-        return self.point(ProductKernel(self.axes, sites, max(kernel.amplitude, noise)))
+        return self.point(ProductKernel(self.axes, sites, 2 * np.exp(self.log_scale)))
 
-    def smoother(self, point: np.ndarray) -> list[np.ndarray]:
-        """With no more roughness than the prior's centre; then also no more growth or wiggles."""
-        kernel, centres = self.kernel(point), self.centres
-        first = kernel.hyperparameters._replace(
-            roughness=np.minimum(kernel.hyperparameters.roughness, centres.roughness),
-            rough_lengthscale=centres.rough_lengthscale,
+    def to_normal(self, point: np.ndarray) -> np.ndarray:
+        """The point in coordinates in which the prior is a standard normal."""
+        scores = self._scores(point)
+        normals = -np.sign(scores) * scipy.special.ndtri(
+            scipy.special.stdtr(_DEGREES, -abs(scores))
         )
-        least = np.where(self.axes.categorical, -np.inf, centres.lengthscale)
-        second = first._replace(
-            lengthscale=np.maximum(first.lengthscale, least), growth=centres.growth
-        )
-        return [self.point(ProductKernel(self.axes, s, kernel.amplitude)) for s in (first, second)]
+        others = np.r_[point[len(scores) : -1], point[-1] - self.log_scale]
+        return np.r_[normals, others / self._other_spreads]
 
-    def holding(self, held: Hyperparameters, kernel: ProductKernel) -> Self:
-        """With the hyperparameters of this mask held at the kernel's."""
-        mask = np.array([np.broadcast_to(kind, len(self.axes.categorical)) for kind in held])
-        centres = np.where(mask, kernel.hyperparameters, self.centres)
-        spreads = np.where(mask, 0, self.spreads)
-        return dataclasses.replace(
-            self, centres=Hyperparameters(*centres), spreads=Hyperparameters(*spreads)
-        )
+    def from_normal(self, normals: np.ndarray) -> np.ndarray:
+        own, others = np.split(normals, [self._free.sum()])
+        scores = -np.sign(own) * scipy.special.stdtrit(_DEGREES, scipy.special.ndtr(-abs(own)))
+        others = others * self._other_spreads
+        shifts = np.zeros(len(self._free))
+        shifts[self._shared] = others[:-1]
+        centres, spreads = (np.array(each)[self._free] for each in (self.centres, self.spreads))
+        values = centres + shifts[self._kinds] + spreads * scores
+        return np.r_[values, others[:-1], others[-1] + self.log_scale]
 
     def sample(self) -> tuple[Hyperparameters, Array]:
         """Add the sites to the running NumPyro model. Returns them, with the amplitude."""
@@ -173,7 +150,7 @@ class KernelPrior:
         amplitude = numpyro.sample("amplitude", dist.LogNormal(self.log_scale, _AMPLITUDE_SPREAD))
         return Hyperparameters(*values), amplitude
 
-    # The kernels as a family of points, which is what the search and HMC work on.
+    # The kernels as a family of points, which is what the search and the walk work on.
 
     def kernel(self, point: np.ndarray) -> ProductKernel:
         values = np.array(self.centres, float)
@@ -199,15 +176,9 @@ class KernelPrior:
         shifts = np.bincount(self._kinds, own**-2.0, len(steps))[self._shared] ** -0.5
         return np.r_[own, shifts, 0.5]
 
-    @property
-    def stds(self) -> np.ndarray:
-        """About the prior's standard deviations."""
-        own = np.hypot(np.array(self.spreads)[self._free], _SHARED_SPREADS[self._kinds])
-        return np.r_[own, _SHARED_SPREADS[self._shared], _AMPLITUDE_SPREAD]
-
     def log_prior(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Up to a constant, with its gradient."""
-        scores, stds = self._scores(point), self.stds[self._free.sum() :]
+        scores, stds = self._scores(point), self._other_spreads
         pulls = (
             (_DEGREES + 1) * scores / (_DEGREES + scores**2) / np.array(self.spreads)[self._free]
         )
@@ -247,6 +218,11 @@ class KernelPrior:
         shifts[self._shared] = point[count:-1]
         offsets = point[:count] - np.array(self.centres)[self._free] - shifts[self._kinds]
         return offsets / np.array(self.spreads)[self._free]
+
+    @functools.cached_property
+    def _other_spreads(self) -> np.ndarray:
+        """Of the shifts and of the amplitude's log."""
+        return np.r_[_SHARED_SPREADS[self._shared], _AMPLITUDE_SPREAD]
 
     @functools.cached_property
     def _free(self) -> np.ndarray:

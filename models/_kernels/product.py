@@ -15,8 +15,6 @@ from .definition import CONSTANT, OFF, Hyperparameters, covariance
 from .levels import TILE, Levels
 from .linear import LinearFeatures, squared_norms
 
-_FLAT = 12.0
-"""The log of a lengthscale that leaves its site constant to ten digits."""
 _FLOOR = -30.0
 """Smaller exponents make no difference, and would slow the arithmetic down."""
 
@@ -157,27 +155,6 @@ class ProductKernel:
                 logs[:, tile] += levels.indicators @ np.log(factors, out=factors)
         np.exp(np.maximum(logs, _FLOOR, out=logs), out=logs)
         return logs, np.flatnonzero(others).tolist()
-
-    def variations(self) -> np.ndarray:
-        """How far each site's factor is from constant, as a share of the product's variance."""
-        (probes,) = self.locate(self.axes.probes)
-        sizes = MASS * np.exp(probes.log_sizes)
-        means = np.einsum("sa,sab,sb->s", sizes, self.factors(probes, probes), sizes)
-        return 1 - means / (sizes**2 @ (1 / MASS))
-
-    def without(self, site: int) -> Self:
-        """With this site's factor constant in the product."""
-        own = Hyperparameters(*np.array(self.hyperparameters))
-        own.lengthscale[site], own.roughness[site], own.growth[site] = _FLAT, OFF, 0
-        return dataclasses.replace(self, hyperparameters=own)
-
-    def smoothed(self, least_variance: float) -> Self:
-        """Without the rough parts that vary by less than this over two standard deviations."""
-        _, _, rates, shares = self.constants
-        small = -(self.amplitude**2) * shares * np.expm1(2 * rates) < least_variance
-        roughness = np.where(small.ravel(), OFF, self.hyperparameters.roughness)
-        smooth = self.hyperparameters._replace(roughness=roughness)
-        return dataclasses.replace(self, hyperparameters=smooth)
 
     def among(self, rows: Located, dtype: type = np.float64) -> np.ndarray:
         """The kernel matrix of some rows, from factors of this precision."""

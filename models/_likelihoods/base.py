@@ -154,8 +154,6 @@ class Likelihood(Frozen):
     """For each function, the parameter whose log is added to it, if there is one."""
     _is_log_concave: ClassVar[bool] = True
     """If it is not, `_tilted` gives the expected curvature, since the true one can be negative."""
-    _sets_rows_aside: ClassVar[bool] = False
-    """Whether a table's fit may take a few gross errors out."""
     _description: ClassVar[str] = "normal noise of one size"
     _scale_name: ClassVar[str] = "{}"
     """What `_explained` gives, with `{}` for the target's name."""
@@ -294,17 +292,6 @@ class Likelihood(Frozen):
 
     # What a table's fit needs.
 
-    def _refitted(
-        self, rows: Rows, left_out: Normals, parameters: Parameters
-    ) -> tuple[Self, Parameters] | None:
-        """With its own size and shape fitted to the left-out rows. None if it has no such parts."""
-
-    def _calibrated(
-        self, rows: Rows, left_out: Normals, parameters: Parameters, num_fitted: float
-    ) -> Self:
-        """As it predicts, after so many hyperparameters were fitted to these rows."""
-        return self
-
     @property
     def _unit(self) -> float:
         """The size of one unit of `f` in the target, after any transform."""
@@ -315,7 +302,7 @@ class Likelihood(Frozen):
         return self
 
     def _widened(self, variances: Array, parameters: Parameters) -> Array:
-        """The function's variances after that calibration."""
+        """The function's variances after any calibration."""
         return variances
 
     def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:

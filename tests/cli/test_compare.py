@@ -17,7 +17,7 @@ from tngp.inference._commands.study import table_study
 from tngp.inference._limit.study import Architecture
 from tngp.inference._samplers.runner import Execution
 from tngp.inference._scores.validation import split_at_random
-from tngp.inference._tabular.pipeline import Settings, fit_table
+from tngp.inference._tables.pipeline import Settings, fit_table
 
 QUICK = ["--warmup", "50", "--samples", "100"]
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from tngp.cli import app
 from tngp.inference import load
-from tngp.inference._tabular import pipeline
+from tngp.inference._tables import pipeline
 
 QUICK = ["--warmup", "20", "--samples", "30", "--chains", "2"]
 TOWNS = {"north": 0.0, "=1+1": 30.0, "<script>$\\x$": -20.0}
@@ -80,13 +80,13 @@ def test_predict_keeps_every_row_and_agrees_with_the_library(folder, tmp_path):
 
 
 def test_held_out_rows_reach_no_part_of_the_trial_fit(folder, tmp_path, monkeypatch):
-    sizes, original = [], pipeline.tune
+    sizes, original = [], pipeline.fit_limit
 
-    def spy(drafted, *others):
-        sizes.append(len(drafted.rows.y))
-        return original(drafted, *others)
+    def spy(table, *others):
+        sizes.append(len(table.rows.y))
+        return original(table, *others)
 
-    monkeypatch.setattr(pipeline, "tune", spy)
+    monkeypatch.setattr(pipeline, "fit_limit", spy)
     options = [
         "--features",
         "Floor_Area=4",
@@ -130,7 +130,7 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pipeline, "tune", interrupt)
+    monkeypatch.setattr(pipeline, "fit_limit", interrupt)
     (tmp_path / "m.nc").write_bytes(b"old")
     result = run("fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m.nc")
     assert result.exit_code == 130
@@ -256,7 +256,7 @@ def test_a_count_that_is_nearly_all_0_and_1_can_be_held_out(tmp_path):
 
 def test_a_test_files_targets_are_checked_before_the_fit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(pipeline, "tune")
+    monkeypatch.delattr(pipeline, "fit_limit")
     for name, low in (("t.csv", 0), ("test.csv", -1)):
         pd.DataFrame({"a": [1, 2, 3], "y": [1, low, 1]}).to_csv(name, index=False)
     result = run("fit", "t.csv", "--target", "y", "--out", "m.nc", "--test", "test.csv")

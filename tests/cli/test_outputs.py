@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from tngp.cli import app
 from tngp.inference import load
-from tngp.inference._tabular import pipeline
+from tngp.inference._tables import pipeline
 
 FIT = "fit t.csv --target y --holdout 0"
 COMPARE = "compare --method gibbs --widths 2 --warmup 5 --samples 30 --chains 2 --out report"
@@ -61,7 +61,7 @@ def read_only(name):
 def test_a_bad_destination_is_refused_before_the_fit(flag, name, make, message, monkeypatch):
     make(name)
     before = contents()
-    monkeypatch.delattr(pipeline, "tune")
+    monkeypatch.delattr(pipeline, "fit_limit")
     result = run(f"{FIT} {flag} {name}")
     assert (result.exit_code, contents()) == (2, before)
     assert message in result.stderr
@@ -69,7 +69,7 @@ def test_a_bad_destination_is_refused_before_the_fit(flag, name, make, message, 
 
 def test_a_full_disk_is_found_before_the_fit(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(9, 9, 0))
-    monkeypatch.delattr(pipeline, "tune")
+    monkeypatch.delattr(pipeline, "fit_limit")
     assert "is full" in run(f"{FIT} --out m.nc").stderr
 
 

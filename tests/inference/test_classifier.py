@@ -124,7 +124,7 @@ def test_scikit_learns_checks(estimator, check):
 
 
 @pytest.mark.slow
-def test_many_classes_predict_better_for_being_sharpened(monkeypatch):
+def test_many_classes_predict_better_for_being_calibrated(monkeypatch):
     rng = np.random.default_rng(0)
     y = rng.integers(0, 12, 2200)
     x = 1.5 * rng.normal(size=(12, 10))[y] + rng.normal(size=(2200, 10))
@@ -134,6 +134,6 @@ def test_many_classes_predict_better_for_being_sharpened(monkeypatch):
         return np.log(found[range(2000), y[200:]])
 
     sharp = logs()
-    monkeypatch.setattr("tngp.inference._tabular.pipeline.sharpened", lambda *both: both)
+    monkeypatch.setattr("tngp.inference._tables.calibration._sharpness", lambda _: 1.0)
     gains = sharp - logs()
     assert gains.mean() > max(0.01, 3 * scipy.stats.sem(gains))

@@ -176,13 +176,13 @@ def test_too_large_a_table_is_refused_before_it_is_copied(shape, limit):
 def test_short_chains_warn():
     x, y, _ = houses(80, 0)
     with pytest.warns(ConvergenceWarning, match="effective sample size"):
-        MPSRegressor(num_chains=2, num_warmup=2, num_samples=8).fit(x[:12], y[:12])
+        MPSRegressor(2, num_chains=2, num_warmup=2, num_samples=8).fit(x[:12], y[:12])
 
 
 def test_steady_predictions_are_no_cause_for_a_warning():
     x, y, _ = houses(300, 0)
     with warnings.catch_warnings(action="error"):
-        model = MPSRegressor(4, **QUICK).fit(x, y)
+        model = MPSRegressor(4, num_samples=40).fit(x, y)
     assert not model.diagnostics_.converged
     assert model.verdict_.startswith("Predictions are steady")
 

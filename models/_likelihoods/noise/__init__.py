@@ -1,1 +1,1 @@
-"""The noise of a numeric column: its transform, its size, its shape and their estimation."""
+"""The noise of a numeric column: its transform, its size and its shape."""

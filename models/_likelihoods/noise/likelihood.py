@@ -12,24 +12,10 @@ from ..._arrays import Array, namespace
 from ..._kernels.axes import Axes
 from ..base import Latent, Likelihood, NormalForm, Normals, Parameters, Rows, Terms, per_row
 from ..normal_mixture import normal_log_tail
-from ..point_mixture import normal_scores
 from .distribution import NoiseDistribution, NoisePredictive
-from .estimation import MAX_COMPONENTS, Residuals, fit_mixture, fit_size, fit_student
 from .shape import Shape
 from .size import LogSize
 from .transform import Transform
-
-_MAX_ROWS = 10_000
-"""These give the noise's size to a few percent."""
-_LEAST_VARIATION = 0.02
-"""A log size with a smaller standard deviation over the rows counts as constant."""
-_PRIOR_ROWS = 50
-"""The prior that the model needs no widening or narrowing, to 10%, weighs as so many rows."""
-_MOST_FITTED = 0.5
-"""With more hyperparameters for each row than this, most are set by their prior."""
-_MOST_CENSORED = 0.25
-"""A mixture's mean rests on its tails. If a larger share of the rows hides one, the fit's noise is
-normal, and its shape is left to the calibration, which need not know the mean."""
 
 
 class Calibration(NamedTuple):
@@ -87,10 +73,6 @@ class Noise(Likelihood):
         return self._has_normal_form
 
     @property
-    def _sets_rows_aside(self) -> bool:  # pyright: ignore
-        return self.family != "normal"
-
-    @property
     def is_calibrated(self) -> bool:
         """Whether its size and shape follow the left-out errors."""
         return self.family == "mixture"
@@ -105,7 +87,8 @@ class Noise(Likelihood):
         kind = "normal noise" if count == 1 else f"noise from a mixture of {count} normals,"
         kind = f"Student-t noise with {self.df:.0f} degrees of freedom," if self.df else kind
         scale = f", on the target's {self.transform.name}" * bool(self.transform.name)
-        return f"{kind} {'of one size' if self.size is None else 'whose size varies'}{scale}"
+        varies = any(size and size.varies for size in self._log_sizes)
+        return f"{kind} {'whose size varies' if varies else 'of one size'}{scale}"
 
     @property
     def _scale_name(self) -> str:  # pyright: ignore
@@ -121,12 +104,14 @@ class Noise(Likelihood):
     def _is_plain_noise(self, num_rows: int) -> bool:
         return self._has_normal_form and self.size is None
 
+    @property
+    def _log_sizes(self) -> tuple[LogSize | None, LogSize | None]:
+        """The noise's own, and the calibration's."""
+        return self.size, self.calibration.size if self.calibration else None
+
     def _at(self, x: Array, fitted: Array = None) -> Self:
-        exp, logs = (
-            namespace(x, fitted).exp,
-            (self.size, self.calibration and self.calibration.size),
-        )
-        sizes, factors = (exp(log(fitted, x)) if log else 1.0 for log in logs)
+        exp = namespace(x, fitted).exp
+        sizes, factors = (exp(log(fitted, x)) if log else 1.0 for log in self._log_sizes)
         return dataclasses.replace(self, _sizes=sizes, _factors=factors)
 
     def _stds(self, parameters: Parameters) -> Array:
@@ -165,7 +150,10 @@ class Noise(Likelihood):
         return NormalForm(self.transform.apply(y), np.ones(()), 1 / variances)
 
     def _sites(self, rows: Rows, parameters: Parameters) -> Normals:
-        variances = self._stds(parameters) ** 2 / rows.weights + self.rounding(rows.y)
+        variances = self._stds(parameters) ** 2 / rows.weights
+        if not self._has_normal_form:  # A rare, wide component says little about the other rows.
+            variances = variances * self.shape.equivalent_variance(np.zeros(1))
+        variances = variances + self.rounding(rows.y)
         return Normals(self.transform.apply(rows.rates)[None], variances[None])
 
     def _powers(self, weights: np.ndarray) -> np.ndarray:
@@ -190,82 +178,6 @@ class Noise(Likelihood):
         xp = namespace(scores)
         logs = xp.stack(tails, -1) + np.log(self.shape.shares)
         return np.logaddexp.reduce(logs, -1) if xp is np else jax.nn.logsumexp(logs, -1)
-
-    # Its estimation.
-
-    def _refitted(
-        self, rows: Rows, left_out: Normals, parameters: Parameters
-    ) -> tuple[Self, Parameters] | None:
-        if self.family == "normal":
-            return None
-        rows, left_out = _thinned(rows, left_out)
-        (means,), (variances,) = left_out
-        stds = parameters["noise_std"] / np.sqrt(rows.weights)
-        values, fixed = self.transform.apply(rows.rates) - means, variances + self.rounding(rows.y)
-        residuals, size, df = Residuals(values, fixed, 0 * fixed, stds, rows.censored), None, None
-        if self.family == "student-t":
-            (shape, df), level = fit_student(residuals), 0.0
-        else:
-            is_hidden = rows.censored is not None and np.mean(rows.censored != 0) > _MOST_CENSORED
-            most = 1 if is_hidden else MAX_COMPONENTS
-            size, shape, _ = self._estimate(residuals, rows, left_out, self.size, most)
-            logs = size(means, rows.x)
-            level = logs.mean()
-            size = size.lowered(level) if logs.std() > _LEAST_VARIATION else None
-        noise = dataclasses.replace(self, shape=shape.standardised(), size=size, df=df)
-        return noise, {"noise_std": parameters["noise_std"] * shape.std * np.exp(level)}
-
-    def _calibrated(
-        self, rows: Rows, left_out: Normals, parameters: Parameters, num_fitted: float
-    ) -> Self:
-        if not self.is_calibrated:
-            return self
-        count, (rows, left_out) = len(rows.y), _thinned(rows, left_out)
-        (means,), (variances,) = left_out
-        sizes = self._at(rows.x, means)._sizes
-        stds = parameters["noise_std"] * sizes / np.sqrt(rows.weights)
-        values = self.transform.apply(rows.rates) - means
-        residuals = Residuals(values, self.rounding(rows.y), variances, stds, rows.censored)
-        size, shape, num_weights = self._estimate(residuals, rows, left_out)
-        # Akaike's final prediction error: `p` fitted numbers raise a variance by (n + p) / (n - p).
-        # The level is one more, whose doubt widens an interval about as Student's t would.
-        optimism = np.arctanh(min((num_fitted + num_weights) / count, _MOST_FITTED)) + 1 / count
-        widened = np.exp(2 * size(means, rows.x)) * (variances + (stds * shape.std) ** 2)
-        level = np.log(np.mean(widened / (variances + stds**2))) / 2
-        size = size.lowered(level * _PRIOR_ROWS / (_PRIOR_ROWS + count) - optimism)
-        inefficiency = 1 - np.mean(self.shape.equivalent_variance(variances / stds**2))
-        num_means = 1.0
-        if self.size is not None and not self._has_normal_form:  # The mean moves with the size.
-            fixed = variances + self.rounding(rows.y)
-            own = Residuals(values, fixed, 0 * stds, stds / sizes, rows.censored)
-            basis, num_inputs = self.size.basis(means, rows.x), 1 + rows.x.shape[1]
-            num_means = max(1, fit_size(own, self.shape, basis, num_inputs, self.size.weights)[1])
-        excess = inefficiency * num_means / count * shape.std**2
-        if rows.censored is None:  # A tail that no row shows must not move the rest.
-            shape = shape._replace(means=shape.means - shape.shares @ shape.means)
-        return dataclasses.replace(self, calibration=Calibration(size, shape, float(excess)))
-
-    def _estimate(
-        self,
-        residuals: Residuals,
-        rows: Rows,
-        left_out: Normals,
-        start: LogSize | None = None,
-        most: int = MAX_COMPONENTS,
-    ) -> tuple[LogSize, Shape, float]:
-        """The size and the shape, in turn, and the effective number of the size's weights."""
-        (means,), (variances,) = left_out
-        # A left-out mean falls as its own target rises. Where the function is flat, its rank
-        # would give that target away, so ranks are taken among values blurred by their std.
-        blurred = means + np.sqrt(np.median(variances)) * normal_scores(len(means), ()).ravel()
-        size = LogSize(Axes.of(blurred[:, None], np.zeros(1)), self.axes, np.zeros(1))
-        basis = size.basis(means, rows.x)
-        weights, count = np.zeros(len(basis)) if start is None else start.weights, 0.0
-        shape = fit_mixture(residuals.sized(weights @ basis), most)
-        for _ in range(2 if start is None else 1):
-            weights, count = fit_size(residuals, shape, basis, 1 + rows.x.shape[1], weights)
-            shape = fit_mixture(residuals.sized(weights @ basis), most)
-        return size._replace(weights=weights), shape, count
 
     # The predictive distribution, which is the model's after any calibration.
 
@@ -314,8 +226,3 @@ class Noise(Likelihood):
 
     def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return self.observed(f, rounded=False)
-
-
-def _thinned(rows: Rows, left_out: Normals) -> tuple[Rows, Normals]:
-    every = slice(None, None, -(-len(rows.y) // _MAX_ROWS))
-    return rows.select(every), left_out.select(every)

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from tngp.cli import app
 from tngp.data._destination import write_file
 from tngp.data._table.reader import read_training
-from tngp.inference._tabular.preparation.draft import Settings, draft
+from tngp.inference._tables.preparation.prepare import Settings, prepare
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -103,7 +103,9 @@ def test_parquet_keeps_categories_periods_and_far_dates(tmp_path):
     assert column(path) == ["10115", "80331"]
     pd.DataFrame({"c": quarters, "y": np.sin(np.arange(12))}).to_parquet(path)
     assert column(path) == list(quarters.to_timestamp())
-    assert draft(pd.DataFrame({"c": quarters}), np.arange(12), Settings()).columns[0].kind == "date"
+    assert (
+        prepare(pd.DataFrame({"c": quarters}), np.arange(12), Settings()).columns[0].kind == "date"
+    )
     dates = [datetime.datetime(2024, 1, 1), datetime.datetime(9999, 12, 31)]
     pyarrow.parquet.write_table(
         pa.table({"c": dates, "y": [1, 2]}), path, use_deprecated_int96_timestamps=True

@@ -1,6 +1,5 @@
 """Indices, effects and Shapley values against brute force and analytic values."""
 
-import dataclasses
 import functools
 import itertools
 import json
@@ -15,7 +14,7 @@ from tngp import models, plots
 from tngp.inference import evaluate, explain, fit, load
 from tngp.inference._explain.indices import sobol
 from tngp.inference._explain.networks import Diagonal, Marginal
-from tngp.inference._tabular import budget
+from tngp.inference._tables import budget
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -112,8 +111,6 @@ def test_a_tables_shapley_values_equal_brute_force(kind, monkeypatch):
     x = np.tile(grid, (1 if kind == "kernels" else 4, 1))
     y = 5 * x[:, 0] * x[:, 1] - np.nan_to_num(x[:, 2]) + rng.normal(0, 0.2, len(x))
     posterior = MPSRegressor(2 if kind == "chain" else None, **SHORT).fit(x, y).posterior_
-    if kind == "chain":  # The values are those of the draws before any wild one is drawn in.
-        posterior = dataclasses.replace(posterior, _fence=None)
     result, row = explain(posterior), np.array([0.3, 1, np.nan, 0.6])
     values, baseline = brute_shapley(lambda rows: posterior.predict(rows).mean, row, grid)
     np.testing.assert_allclose(result.shapley([row])[0], values, atol=1e-8)

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from tngp import models
-from tngp.cli import app
+from tngp.cli import _shards, app
 from tngp.data._table import columns
 from tngp.data._table.reader import read_training
 from tngp.inference import explain, fit, load
@@ -252,11 +252,19 @@ def test_a_fit_goes_on_after_its_client_is_killed(fitted, folder, client, tmp_pa
 
 
 @pytest.mark.slow
-def test_rows_that_outgrow_memory_get_a_local_cluster(folder, tmp_path, monkeypatch):
+def test_rows_past_a_tables_limit_get_a_local_cluster(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "MAX_ROWS", 500)
     result = run("fit", folder, "--target", "y", "--out", tmp_path / "m.nc", *FLAGS[2:])
     assert "a local cluster holds them" in result.stderr
     assert "The limit GP is not served" in " ".join(result.stdout.split())
+
+
+def test_too_little_memory_for_a_folder_is_a_refusal_and_not_another_model(folder, monkeypatch):
+    monkeypatch.setattr("tngp.inference._runtime.memory.free_bytes", lambda: 1000)
+    result = run("fit", folder, "--target", "y", "--out", folder.parent / "unwritten.nc")
+    assert result.exit_code == 2
+    assert "--scheduler local" in " ".join(result.stderr.split())
+    assert _shards.first_part(folder, "local") is not None
 
 
 def test_a_small_folder_is_one_table(folder):
@@ -279,7 +287,8 @@ def test_the_estimators_take_dask_frames(kind):
     expected = scipy.special.softmax(np.outer(truth(x), [-1.5, 0, 1.5]), 1)
     rows = dd.from_pandas(x.assign(y=10 * (rng.random((700, 1)) > expected.cumsum(1)).sum(1)), 3)
     model = MPSClassifier(**SHORT).fit(rows.drop(columns="y"), rows.y)
-    assert abs(model.predict_proba(rows).compute() - expected).mean() < 0.06
+    errors = model.predict_proba(rows).compute() - expected
+    assert abs(errors).mean() < abs(expected - expected.mean(0)).mean() / 3
     assert {*model.predict(rows).compute()} <= {*model.classes_} == {0, 10, 20}
     with pytest.raises(ValueError, match="not served for rows in shards"):
         MPSClassifier(np.inf).fit(rows.drop(columns="y"), rows.y)

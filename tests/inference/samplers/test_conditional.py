@@ -7,7 +7,7 @@ from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import conditional
 from tngp.inference._samplers.gibbs import binned as _binned
 from tngp.inference._samplers.runner import Problem
-from tngp.inference._tabular.finite import chain
+from tngp.inference._tables.finite import chain
 from tngp.models._likelihoods.base import NormalForm
 from tngp.models._tensor.blocks import LinearBlock
 

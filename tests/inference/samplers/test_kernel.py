@@ -212,7 +212,11 @@ def test_a_prior_that_dwarfs_the_noise_is_not_blurred_silently():
         (PureMPS(3, 512), 12, "gibbs"),
     ],
 )
-def test_auto_takes_it_where_the_weights_would_be_thinned_or_refused(model, num_rows, expected):
+@pytest.mark.parametrize("free", [2**20, 2**40])
+def test_auto_takes_it_where_the_weights_would_be_thinned_whatever_memory_is_free(
+    model, num_rows, expected, free, monkeypatch
+):
+    monkeypatch.setattr("tngp.inference._runtime.memory.free_bytes", lambda: free)
     method = choose_method("auto", model, np.zeros((num_rows, 1)), Schedule(4, 300, 1000), {})
     assert method.name == expected
 

@@ -11,7 +11,7 @@ from tngp.inference._samplers.fit import make_plan
 from tngp.inference._samplers.langevin import Langevin
 from tngp.inference._samplers.runner import Execution, Problem, Schedule
 from tngp.inference._samplers.start import prior_start
-from tngp.inference._tabular.verdict import verdict
+from tngp.inference._tables.verdict import verdict
 from tngp.models import Gaussian, PureMPS
 from tngp.models._features.tabulated import TabulatedFeatures
 

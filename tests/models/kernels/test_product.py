@@ -84,10 +84,10 @@ def test_smooth_sites_take_a_shortcut_to_the_same_kernel():
     x = np.random.default_rng(0).normal(size=(40, 4))
     x[:, 3], x[::7, 2] = x[:, 3] > 0, np.nan
     prior = KernelPrior.of(Axes.of(x, np.arange(4) == 3), x, [None] * 4)
-    rough = prior.kernel(prior.starts()[1][0])
+    rough = prior.kernel(prior.start)
     rough.hyperparameters.roughness[1:] = -30
-    kernel = rough.smoothed(1e-9)
-    assert (kernel.hyperparameters.roughness == OFF).tolist() == [0, 1, 1, 1]
+    kernel = prior.kernel(prior.start)
+    kernel.hyperparameters.roughness[1:] = OFF
     np.testing.assert_allclose(
         kernel.between(*kernel.locate(x[:9], x[9:])), rough.matrix(x)[:9, 9:]
     )

@@ -86,24 +86,3 @@ def test_the_fast_density_and_draws_are_the_numpyro_distributions(x64):
     assert (
         abs(noise._function(f, parameters) - theirs.mean(0)) < 4 * scipy.stats.sem(theirs)
     ).all()
-
-
-@pytest.mark.parametrize("varies", [False, True])
-@pytest.mark.parametrize("is_normal", [False, True])
-def test_the_noises_size_and_shape_are_recovered_and_no_more(varies, is_normal):
-    rng, count = np.random.default_rng(0), 3000
-    x, shape = rng.uniform(size=(count, 3)), Shape.normal() if is_normal else SHAPE
-    chosen, stds = (
-        rng.choice(len(shape.shares), count, p=shape.shares),
-        0.5 * np.exp(varies * (2 * x[:, 1] - 1)),
-    )
-    rows = Rows(
-        x, x[:, 0] + stds * rng.normal(shape.means[chosen], shape.stds[chosen]), np.ones(count)
-    )
-    left_out = Normals(x[None, :, 0], np.full((1, count), 1e-4))
-    noise, parameters = Noise(Transform(), Axes.of(x, [False] * 3))._refitted(
-        rows, left_out, {"noise_std": 0.3}
-    )
-    assert (len(noise.shape.shares), noise.size is not None) == (len(shape.shares), varies)
-    assert np.sqrt(np.mean(np.log(noise._at(x, x[:, 0])._stds(parameters) / stds) ** 2)) < 0.07
-    np.testing.assert_allclose(np.sort(noise.shape.shares), np.sort(shape.shares), atol=0.05)

@@ -1,0 +1,1 @@
+"""A table as the limit GP: its scale, its kernel and its noise."""

@@ -1,0 +1,59 @@
+"""The few rows that are set aside: isolated, and grossly off in a fit that included them."""
+
+import math
+
+import numpy as np
+
+from ....models._kernels.product import ProductKernel
+from ....models._likelihoods.noise.likelihood import Noise
+from .fit import Fit
+
+_GROSS = 5.0
+"""A gross error is this many times the largest one outside the handful, and more than the
+other targets' standard deviation."""
+_NEIGHBOURS, _WITNESSES = 6, 2
+"""A row's error is at most the distance within which so many of its nearest rows' targets lie."""
+_SUSPECTS = 5
+"""So many handfuls of the worst predicted rows are compared with their neighbours."""
+_ROWS_AT_ONCE = 2**14
+
+
+def handful(num_rows: int) -> int:
+    """The most rows that are set aside. Whatever is commoner is the function or the noise."""
+    return min(10, math.ceil(num_rows / 50)) if num_rows >= 20 else 0
+
+
+def find_outliers(fit: Fit, most: int) -> np.ndarray:
+    """The places of at most so many rows."""
+    noise = fit.observed.likelihood
+    is_robust = isinstance(noise, Noise) and noise.family != "normal"
+    if most <= 0 or not is_robust or fit.rows.censored is not None:
+        return np.zeros(0, int)
+    (x, _, weights, *_), kernel = fit.rows, fit.kernel
+    targets = fit.observed.first_sites().means[0]
+    residuals = targets - fit.left_out.means[0]
+    residuals -= np.median(residuals)  # A gross error shifts what is predicted for all the others.
+    order = np.argsort(-abs(residuals) * np.sqrt(weights), stable=True)
+    spread, suspects = targets[order[most:]].std(), order[: _SUSPECTS * (most + 1)]
+    if abs(residuals[suspects]).max() <= spread:
+        return np.zeros(0, int)
+    # A row beside a step or a gross error is badly predicted too, but is like its neighbours.
+    gaps = np.sort(abs(targets[_nearest(kernel, x, suspects)] - targets[suspects, None]))
+    errors = np.minimum(abs(residuals[suspects]), gaps[:, _WITNESSES - 1])
+    for codes in x.T[kernel.axes.categorical]:  # Alone in its category, a row has no neighbours.
+        errors[(codes[suspects, None] == codes).sum(1) == 1] = 0
+    scores = errors * np.sqrt(weights[suspects])
+    return suspects[(errors > spread) & (scores > _GROSS * np.sort(scores)[-most - 1])]
+
+
+def _nearest(kernel: ProductKernel, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The other rows that each of these is most correlated with, `(rows, neighbours)`."""
+    best, places = np.zeros((len(rows), 0)), np.zeros((len(rows), 0), int)
+    for part in np.array_split(np.arange(len(x)), 1 + len(x) // _ROWS_AT_ONCE):
+        own, others = kernel.locate(x[rows], x[part])
+        correlations = kernel.between(own, others) / np.sqrt(kernel.variances(others))
+        correlations[rows[:, None] == part] = -np.inf
+        best, places = np.c_[best, correlations], np.c_[places, np.tile(part, (len(rows), 1))]
+        kept = np.argpartition(-best, _NEIGHBOURS)[:, :_NEIGHBOURS]
+        best, places = (np.take_along_axis(values, kept, 1) for values in (best, places))
+    return places

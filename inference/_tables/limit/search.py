@@ -1,0 +1,58 @@
+"""Step 2: the kernel and the noise's size, at the maximum of one marginal likelihood."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ....models._likelihoods.base import Rows
+from ..._gp.partition import members
+from ..._gp.search import Outcome, maximise
+from ..budget import Budget
+from .fit import Blocks, Fit
+
+TOLERANCE = 1e-3
+"""In nats for each row, over a few steps. That moves a prediction by under 0.05 of its std."""
+_NEAR_SHARE = 0.75
+_LEAST_ROWS = 200
+"""Fewer rows have the tolerance of so many."""
+
+
+class Search(NamedTuple):
+    """A fit on the rows that were searched, and how the search ended."""
+
+    fit: Fit
+    blocks: Blocks
+    outcome: Outcome
+
+
+def search(fit: Fit, blocks: Blocks, most_evaluations: int) -> Search:
+    evidence = fit.evidence(blocks)
+    tolerance = TOLERANCE * max(len(fit.rows.y), _LEAST_ROWS)
+    found = maximise(evidence, evidence.point(fit.point), fit.sites, most_evaluations, tolerance)
+    return Search(fit.at(evidence, found.best), blocks, found.outcome)
+
+
+def search_table(pilot: Fit, rows: Rows, budget: Budget) -> Search:
+    """On as many of the rows as the budget pays for, going on from the pilot's kernel."""
+    fit = pilot.on(rows)
+    places = _choose_blocks(fit, budget)
+    ends = np.cumsum([len(own) for own in places])
+    blocks = np.split(np.arange(ends[-1]), ends[:-1])
+    return search(fit.select(np.concatenate(places)), blocks, budget.search_evaluations)
+
+
+def _choose_blocks(fit: Fit, budget: Budget) -> Blocks:
+    """Of many rows, most blocks are neighbours, which show the function's detail.
+
+    The others are random rows, which show its broad shape.
+    """
+    count, rng = len(fit.rows.y), np.random.default_rng(0)
+    wanted, near = min(count, budget.search_rows), []
+    if count > 2 * budget.block_rows:
+        leaves = list(members(fit.partition(budget.block_rows).blocks).values())
+        for place in rng.permutation(len(leaves)):
+            if sum(map(len, near)) + len(leaves[place]) / 2 <= _NEAR_SHARE * wanted:
+                near.append(leaves[place])
+    random = rng.permutation(count)[: wanted - sum(map(len, near))]
+    return [*near, *np.array_split(random, math.ceil(len(random) / budget.block_rows))]

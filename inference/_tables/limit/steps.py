@@ -1,0 +1,66 @@
+"""The first three steps of a table's fit, which give its limit GP."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from ..._gp.search import Outcome
+from ..._gp.sparse import SparseGP
+from ..._runtime.tasks import progress_bar
+from ..calibration import Calibrated, LeftOut, calibrate
+from ..preparation.prepare import Prepared
+from . import solve
+from .fit import Fit
+from .outliers import find_outliers, handful
+from .scale import choose_scale
+from .search import search_table
+from .shape import fit_shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Limit:
+    table: Prepared
+    """Without any rows that were set aside."""
+    fit: Fit
+    gp: SparseGP
+    problems: tuple[str, ...]
+    """What did not converge."""
+
+    @functools.cached_property
+    def errors(self) -> LeftOut:
+        """An inducing row's marginal does not show how a new row would fare."""
+        return self.fit.errors.select(np.delete(np.arange(len(self.fit.rows.y)), self.gp.inducing))
+
+    @functools.cached_property
+    def calibrated(self) -> Calibrated:
+        return calibrate(self.errors)
+
+
+def fit_limit(table: Prepared, show: bool) -> Limit:
+    """If the fit shows gross errors, they are set aside and it begins again."""
+    most = 0 if table.settings.is_lean else handful(len(table.rows.y))
+    while True:
+        limit = _fit_once(table, show)
+        outliers = find_outliers(limit.fit, most - len(table.aside))
+        if not len(outliers):
+            return limit
+        table = table.without(outliers)
+
+
+def _fit_once(table: Prepared, show: bool) -> Limit:
+    with progress_bar("kernel", 3, show) as done:
+        pilot = choose_scale(table)
+        done(1)
+        searched = search_table(pilot, table.rows, table.budget)
+        done(1)
+        fit = searched.fit if table.settings.is_lean else fit_shape(searched)
+    solution = solve.solve(fit.on(table.rows), table.budget, show)
+    problems = []
+    if searched.outcome is not Outcome.SETTLED:
+        problems.append(f"the kernel's search {searched.outcome.value}")
+    if solution.change > solve.TOLERANCE:
+        problems.append(
+            f"expectation propagation still moved by {solution.change:.2f} standard deviations"
+        )
+    return Limit(table, solution.fit, solution.gp, tuple(problems))

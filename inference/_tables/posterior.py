@@ -1,0 +1,407 @@
+"""A posterior that reads rows as they stand in the user's table, and answers in its units."""
+
+import abc
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+
+from ...data._table.columns import listing
+from ...data._table.labels import match_labels
+from ...models._arrays import is_traced
+from ...models._checks import as_inputs, as_targets
+from ...models._likelihoods.base import Latent, Likelihood, Parameters, Predictive
+from ...models._likelihoods.recorded import Record
+from .._posterior.base import Posterior
+from .._posterior.prediction import Prediction
+from .._posterior.schema import stored
+from .preparation.encoding import (
+    ColumnChoice,
+    as_times,
+    encode,
+    encode_column,
+    is_rounding,
+    to_sites,
+    used_columns,
+)
+from .preparation.frames import as_frame
+from .preparation.target import as_codes
+
+_FAR = 0.25
+"""A value this share of the training range beyond it counts as far outside."""
+_UNSEEN = 0.1
+"""With more than this chance beyond all follow-up, a mean rests on the tail that was assumed."""
+
+
+@stored("TriedWidth")
+class TriedWidth(NamedTuple):
+    """How a finite chain predicted rows that it had not seen, beside the limit."""
+
+    width: int
+    gain: float
+    """The limit's score less the chain's. A gain of 0.02 is like errors that are 1% smaller."""
+    error: float
+    """Its standard error."""
+    num_rows: int
+    is_averaged: bool = False
+    """Whether these figures are for the chain's stack with the limit."""
+    weight: float | None = None
+    """The chain's in that stack. Files of format 3 have none, since it was always a half."""
+
+
+@stored("FittedTable")
+class Table(NamedTuple):
+    """What a posterior knows of its table, beside the rows."""
+
+    columns: tuple[ColumnChoice, ...]
+    target: str
+    classes: tuple[str, ...] | None
+    named: bool
+    """Whether the columns came with names, by which a frame is then matched."""
+    likelihood: Likelihood
+    offset: np.ndarray | float
+    """The likelihood reads this plus the function: one number, or `(functions, 1)`."""
+    weights: np.ndarray
+    typical_noise: float
+    """In the target's units."""
+    notes: tuple[str, ...]
+    widths: tuple[TriedWidth, ...] = ()
+    estimator: dict[str, Any] | None = None
+    """What the estimator that fitted it needs to come back: its settings and its labels."""
+    exposure: str | None = None
+    """The name of the exposure's column, if it had one."""
+    follow_up: float | None = None
+    """If some rows were censored above, the greatest target that was recorded."""
+    num_sharded: int | None = None
+    """The number of rows, if they lay in shards."""
+    sharpness: float = 1.0
+    """The calibration's factor on the function. It is 1 but for a chain's classes."""
+
+
+class Unusual(NamedTuple):
+    """New rows whose values in one column the training rows say little about."""
+
+    column: ColumnChoice
+    rows: np.ndarray
+    """A mask."""
+    problem: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TablePosterior(Posterior):
+    """What `tngp fit` and the estimators fit.
+
+    `numpyro_model()` is the whole model. `model` is only its tensor network: the open chain that
+    was sampled, or one whose limit is about the GP.
+    """
+
+    _table: Table = dataclasses.field(repr=False)
+
+    @property
+    def columns(self) -> tuple[ColumnChoice, ...]:
+        """What was chosen for each input column."""
+        return self._table.columns
+
+    @property
+    def target(self) -> str:
+        """The target's name."""
+        return self._table.target
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The labels of `probabilities`, as text. None for a numeric target."""
+        return self._table.classes
+
+    @property
+    def likelihood(self) -> str:
+        """The target's distribution, in words."""
+        return self._table.likelihood._description
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the fit did about copies, outliers, identifiers and missing targets."""
+        return self._table.notes
+
+    @property
+    def widths(self) -> tuple[TriedWidth, ...]:
+        """The finite widths that were tried, each with its `gain` over the limit."""
+        return self._table.widths
+
+    @property
+    def noise_std(self) -> np.ndarray:
+        """Draws of a typical row's noise in the target's units, `(chains, draws)`."""
+        draws = self._parameters.get("noise_std", np.ones(self._draws_shape))
+        return self._table.typical_noise * (draws / draws.mean() if np.ptp(draws) else draws**0)
+
+    def sample(self, x: Any) -> np.ndarray:
+        """Joint draws of the expected target, in its own units, `(chains, draws, rows)`.
+
+        For classes and for a negative binomial they are log odds and log means. They are for one
+        unit of any exposure.
+        """
+        f, likelihood, parameters = self._calibrated_draws(self._as_inputs(x))
+        values = likelihood._function(f, parameters)
+        return values.mT if values.ndim > 3 else values
+
+    def mean_function(self) -> Callable[[Any], jax.Array]:
+        """The posterior mean of `sample`, as a JAX function.
+
+        It takes complete rows of numbers in the table's order of columns. A category is its place
+        in that column's `categories`, and a date counts days from 1970.
+        """
+
+        def mean(x: Any) -> jax.Array:
+            x = to_sites(list(as_inputs(x, num_columns=len(self.columns)).T), self.columns)
+            return self._mean(x).T
+
+        return mean
+
+    def numpyro_model(self) -> Callable[..., None]:
+        """The fitted model as a NumPyro program, `model(x, y, weights, exposure, censored)`.
+
+        It takes rows as they stand in the table, and the rest is optional. Its sites are the
+        kernel's or the cores', the likelihood's parameters, the function `f` on the likelihood's
+        scale, and `y`. What the fit chose is held: the transform, and the noise's shape and size.
+        """
+        table = self._table
+
+        def model(
+            x: Any, y: Any = None, weights: Any = None, exposure: Any = None, censored: Any = None
+        ) -> None:
+            x = self._as_inputs(x)
+            if y is not None and not is_traced(y):
+                y = self._as_targets(y, len(x))
+            likelihood = table.likelihood._at(x, self._latent(x).pooled()[0])
+            f = numpyro.deterministic("f", (table.offset + self._prior_function(x)).T)
+            record = Record.checked(np.zeros(len(x)), exposure, censored)
+            if weights is not None:
+                weights = np.asarray(weights, float)
+                likelihood, weights = likelihood._weighted(weights), likelihood._powers(weights)
+            record.on(likelihood, weights)._observe(jnp.asarray(f).T, y)
+
+        return model
+
+    def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
+        """Write one netCDF file, atomically, that `load` reads back.
+
+        Args:
+            rows: Whether it holds the training rows. A finite chain predicts without them.
+        """
+        Posterior.save(self if rows else self._without_rows(), path)
+
+    def _without_rows(self) -> "TablePosterior":
+        raise ValueError(
+            "This fit uses the limit GP, which predicts from its training rows. To save a model "
+            "without them, fit a finite chain: give bond_dim, or --bond-dim."
+        )
+
+    def _require_rows(self, purpose: str) -> None:
+        if not len(self._y):
+            raise ValueError(
+                f"{purpose} needs the training rows, and this model was saved without."
+            )
+
+    @property
+    @abc.abstractmethod
+    def _bond_dim(self) -> int:
+        """Of the chain that holds the function."""
+
+    @abc.abstractmethod
+    def _function_draws(self, x: np.ndarray) -> np.ndarray:
+        """Joint draws of `f`, before calibration."""
+
+    @abc.abstractmethod
+    def _latent_mean(self, x: np.ndarray) -> np.ndarray:
+        """The mean of the one function `f`, `(rows,)`."""
+
+    @abc.abstractmethod
+    def _traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
+        """The mean and the variance of `f` in JAX, for complete rows."""
+
+    @abc.abstractmethod
+    def _prior_function(self, x: np.ndarray) -> jax.Array:
+        """Add the prior's sites to the running NumPyro model, and return `f`."""
+
+    @property
+    def _used(self) -> list[ColumnChoice]:
+        return used_columns(self.columns)
+
+    def _frame(self, x: Any) -> pd.DataFrame:
+        """New rows under the fitted columns' names."""
+        frame, named = as_frame(x)
+        numbered = isinstance(x, pd.DataFrame) and isinstance(x.columns, pd.RangeIndex)
+        if (numbered or not (named and self._table.named)) and frame.shape[1] != len(self.columns):
+            raise ValueError(
+                f"Expected {len(self.columns)} columns in x, but got {frame.shape[1]}."
+            )
+        if named and self._table.named:
+            return frame
+        return frame.set_axis([column.name for column in self.columns], axis=1)
+
+    def _as_inputs(self, x: Any) -> np.ndarray:
+        # Taking a column from a frame is slow beside one row's prediction, so it is done once.
+        frame = dict(self._frame(x).items())
+        for column, rows, problem in self._unusual(frame):
+            where = f"{rows.sum():,} of {len(rows):,} rows"
+            warnings.warn(f"In {where}, {column.name!r} {problem}", stacklevel=3)
+        return encode(frame, self.columns)
+
+    def _unusual(self, frame: pd.DataFrame | dict) -> list[Unusual]:
+        found = []
+        for column in self.columns:
+            if column.name not in frame or column.kind in ("identifier", "empty"):
+                continue
+            cells: Any = frame[column.name]
+            if not column.sites and column.kind == "number":  # It need not even hold numbers.
+                values = np.asarray(pd.to_numeric(cells, errors="coerce"), float)
+            else:
+                values = encode_column(cells, column)
+            margin = 0 if column.categories else _FAR * (column.upper - column.lower)
+            rows = (values < column.lower - margin) | (values > column.upper + margin)
+            if rows.any() and (rows := rows & ~is_rounding(values, column.lower)).any():
+                found.append(Unusual(column, rows, _problem(column, pd.Series(cells[rows]))))
+            found += _read_otherwise(column, cells, values)
+        return found
+
+    def _as_targets(self, y: Any, num_rows: int) -> np.ndarray:
+        y = as_codes(y, num_rows, self.classes) if self.classes else as_targets(y, num_rows)
+        self._table.likelihood._check_targets(y)
+        return y
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return self._table.likelihood
+
+    def _beyond_follow_up(self, prediction: Prediction, exposure: Any) -> str | None:
+        """A caveat, if some means depend on a tail that no training row could show."""
+        if (end := self._table.follow_up) is None:
+            return None
+        ends = end * (1.0 if exposure is None else np.asarray(exposure, float))
+        if not (rows := prediction.cdf(ends) < 1 - _UNSEEN).any():
+            return None
+        return (
+            f"For {rows.sum():,} of {len(rows):,} rows, {self.target} has over a {_UNSEEN:.0%} "
+            f"chance of exceeding {end:g}, beyond all follow-up. Their means rest on times that "
+            "no row shows. Prefer the median, or the chance of exceeding a time."
+        )
+
+    def _predictive(self, x: np.ndarray) -> Predictive:
+        return self._observing(self._latent(x), x)
+
+    def _expected(self, x: np.ndarray) -> np.ndarray:
+        """A prediction's `mean` alone. It needs variances only where it is not linear in `f`."""
+        likelihood = self._table.likelihood
+        if likelihood._is_linear:
+            return likelihood._explained(self._table.offset + self._latent_mean(x))
+        return self._predict(x)._map(lambda predictive, _: likelihood._expected(predictive))
+
+    def _observing(self, latent: Latent, x: np.ndarray) -> Predictive:
+        likelihood, latent = self._table.likelihood, self._shifted(latent)
+        return likelihood._at(x, latent.pooled()[0])._predictive(latent)
+
+    def _shifted(self, latent: Latent) -> Latent:
+        """The function as the likelihood reads it, with all the likelihood's parameters."""
+        fixed = {n: np.full(len(latent.means), v) for n, v in self._table.likelihood._fixed.items()}
+        means = self._table.offset + latent.means + self._sharpening(latent)
+        return latent._replace(means=means, parameters=fixed | dict(latent.parameters))
+
+    def _sharpening(self, latent: Latent) -> np.ndarray | float:
+        """What the calibration adds to the function."""
+        excess = self._table.sharpness - 1
+        return excess and excess * latent.pooled()[0]
+
+    def _sample(self, x: np.ndarray) -> np.ndarray:
+        return self._table.offset + self._function_draws(x)
+
+    def _calibrated_draws(self, x: np.ndarray) -> tuple[np.ndarray, Likelihood, Parameters]:
+        """Draws of the function that `_predictive` describes, with their likelihood."""
+        f, latent = self._checked_sample(x), self._latent(x)
+        f = f + self._sharpening(latent)
+        mean, variance, parameters = self._shifted(latent).pooled()
+        likelihood = self._table.likelihood._at(x, mean)
+        widening = np.sqrt(likelihood._widened(variance + 1e-300, parameters) / (variance + 1e-300))
+        return mean + widening * (f - mean), likelihood, parameters
+
+    def _mean(self, x: Any) -> jax.Array:
+        mean, variance = self._traced(jnp.asarray(x))
+        mean = self._table.offset + self._table.sharpness * mean
+        parameters = self._typical_parameters
+        likelihood = self._table.likelihood._at(x, mean)
+        return likelihood._function(mean, parameters, likelihood._widened(variance, parameters))
+
+    @functools.cached_property
+    def _typical_parameters(self) -> Parameters:
+        return self._shifted(self._latent(self._x[:1])).pooled()[2]
+
+    def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
+        self._require_rows("to_arviz")
+        f, likelihood, typical = self._calibrated_draws(self._x)
+        parameters = {
+            n: np.full(self._draws_shape, v) for n, v in typical.items()
+        } | self._parameters
+        own = self._record.on(likelihood._weighted(self._table.weights))
+        replicated = own._simulate(f, parameters, self._rng("replicates"))
+        return (
+            self._y,
+            likelihood._function(f, typical),
+            own._log_density(self._y, f, parameters),
+            replicated,
+        )
+
+    def _exported_parameters(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        drawn = {name: values for name, values in self._parameters.items() if np.ptp(values)}
+        fixed = {
+            name: values.flat[0] for name, values in self._parameters.items() if name not in drawn
+        }
+        if "noise_std" in drawn:
+            drawn["noise_std"] = self.noise_std
+        elif "noise_std" in fixed:
+            fixed["noise_std"] = self._table.typical_noise
+        return drawn, fixed
+
+
+def _problem(column: ColumnChoice, cells: pd.Series) -> str:
+    def shown(value: float) -> str:
+        if column.kind == "date":
+            return str(np.datetime64(int(value), "D"))
+        return repr(column.categories[0]) if column.categories else f"{value:g}"
+
+    if not column.sites:
+        return (
+            f"differs from {shown(column.lower)}, which it always was in training. The prediction "
+            "takes no account of it."
+        )
+    if column.categories:
+        unseen = listing([str(cell) for cell in cells.unique()], 5)
+        return f"has a category that the fit did not see: {unseen}. Those rows get a wider band."
+    return (
+        f"is far outside the training range, {shown(column.lower)} to {shown(column.upper)}. The "
+        "data say little there."
+    )
+
+
+def _read_otherwise(column: ColumnChoice, cells: pd.Series, values: np.ndarray) -> list[Unusual]:
+    """Where a label's case or a time's zone is not as it was in training."""
+    known = ~np.isnan(values)
+    if column.categories:
+        codes, distinct = pd.factorize(cells)
+        is_other = np.append(match_labels(distinct, column.categories) < 0, False)[codes]
+        if (rows := is_other & (values < len(column.categories))).any():
+            given, fitted = cells[rows].iloc[0], column.categories[int(values[rows][0])]  # pyright: ignore
+            problem = f"differs in letter case alone, so {given!r} is read as {fitted!r}."
+            return [Unusual(column, rows, problem)]
+    elif column.kind == "date" and known.any():
+        first = pd.Series(cells.iloc[[known.argmax()]]) if cells.dtype.kind == "M" else cells
+        if bool(as_times(first, column).tz) != bool(column.zone):
+            has, had = ("no", "one") if column.zone else ("a", "none")
+            problem = f"has {has} time zone, and the fit recorded {had}. It is read by its clock."
+            return [Unusual(column, known, problem)]
+    return []

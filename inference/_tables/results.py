@@ -1,0 +1,164 @@
+"""From what the steps have found to a posterior, whose rows are in the table's own order."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from ...models._likelihoods.recorded import Record
+from .._gp.sparse import Blocks
+from .._posterior.diagnostics import Diagnostics, judge_chains
+from .calibration import Calibrated, LeftOut, calibrate
+from .finite import chain
+from .finite.posterior import ChainTablePosterior
+from .finite.stack import StackedTablePosterior
+from .finite.width import Width
+from .limit.averaging import Average
+from .limit.fit import Fit
+from .limit.posterior import GPTablePosterior, Kernels
+from .limit.steps import Limit
+from .posterior import Table, TriedWidth
+from .preparation.encoding import ColumnChoice, site_owners
+from .preparation.prepare import Prepared
+
+_USUAL_DRAWS = 250
+_SHOWN_LEVELS = 128
+"""The limit's `model` is never fitted, so it need not be large."""
+_TYPICAL_ROWS = 2000
+"""These give a typical row's noise."""
+
+
+def of_limit(
+    limit: Limit, average: Average | None, tried: tuple[TriedWidth, ...], seed: int
+) -> GPTablePosterior:
+    table, fit, settings = limit.table, limit.fit, limit.table.settings
+    if average:
+        fits, errors, diagnostics = average
+        calibrated = calibrate(errors)
+    else:  # Nothing is sampled, so a rerun gives the same result.
+        fits, errors, calibrated = [fit], limit.errors, limit.calibrated
+        diagnostics = Diagnostics(limit.problems, monte_carlo_error=0.0)
+    model, features = chain.network(table, fit, most_levels=_SHOWN_LEVELS)
+    columns = _columns(table, fit, [len(values) for values in features.feature_map.values])
+    return GPTablePosterior(
+        model=model,
+        method="gp",
+        diagnostics=diagnostics,
+        _seed=seed,
+        _table=_describe(table, columns, errors, calibrated)._replace(widths=tried),
+        _shape=(settings.num_chains, settings.num_samples or _USUAL_DRAWS),
+        _kernels=_kernels(limit, fits),
+        _blocks=_blocks(limit),
+        _prior=table.prior,
+        **_rows(table),
+    )
+
+
+def of_chain(table: Prepared, width: Width, sampled: Any) -> ChainTablePosterior:
+    """From the network's posterior. The errors on the folds calibrate it."""
+    own = width.chain
+    counts = [len(own.features.feature_map.values[site]) for site in own.order.argsort()]
+    columns = _columns(table, own.fit, counts)
+    calibrated = calibrate(width.errors)
+    described = _describe(table, columns, width.errors, calibrated)
+    return ChainTablePosterior(
+        model=own.model,
+        method=sampled.method,
+        diagnostics=_of_function(sampled),
+        _seed=sampled._seed,
+        _table=described._replace(widths=width.tried, sharpness=calibrated.sharpness),
+        _draws=sampled._draws,
+        _lost=own.features.lost,
+        _order=own.order,
+        **_rows(table),
+    )
+
+
+def of_stack(alone: ChainTablePosterior, limit: Limit, weight: float) -> StackedTablePosterior:
+    """The limit has no Monte Carlo error, so the chain's counts by its weight."""
+    diagnostics = dataclasses.replace(
+        alone.diagnostics,
+        problems=alone.diagnostics.problems + limit.problems,
+        monte_carlo_error=weight * (alone.diagnostics.monte_carlo_error or 0.0),
+    )
+    fields = {field.name: getattr(alone, field.name) for field in dataclasses.fields(alone)}
+    fields["diagnostics"] = diagnostics
+    return StackedTablePosterior(
+        **fields,
+        _weight=weight,
+        _limit_table=_describe(limit.table, alone.columns, limit.errors, limit.calibrated),
+        _kernels=_kernels(limit, [limit.fit]),
+        _blocks=_blocks(limit),
+    )
+
+
+def _rows(table: Prepared) -> dict[str, Any]:
+    rows = table.rows.select(table.places.argsort())
+    return {"_x": rows.x, "_y": rows.y, "_record": Record(rows.exposure, rows.censored)}
+
+
+def _kernels(limit: Limit, fits: list[Fit]) -> Kernels:
+    """A GP's mean is linear in its pseudo-observations, so they take the calibration's factor."""
+    kernels = Kernels.of(fits, limit.table.places.argsort())
+    means = limit.calibrated.sharpness * kernels.sites.means
+    return kernels._replace(sites=kernels.sites._replace(means=means))
+
+
+def _blocks(limit: Limit) -> Blocks:
+    gp, order = limit.gp, limit.table.places.argsort()
+    partition = gp.partition._replace(blocks=gp.partition.blocks[order])
+    coordinates = limit.calibrated.sharpness * gp.coordinates
+    return Blocks(partition, order.argsort()[gp.inducing], coordinates, gp.roots)
+
+
+def _of_function(sampled: Any) -> Diagnostics:
+    """A table's scales trade against each other and the cores, and no result depends on them."""
+    draws = sampled._draws
+    values = np.dstack([draws.f, *draws.parameters.values(), draws.log_likelihood])
+    found = judge_chains(values, None)
+    figures = {name: getattr(found, name) for name in ("problems", "rhat", "ess", "tail_ess")}
+    return dataclasses.replace(sampled.diagnostics, **figures)
+
+
+def _columns(table: Prepared, fit: Fit, num_features: list[int]) -> tuple[ColumnChoice, ...]:
+    """Each with what was fitted for its first site."""
+    chosen, sites = {}, fit.kernel.hyperparameters
+    for site, column in reversed(list(enumerate(site_owners(table.columns)))):
+        chosen[column.name] = dataclasses.replace(
+            column,
+            num_features=num_features[site],
+            warp=None if column.categories else float(sites.warp[site]),
+            lengthscale=math.exp(sites.lengthscale[site]),
+            roughness=float(scipy.special.expit(sites.roughness[site])),
+        )
+    return tuple(chosen.get(column.name, column) for column in table.columns)
+
+
+def _describe(
+    table: Prepared, columns: tuple[ColumnChoice, ...], errors: LeftOut, calibrated: Calibrated
+) -> Table:
+    rows = table.rows
+    is_cut_short = rows.censored is not None and (rows.censored > 0).any()
+    return Table(
+        columns=columns,
+        target=table.target,
+        classes=table.classes,
+        named=table.named,
+        likelihood=calibrated.likelihood,
+        offset=errors.observed.offset + table.shifts,
+        weights=rows.weights[table.places.argsort()],
+        typical_noise=float(table.settings.noise_std or _typical_noise(calibrated.apply(errors))),
+        notes=table.all_notes,
+        follow_up=float(rows.rates.max()) if is_cut_short else None,
+        num_sharded=table.num_rows,
+    )
+
+
+def _typical_noise(errors: LeftOut) -> float:
+    """The median over the rows, in the target's units."""
+    some = errors.thin(_TYPICAL_ROWS)
+    likelihood = some.observed.likelihood._at(some.observed.rows.x, some.latent.pooled()[0])
+    _, of_function, of_target = likelihood._predictive(some.latent).moments()
+    return float(np.median(np.sqrt(np.maximum(of_target - of_function, 0))))
