@@ -31,7 +31,7 @@ def plot_widths(posterior: TablePosterior) -> Figure:
     is_far = max(_ratio(each.gain) for each in posterior.widths) > 10
     panel.set(yscale="log" if is_far else "linear", ylabel="errors, over the limit's")
     panel.set_xlim(widths[0] / 1.5, widths[-1] * 1.5)
-    panel.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     return figure
 
 

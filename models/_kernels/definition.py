@@ -5,10 +5,11 @@
 
 `u_s` is site `s`'s value after a warp, in standard deviations, or a category's indicators. The
 distance `d` is `|u - u'|`, or 1 between any two categories. The size
-`g = exp(growth * (rank - 1/2))` lets the function vary more at one end of a column. Only
-kernels from files of formats 2 and 3 have any growth. A missing value
-is an unknown draw from its column, so its kernels are averages over that column. Its `k_s` also
-loses a share that says how far being missing sets a row apart.
+`g = exp(growth * (rank - 1/2))` lets the function vary more at one end of a column. Only kernels
+from files of formats 2 and 3 have any growth.
+
+A missing value is an unknown draw from its column, so its kernels are averages over that column.
+Its `k_s` also loses a share that says how far being missing sets a row apart.
 """
 
 from collections.abc import Callable

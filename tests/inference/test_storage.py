@@ -18,6 +18,7 @@ from tngp import models
 from tngp.inference import explain, fit, load
 from tngp.inference._posterior import schema
 from tngp.inference.estimator import MPSRegressor
+from tngp.plots._tables import setting
 
 pytestmark = [
     pytest.mark.arviz,
@@ -155,6 +156,18 @@ def test_the_second_releases_tables_are_migrated_whole(path, tmp_path):
     assert again.diagnostics.monte_carlo_error or again.diagnostics.rhat is None
     assert np.isfinite(again.to_arviz()["log_likelihood"]["y"]).all()
     assert np.isfinite(explain(again).shapley(x)).all()
+
+
+@pytest.mark.parametrize("name", ["average", "average-classes", "chain", "mixture", "pruned"])
+def test_the_third_releases_tables_are_saved_again_whole(name, tmp_path):
+    path = FORMAT_1.parent / "format-3" / f"table-{name}.nc"
+    posterior, then = load(path), json.loads(path.with_name("then.json").read_text())[path.name]
+    posterior.save(tmp_path / "again.nc")
+    again, x = load(tmp_path / "again.nc"), np.array(then["x"], object)
+    np.testing.assert_allclose(again.predict(x).mean, then["mean"], rtol=1e-7)
+    np.testing.assert_array_equal(again.sample(x), posterior.sample(x))
+    assert again.widths == posterior.widths
+    assert "Fitted" in setting(again)
 
 
 @pytest.mark.parametrize("options", [{}, {"bond_dim": 2, "num_warmup": 5, "num_samples": 5}])

@@ -9,6 +9,7 @@ import pytest
 from tngp.inference import explain, load
 from tngp.inference._tables.finite import order, width
 from tngp.inference._tables.finite.posterior import ChainTablePosterior
+from tngp.inference._tables.limit import scale
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 from tngp.plots import plot_widths
 from tngp.plots._tables import setting
@@ -107,6 +108,7 @@ def test_a_limit_on_the_log_is_stacked_in_the_targets_units(monkeypatch, tmp_pat
     rng = np.random.default_rng(0)
     x, new = rng.uniform(size=(150, 2)), rng.uniform(0.4, 0.9, (6, 2))
     y = rng.lognormal(3 * x.sum(1), 0.2)
+    monkeypatch.setattr(scale, "choose", lambda candidates, _: len(candidates) - 1)
     posterior, limit = stacked(monkeypatch, x, y).posterior_, MPSRegressor(math.inf).fit(x, y)
     assert limit.likelihood_.endswith("log")
     draws = posterior._function(posterior._as_inputs(new))
