@@ -132,7 +132,7 @@ def candidates(
     positive = bool(y.min() >= 0) and not (
         rows.censored is not None and (y[rows.censored < 0] == 0).any()
     )
-    size = None if settings.is_lean else LogSize.flat(axes, rows.x)
+    size = None if settings.is_lean else _first_size(rows, axes)
     noises = [
         Noise(transform.standardising(y), axes, positive=positive, size=size)
         for transform in Transform.candidates(y)
@@ -140,6 +140,17 @@ def candidates(
     if rows.censored is not None:  # For times, the log is the classical scale.
         return [Observed(rows, noise, first) for noise in noises[:: -1 if positive else 1]]
     return _with_other_kinds(rows, noises)
+
+
+def _first_size(rows: Rows, axes: Axes) -> LogSize:
+    """Among many equal targets the noise could shrink to nothing, and the evidence would have no
+    maximum. So there its size is constant until the calibration.
+    """
+    size, observed = LogSize.flat(axes, rows.x), rows.rates
+    if rows.censored is not None:
+        observed = observed[rows.censored == 0]
+    is_piled = np.unique(observed, return_counts=True)[1].max() >= _COMMON_ZEROS * len(observed)
+    return size.without_terms() if is_piled else size
 
 
 def _with_other_kinds(rows: Rows, noises: list[Noise]) -> list[Observed]:

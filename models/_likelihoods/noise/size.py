@@ -62,6 +62,10 @@ class LogSize(NamedTuple):
         size = cls(axes, columns.astype(int), orders, values, means=zeros, weights=zeros)
         return size._replace(means=size.basis(x).mean(1))
 
+    def without_terms(self) -> Self:
+        names = ("columns", "orders", "values", "means", "weights")
+        return self._replace(**{name: getattr(self, name)[:0] for name in names})
+
     def __call__(self, prediction: Array, x: Array) -> Array:
         xp = namespace(prediction, x)
         x = xp.column_stack([x, prediction]) if self.reads_prediction else x

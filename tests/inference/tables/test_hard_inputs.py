@@ -148,3 +148,15 @@ def test_the_band_of_a_chain_that_did_not_converge_covers(in_batches, monkeypatc
     stages = width._stages
     monkeypatch.setattr(width, "_stages", lambda bond, *_: stages(bond, in_batches))
     assert np.mean([band(np.random.default_rng(seed)) for seed in range(3)]) > 0.8
+
+
+def test_a_ramp_between_two_plateaus_is_not_taken_for_noise(rng):
+    """A noise that may vary would vanish on the plateaus, and swallow the ramp to pay for that."""
+
+    def draw(count):
+        x = rng.uniform(size=(count, 3))
+        return x, 7.5 * (4 * (x[:, 0] + x[:, 1] * x[:, 2]) - 3).clip(0, 1)
+
+    model, (new, truth) = MPSRegressor(math.inf).fit(*draw(400)), draw(2000)
+    assert not len(model.posterior_._table.likelihood.size.weights)
+    assert rmse(model, new, truth) < truth.std() / 10
