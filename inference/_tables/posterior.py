@@ -83,7 +83,7 @@ class Table(NamedTuple):
     num_sharded: int | None = None
     """The number of rows, if they lay in shards."""
     sharpness: float = 1.0
-    """The calibration's factor on the function. It is 1 but for a chain's classes."""
+    """The calibration's factor on the function. It is 1 but for classes on minibatches."""
 
 
 class Unusual(NamedTuple):

@@ -63,12 +63,14 @@ def of_chain(table: Prepared, width: Width, sampled: Any) -> ChainTablePosterior
     columns = _columns(table, own.fit, counts)
     calibrated = calibrate(width.errors)
     described = _describe(table, columns, width.errors, calibrated)
+    # Sweeps approximate nothing, so a factor from a few held rows would only add its own error.
+    sharpness = calibrated.sharpness if width.folds[0].in_batches else 1.0
     return ChainTablePosterior(
         model=own.model,
         method=sampled.method,
         diagnostics=_of_function(sampled),
         _seed=sampled._seed,
-        _table=described._replace(widths=width.tried, sharpness=calibrated.sharpness),
+        _table=described._replace(widths=width.tried, sharpness=sharpness),
         _draws=sampled._draws,
         _lost=own.features.lost,
         _order=own.order,

@@ -159,6 +159,7 @@ def test_the_second_releases_tables_are_migrated_whole(path, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["average", "average-classes", "chain", "mixture", "pruned"])
+@pytest.mark.filterwarnings("ignore:.*a category that the fit did not see")
 def test_the_third_releases_tables_are_saved_again_whole(name, tmp_path):
     path = FORMAT_1.parent / "format-3" / f"table-{name}.nc"
     posterior, then = load(path), json.loads(path.with_name("then.json").read_text())[path.name]

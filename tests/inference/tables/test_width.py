@@ -158,7 +158,7 @@ def test_an_unseen_or_missing_level_gets_a_wider_band(chosen):
     with pytest.warns(UserWarning, match="did not see"):
         unseen = chosen.posterior_.predict(x.assign(q="z"))
     assert (
-        min(unseen.std.mean(), chosen.posterior_.predict(x.assign(q=None)).std.mean()) > 4 * usual
+        min(unseen.std.mean(), chosen.posterior_.predict(x.assign(q=None)).std.mean()) > 2 * usual
     )
 
 
