@@ -114,6 +114,12 @@ class KernelPrior:
         )
         return self.point(ProductKernel(self.axes, sites, 2 * np.exp(self.log_scale)))
 
+    @property
+    def wavy_start(self) -> np.ndarray:
+        shorter = self.centres.lengthscale - 2 / len(self.axes.categorical) ** 0.5
+        sites = self.centres._replace(lengthscale=shorter)
+        return self.point(ProductKernel(self.axes, sites, np.exp(self.log_scale)))
+
     def to_normal(self, point: np.ndarray) -> np.ndarray:
         """The point in coordinates in which the prior is a standard normal."""
         scores = self._scores(point)

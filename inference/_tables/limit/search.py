@@ -24,13 +24,15 @@ class Search(NamedTuple):
     fit: Fit
     blocks: Blocks
     outcome: Outcome
+    evidence: float
+    """Its log, with the prior."""
 
 
 def search(fit: Fit, blocks: Blocks, most_evaluations: int) -> Search:
     evidence = fit.evidence(blocks)
     tolerance = TOLERANCE * max(len(fit.rows.y), _LEAST_ROWS)
     found = maximise(evidence, evidence.point(fit.point), fit.sites, most_evaluations, tolerance)
-    return Search(fit.at(evidence, found.best), blocks, found.outcome)
+    return Search(fit.at(evidence, found.best), blocks, found.outcome, found.best.value)
 
 
 def search_table(pilot: Fit, rows: Rows, budget: Budget) -> Search:

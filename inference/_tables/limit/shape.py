@@ -18,7 +18,7 @@ _EVALUATIONS = 15
 
 def fit_shape(normal: Search) -> Fit:
     """The fit under the mixture, unless normal noise has the better held-out score."""
-    fit, blocks, _ = normal
+    fit, blocks = normal.fit, normal.blocks
     noise = fit.observed.likelihood
     if not isinstance(noise, Noise) or noise.family == "normal":
         return fit

@@ -160,3 +160,9 @@ def test_a_ramp_between_two_plateaus_is_not_taken_for_noise(rng):
     model, (new, truth) = MPSRegressor(math.inf).fit(*draw(400)), draw(2000)
     assert not len(model.posterior_._table.likelihood.size.weights)
     assert rmse(model, new, truth) < truth.std() / 10
+
+
+def test_a_function_that_only_waves_is_not_taken_for_noise(rng):
+    x, new = rng.uniform(size=(400, 2)), rng.uniform(size=(500, 2))
+    model = MPSRegressor(math.inf).fit(x, rng.normal(np.sin(20 * x).prod(1), 0.05))
+    assert rmse(model, new, np.sin(20 * new).prod(1)) < 0.1
