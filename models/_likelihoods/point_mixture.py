@@ -112,8 +112,9 @@ class ClassMixture(NamedTuple):
     logs: np.ndarray
 
     def probabilities(self) -> np.ndarray:
-        """`(classes, rows)`."""
-        return self.points.average(np.exp(self.logs))
+        """`(classes, rows)`. Rounding can take the weights' sum past 1, which scorers refuse."""
+        chances = self.points.average(np.exp(self.logs))
+        return chances / chances.sum(0)
 
     def moments(self) -> np.ndarray:
         """Of each class's probability, or of the second's if one function gives both."""

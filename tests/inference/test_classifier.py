@@ -48,6 +48,16 @@ def test_separable_classes_are_sure_but_not_certain():
     assert 0 < probabilities[0] < 0.02 < probabilities[1] < 0.98 < probabilities[2] < 1
 
 
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_the_limit_learns_large_log_odds_where_classes_separate(seed):
+    x = np.random.default_rng(seed).normal(size=(1150, 2))
+    y = x.sum(1) > 0
+    ours = MPSClassifier(bond_dim=np.inf).fit(x[:150], y[:150]).predict_proba(x[150:])
+    linear = LogisticRegression(C=10).fit(x[:150], y[:150]).predict_proba(x[150:])
+    assert ours.max() <= 1
+    assert metrics.log_loss(y[150:], ours) < metrics.log_loss(y[150:], linear)
+
+
 def test_the_evidence_makes_classes_that_are_apart_sure_and_leaves_noise_unsure():
     apart, noise = X.sum(1) > 0, np.random.default_rng(1).random(len(X)) < 0.5
     losses = [

@@ -81,6 +81,17 @@ class Fit(NamedTuple):
         """A fresh start on other rows, from this kernel."""
         return self.start(self.observed._replace(rows=rows), self.prior, self.point)
 
+    def extend(self, rows: Rows, places: np.ndarray) -> Self:
+        """On more rows, of which its own are at these places and keep their pseudo-observations.
+
+        Where classes separate, each pass of EP enlarges the log odds only a little, so a fresh
+        start would seem converged long before it is.
+        """
+        extended = self.on(rows)
+        sites = np.array(extended.sites)
+        sites[..., places] = self.sites
+        return extended._replace(sites=Normals(*sites))
+
     def select(self, rows: np.ndarray) -> Self:
         parts = {n: getattr(self, n).select(rows) for n in ("observed", "sites", "left_out")}
         return self._replace(**parts)

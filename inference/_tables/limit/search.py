@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....models._likelihoods.base import Rows
 from ..._gp.partition import members
 from ..._gp.search import Outcome, maximise
 from ..budget import Budget
@@ -35,19 +34,18 @@ def search(fit: Fit, blocks: Blocks, most_evaluations: int) -> Search:
     return Search(fit.at(evidence, found.best), blocks, found.outcome, found.best.value)
 
 
-def search_table(pilot: Fit, rows: Rows, budget: Budget) -> Search:
-    """On as many of the rows as the budget pays for, going on from the pilot's kernel."""
-    fit = pilot.on(rows)
-    places = _choose_blocks(fit, budget)
+def search_blocks(fit: Fit, places: Blocks, budget: Budget) -> Search:
+    """On the rows at these places alone, one block's after another's."""
     ends = np.cumsum([len(own) for own in places])
     blocks = np.split(np.arange(ends[-1]), ends[:-1])
     return search(fit.select(np.concatenate(places)), blocks, budget.search_evaluations)
 
 
-def _choose_blocks(fit: Fit, budget: Budget) -> Blocks:
-    """Of many rows, most blocks are neighbours, which show the function's detail.
+def choose_blocks(fit: Fit, budget: Budget) -> Blocks:
+    """As many rows as the budget pays for.
 
-    The others are random rows, which show its broad shape.
+    Of many rows, most blocks are neighbours, which show the function's detail. The others are
+    random rows, which show its broad shape.
     """
     count, rng = len(fit.rows.y), np.random.default_rng(0)
     wanted, near = min(count, budget.search_rows), []

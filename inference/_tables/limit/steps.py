@@ -14,7 +14,7 @@ from . import solve
 from .fit import Fit
 from .outliers import find_outliers, handful
 from .scale import choose_scale
-from .search import search_table
+from .search import choose_blocks, search_blocks
 from .shape import fit_shape
 
 
@@ -50,12 +50,13 @@ def fit_limit(table: Prepared, show: bool) -> Limit:
 
 def _fit_once(table: Prepared, show: bool) -> Limit:
     with progress_bar("kernel", 3, show) as done:
-        pilot = choose_scale(table)
+        start = choose_scale(table).on(table.rows)
         done(1)
-        searched = search_table(pilot, table.rows, table.budget)
+        places = choose_blocks(start, table.budget)
+        searched = search_blocks(start, places, table.budget)
         done(1)
         fit = searched.fit if table.settings.is_lean else fit_shape(searched)
-    solution = solve.solve(fit.on(table.rows), table.budget, show)
+    solution = solve.solve(fit.extend(table.rows, np.concatenate(places)), table.budget, show)
     problems = []
     if searched.outcome is not Outcome.SETTLED:
         problems.append(f"the kernel's search {searched.outcome.value}")
