@@ -106,7 +106,7 @@ class KernelPrior:
     def start(self) -> np.ndarray:
         """The point that a search begins at: a large, smooth function around its trends.
 
-        From a small or wavy one, the search can settle for calling everything noise.
+        From a small or wavy one, the search more often settles for calling everything noise.
         """
         sites = self.centres._replace(
             lengthscale=self.centres.lengthscale + 2 / len(self.axes.categorical) ** 0.5,
@@ -116,6 +116,7 @@ class KernelPrior:
 
     @property
     def wavy_start(self) -> np.ndarray:
+        """For a function without any broad shape, which no slope leads to from the `start`."""
         shorter = self.centres.lengthscale - 2 / len(self.axes.categorical) ** 0.5
         sites = self.centres._replace(lengthscale=shorter)
         return self.point(ProductKernel(self.axes, sites, np.exp(self.log_scale)))

@@ -16,8 +16,8 @@ _PILOT_ROWS, _PILOT_PAIRS = (200, 400), 3e6
 _PILOT_EVALUATIONS = 30
 _SCORED_ROWS = 1000
 """These tell two transforms apart, and one block holds them cheaply."""
-_ALL_NOISE = 0.95
-"""Of the target's standard deviation."""
+_LEAST_SIGNAL = 0.1
+"""Of the noise's variance. A function that varies by less has found nothing."""
 _DECISIVE = 10.0
 """In nats of evidence. Pure noise can favour a wavy function by a few."""
 _MARGIN = 0.05
@@ -30,7 +30,7 @@ def _search_from(fit: Fit) -> Search:
 
 def _is_all_noise(fit: Fit) -> bool:
     """From a smooth start, no slope leads to a function that only waves."""
-    return fit.observed.parameters.get("noise_std", 0.0) > _ALL_NOISE
+    return fit.left_out.means.var(1).max() < _LEAST_SIGNAL * np.median(fit.noise)
 
 
 def choose_scale(table: Prepared) -> Fit:

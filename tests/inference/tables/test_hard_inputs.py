@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tngp.inference._tables.finite import chain, width
-from tngp.inference.estimator import MPSRegressor
+from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
 SHORT = {"num_chains": 2, "num_warmup": 10, "num_samples": 16}
@@ -166,3 +166,9 @@ def test_a_function_that_only_waves_is_not_taken_for_noise(rng):
     x, new = rng.uniform(size=(400, 2)), rng.uniform(size=(500, 2))
     model = MPSRegressor(math.inf).fit(x, rng.normal(np.sin(20 * x).prod(1), 0.05))
     assert rmse(model, new, np.sin(20 * new).prod(1)) < 0.1
+
+
+def test_classes_that_only_wave_are_found_too(rng):
+    x = rng.random((2000, 2))
+    y = rng.logistic(8 * np.sin(20 * x).prod(1)) > 0
+    assert MPSClassifier(math.inf).fit(x[:1000], y[:1000]).score(x[1000:], y[1000:]) > 0.75
