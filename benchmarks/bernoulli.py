@@ -16,7 +16,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import initialize_model
 
 from tngp.inference import fit, sample_prior
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.container import num_cores
 from tngp.models import Bernoulli, PureMPS
 

@@ -21,8 +21,8 @@ from sklearn.datasets import make_friedman1
 from tngp.inference import load
 from tngp.inference._runtime.cluster import local_cluster
 from tngp.inference._runtime.shards import Shards
-from tngp.inference._samplers.gibbs import sharded
 from tngp.inference._samplers.runner import State
+from tngp.inference._samplers.shards import sweeps as sharded
 
 SHARD_ROWS, MEMORY = 250_000, 2 * 10**9
 ENVIRONMENT = dict(os.environ)
@@ -62,12 +62,12 @@ def passes(posterior, workers, count=2_000_000):
     """The seconds of one pass for each core in turn, with one of the fit's draws for each chain."""
     model, state = (
         posterior.model,
-        State(*jax.tree.map(lambda v: v[:, -1], posterior._draws[:2]), np.zeros(0), {}),
+        State(*jax.tree.map(lambda v: v[:, -1], posterior.draws[:2]), np.zeros(0), {}),
     )
 
     def blocks(number, _):
         rows = frame(SHARD_ROWS, 1 + number)
-        x = posterior._on_knots(posterior._as_inputs(rows))
+        x = posterior._on_knots(posterior.read_inputs(rows))
         return sharded.Block.all_of(x, rows.y.to_numpy(), model.likelihood)
 
     with local_cluster(workers, MEMORY) as local, Client(local) as client:

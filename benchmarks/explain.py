@@ -32,12 +32,12 @@ if __name__ == "__main__":
     start, exact = time.perf_counter(), result.shapley(x[:100])
     ours = (time.perf_counter() - start) / 100
 
-    gp, rng = posterior._gps[0], np.random.default_rng(0)
+    gp, rng = posterior.gps[0], np.random.default_rng(0)
     rows, (coefficients,) = gp.expansion(0)
 
     def mean(new):
         f = coefficients @ gp.kernel.between(*gp.kernel.locate(rows, new))
-        return posterior._table.likelihood._explained(f)
+        return posterior.table.likelihood.to_explained_scale(f)
 
     start, counts = time.perf_counter(), []
     for row, values in zip(x[:3], exact[:3], strict=True):

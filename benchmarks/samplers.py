@@ -18,7 +18,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import initialize_model
 
 from tngp.inference import ConvergenceWarning, fit
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.container import num_cores
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS
 
@@ -59,10 +59,10 @@ class Stopwatch:
     def __init__(self):
         jax.clear_caches()
         self.spans, self.excluded = [], 0.0
-        jax.monitoring.register_event_time_span_listener(self._record)
+        jax.monitoring.register_event_time_span_listener(self.record)
         self.start = time.perf_counter()
 
-    def _record(self, event, start, end, **_):
+    def record(self, event, start, end, **_):
         if "/compile/" in event:
             self.spans.append((start, end))
 
@@ -128,7 +128,7 @@ def time_tngp(model, method, data, seed):
         options = {"num_warmup": WARMUP, "num_samples": num_samples, "progress": False}
         posterior = fit(model, x, y, method, seed=seed, num_chains=CHAINS, **options)
         f = posterior.sample(x_test)
-        return np.dstack([f, posterior._stats()["core_norm"]]) if model.bond_dim == 2 else f
+        return np.dstack([f, posterior.sample_stats()["core_norm"]]) if model.bond_dim == 2 else f
 
     length = 1000
     while not usable(pilot := draws(length)):

@@ -19,10 +19,10 @@ from functions import BATCH, FUNCTIONS, first_rows
 from scipy.stats import qmc
 
 from tngp.inference import suggest
-from tngp.inference._explain.subjects import interpolated
-from tngp.inference._suggest.search import maxima
-from tngp.inference._suggest.space import Space
-from tngp.inference._suggest.surrogate import Surrogate
+from tngp.inference._tables.explain.subjects import interpolated
+from tngp.inference._tables.suggest.search import maxima
+from tngp.inference._tables.suggest.space import Space
+from tngp.inference._tables.suggest.surrogate import Surrogate
 from tngp.inference.estimator import MPSRegressor
 
 SCREENS = {"direct_arylation": (5, 10, 30), "gb1": (96, 5, 10)}
@@ -88,8 +88,8 @@ def search(seed):
     runs = pd.DataFrame(codes).add_prefix("x").astype("category")
     space, y = Space.of(runs, None, {}, {}), effects[:, range(columns), codes].prod(-1).sum(0)
     posterior = Surrogate.fit(runs, y, space, 1, 0).posterior
-    anchors = np.r_[posterior._x, space.sample(250, rng)]
-    draws = interpolated(posterior._gps[0], anchors, 50, posterior._used, np.eye(1), rng)
+    anchors = np.r_[posterior.x, space.sample(250, rng)]
+    draws = interpolated(posterior.gps[0], anchors, 50, posterior.used_columns, np.eye(1), rng)
     listed, found = (
         draws.along(x)(0, x[:, 0])[:, 0] for x in (space.rows, maxima(draws, space.factors))
     )

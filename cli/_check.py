@@ -48,7 +48,8 @@ def check(
         from ..inference._limit.study import Architecture as Named
         from ..models import PolynomialFeatures, minimum_width
         from ..models._checks import NoFormula
-        from ..plots import _pages, _tables
+        from ..plots import _pages
+        from ..plots import _text as _tables
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
         x, own = np.linspace(0, 1, 9), {}

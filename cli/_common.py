@@ -108,7 +108,7 @@ def read_table(path: Path, target: str, reading: Any, **choices: Any) -> Any:
 def load_model(path: Path) -> Any:
     """Open a table's posterior, and say if its fit needs attention."""
     from ..inference import load
-    from ..inference._commands.new_rows import as_table_posterior
+    from ..inference._tables.commands.new_rows import as_table_posterior
     from ..inference._tables.verdict import verdict
 
     posterior = as_table_posterior(load(path), path)
@@ -123,7 +123,7 @@ def read_rows(
 ) -> Iterator[Any]:
     """Read new rows, in batches if `reading` says so, and say how they differ from the fitted."""
     from ..data._table.reader import input_batches
-    from ..inference._commands.new_rows import wanted_columns, warnings_for
+    from ..inference._tables.commands.new_rows import wanted_columns, warnings_for
 
     said = set()
     for table in input_batches(path, wanted_columns(posterior.columns, exposure), reading):

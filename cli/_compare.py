@@ -77,12 +77,13 @@ def compare(
 
         from ..data._destination import write_file
         from ..data._table.reader import Reading
-        from ..inference._commands.study import table_study
         from ..inference._limit import study as studies
         from ..inference._limit.compare import Sweep
         from ..inference._posterior.netcdf import as_bytes
         from ..inference._samplers.runner import Execution, Schedule
-        from ..plots import _pages, _tables
+        from ..inference._tables.commands.study import table_study
+        from ..plots import _pages
+        from ..plots import _text as _tables
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
         needs_open = not is_small or Method.KERNEL in methods

@@ -23,8 +23,8 @@ def explain(
     with common.reporting():
         from .. import inference
         from ..data._table.reader import Reading
-        from ..inference._commands.new_rows import shapley_columns
-        from ..plots._fit_pages import explanation_text
+        from ..inference._tables.commands.new_rows import shapley_columns
+        from ..plots._table.pages import explanation_text
 
         posterior = common.load_model(model)
         reading = Reading(decimal, date_order, encoding)

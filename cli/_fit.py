@@ -98,10 +98,10 @@ def fit(
 
         from ..data._table.columns import locate, name_key
         from ..data._table.reader import Reading
-        from ..inference._commands import new_rows
-        from ..inference._commands.record import RecordColumns
-        from ..inference._scores import validation
         from ..inference._tables import pipeline
+        from ..inference._tables.commands import new_rows
+        from ..inference._tables.commands.record import RecordColumns
+        from ..inference._tables.scores import validation
         from . import _shards
         from ._results import conclude, prepare_files, save
 

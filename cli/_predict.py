@@ -30,7 +30,6 @@ def predict(
         Path | None, typer.Option(metavar="FOLDER", help="For Parquet: write each file there.")
     ] = None,
     scheduler: common.Scheduler = None,
-    seed: Annotated[int, typer.Option(help="Has no effect: predicting draws nothing new.")] = 0,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
     encoding: common.Encoding = None,
@@ -39,7 +38,7 @@ def predict(
     with common.reporting():
         from ..data._table.files import is_parquet, require
         from ..data._table.reader import Reading
-        from ..inference._commands.new_rows import Request, exposure_column, predict_rows
+        from ..inference._tables.commands.new_rows import Request, exposure_column, predict_rows
         from ..models._checks import as_fraction
 
         as_fraction(level, "--level")
@@ -51,7 +50,7 @@ def predict(
         reading = Reading(decimal, date_order, encoding, in_batches=True)
         if out:
             require("pyarrow", "parquet", data)
-            from ..inference._commands.folders import predict_files
+            from ..inference._tables.commands.folders import predict_files
 
             with common.cluster(scheduler) as executor:
                 notes = predict_files(posterior, data, out, request, reading, executor)

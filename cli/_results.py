@@ -9,9 +9,9 @@ from typing import Any
 from ..data._destination import Output, prepare, write_file
 from ..inference import explain
 from ..inference._posterior.netcdf import is_model
-from ..plots._findings import FitResult
-from ..plots._fit_pages import fit_page, fit_text
 from ..plots._report import is_page
+from ..plots._table.findings import FitResult
+from ..plots._table.pages import fit_page, fit_text
 from . import _common as common
 
 
@@ -59,5 +59,4 @@ def conclude(
         common.note(f"Wrote {report}.")
     print(fit_text(result), flush=True)
     if result.verdict.needs_action:
-        remedy = result.verdict.sentence.rpartition(". ")[2]
-        common.note(f"Warning: the fit did not converge. {remedy}")
+        common.note(f"Warning: the fit did not converge. {result.verdict.advice}")

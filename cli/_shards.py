@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from ..data._table.files import is_parquet, require
-from ..inference._commands.new_rows import score_test
 from ..inference._runtime.checkpoint import Checkpoint
 from ..inference._samplers.runner import Execution
-from ..inference._scores.validation import score_trial
-from ..inference._tables.sharded import pipeline
+from ..inference._tables import sharded
+from ..inference._tables.commands.new_rows import score_test
+from ..inference._tables.scores.validation import score_trial
 from . import _common as common
 from ._results import conclude, prepare_files, save
 
@@ -18,7 +18,7 @@ def first_part(data: Path, scheduler: str | None) -> Any:
     if not is_parquet(data) or not data.exists():
         return None
     require("pyarrow", "parquet", data)
-    from ..inference._commands import folders
+    from ..inference._tables.commands import folders
 
     is_asked = scheduler == common.LOCAL or (scheduler and data.is_dir())
     return folders.first_part(data) if is_asked or folders.needs_shards(data) else None
@@ -39,9 +39,9 @@ def fit_shards(
     test: Path | None,
 ) -> None:
     from ..data._table.parquet import files_of
-    from ..inference._commands.folders import training_shards
+    from ..inference._tables.commands.folders import training_shards
 
-    pipeline.check(settings)
+    sharded.check(settings)
     prepare_files([*files_of(data), test], out, report, 0)
     checkpoint = Checkpoint(f"{out}.checkpoint")
     if Path(f"{out}.checkpoint").exists():
@@ -50,8 +50,11 @@ def fit_shards(
         common.note("The rows are too many for one table, so a local cluster holds them.")
     with common.cluster(scheduler or common.LOCAL) as executor:
         parts = training_shards(data, first, reading, recorded, executor)
-        known = (parts, settings, Execution(seed, True, executor), first.target)
-        fitted = pipeline.fit_shards(*known, 0 if tested else holdout, checkpoint.path)
+        execution = Execution(seed, True, executor)
+        holdout = 0 if tested else holdout
+        fitted = sharded.fit_shards(
+            parts, settings, execution, first.target, holdout, checkpoint.path
+        )
     save(fitted.posterior, out, rows=False)
     checkpoint.remove()
     held = score_test(fitted.with_sample, *tested) if tested else score_trial(fitted)

@@ -49,10 +49,10 @@ def suggest(
         from ..data._destination import Output, prepare, write_file
         from ..data._table.reader import Reading
         from ..data._table.runs import read_candidates, read_runs, write_runs
-        from ..inference._commands.limits import parse_limits
-        from ..inference._suggest.suggest import suggestion
+        from ..inference._tables.commands.limits import parse_limits
+        from ..inference._tables.suggest.suggest import suggestion
         from ..plots._report import is_page
-        from ..plots._suggestion import suggestion_page
+        from ..plots._table.suggestion import suggestion_page
 
         reading = Reading(decimal, date_order, encoding)
         sheet = read_runs(data, target, reading, categorical or (), ignore or ())

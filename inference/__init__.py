@@ -1,6 +1,5 @@
 """Fitting the networks and their limit GPs, and measuring one against the other."""
 
-from ._explain.explain import Explanation, explain
 from ._formats.loading import load
 from ._limit.check import Estimate, LimitCheck, WidthCheck, check_limit
 from ._limit.compare import compare
@@ -13,8 +12,9 @@ from ._posterior.base import Posterior
 from ._posterior.diagnostics import ConvergenceWarning, Diagnostics
 from ._posterior.prediction import Prediction
 from ._samplers.fit import fit
-from ._scores.scores import evaluate
-from ._suggest.suggest import suggest
+from ._tables.explain.explain import Explanation, explain
+from ._tables.scores.scores import evaluate
+from ._tables.suggest.suggest import suggest
 
 __all__ = [
     "ComparedFit",

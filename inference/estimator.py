@@ -24,17 +24,17 @@ except ImportError as error:
 from ..data._table.labels import match_labels
 from ..models._checks import as_targets, frame_names
 from ..models._likelihoods.categorical import MAX_CLASSES
-from ._commands.new_rows import as_table_posterior
 from ._formats.loading import load
 from ._runtime.checkpoint import Checkpoint
 from ._runtime.shards import Shards, is_sharded
 from ._samplers.runner import Execution
+from ._samplers.shards.survey import parts_of_collections
+from ._tables.commands.new_rows import as_table_posterior
 from ._tables.pipeline import fit_table
 from ._tables.posterior import TablePosterior
 from ._tables.preparation.prepare import Settings, require_size
 from ._tables.preparation.target import unmasked
-from ._tables.sharded.pipeline import fit_shards
-from ._tables.sharded.survey import Part
+from ._tables.sharded import fit_shards
 from ._tables.verdict import verdict, warn_if_needed
 
 __all__ = ["MPSClassifier", "MPSRegressor"]
@@ -57,34 +57,34 @@ class _TableEstimator(BaseEstimator):
         chosen = {
             name: value for name, value in self.get_params(deep=False).items() if name in names
         }
+        settings = Settings(**chosen, **overrides)
         options = {"seed": int(seed), "progress": self.progress, "executor": self.executor}
         if is_sharded(X):
             if record.pop("weights") is not None:
                 raise ValueError("Rows in shards take no sample_weight.")
-            arrays = {"x": X, "y": y} | {n: v for n, v in record.items() if v is not None}
-            parts = Shards.aligned(arrays, self.executor).map(_as_part)
-            known = (parts, Settings(**chosen, **overrides), Execution(**options), target)
-            fitted = fit_shards(*known, checkpoint=checkpoint).posterior
+            parts = parts_of_collections({"x": X, "y": y, **record}, self.executor)
+            fitted = fit_shards(
+                parts, settings, Execution(**options), target, checkpoint=checkpoint
+            )
             Checkpoint(checkpoint).remove()
-            self._name_features(fitted)
-            return self._adopt(fitted)
-        if checkpoint is not None:
+            posterior = fitted.posterior
+            self._name_features(posterior)
+        elif checkpoint is not None:
             raise ValueError("checkpoint applies to rows in shards, and these are in memory.")
-        posterior = fit_table(
-            X, y, Settings(**chosen, **overrides), target=target, **record, **options
-        )
+        else:
+            posterior = fit_table(X, y, settings, target=target, **record, **options)
         self._adopt(posterior)
 
     def _adopt(self, posterior: TablePosterior) -> None:
         self.posterior_, self.columns_ = posterior, posterior.columns
-        self.bond_dim_, self.diagnostics_ = posterior._bond_dim, posterior.diagnostics
+        self.bond_dim_, self.diagnostics_ = posterior.bond_dim, posterior.diagnostics
         self.likelihood_, self.notes_ = posterior.likelihood, posterior.notes
         self.verdict_ = verdict(posterior).sentence
 
     def _name_features(self, posterior: TablePosterior) -> None:
         names = np.array([column.name for column in posterior.columns], object)
         vars(self)["n_features_in_"] = len(names)
-        vars(self).update({"feature_names_in_": names} if posterior._table.named else {})
+        vars(self).update({"feature_names_in_": names} if posterior.table.named else {})
 
     def _lazily(self, method: str, X: Any, shape: tuple, dtype: Any, **arguments: Any) -> Any:
         """A method's results on each partition, as a Dask array whose first axis is the rows."""
@@ -112,7 +112,7 @@ class _TableEstimator(BaseEstimator):
 
     def _rows(self, X: Any, reset: bool) -> Any:
         if frame_names(X):
-            if reset or not self.posterior_._table.named:
+            if reset or not self.posterior_.table.named:
                 validate_data(self, X, reset=reset, skip_check_array=True)  # pyright: ignore
             return X
         X = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else X
@@ -122,7 +122,7 @@ class _TableEstimator(BaseEstimator):
 
     def _inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.posterior_._as_inputs(self._rows(X, reset=False))
+        return self.posterior_.read_inputs(self._rows(X, reset=False))
 
     def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
         """Write the fit, for `load`, `tngp predict` and `tngp.inference.load`.
@@ -133,8 +133,8 @@ class _TableEstimator(BaseEstimator):
         check_is_fitted(self)
         settings = self.get_params(deep=False) | {"executor": None}
         record = {"settings": _plain(settings), "labels": _plain(getattr(self, "classes_", None))}
-        table = self.posterior_._table._replace(estimator=record)
-        dataclasses.replace(self.posterior_, _table=table).save(path, rows=rows)
+        table = self.posterior_.table._replace(estimator=record)
+        dataclasses.replace(self.posterior_, table=table).save(path, rows=rows)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -146,7 +146,7 @@ class _TableEstimator(BaseEstimator):
         if bool(posterior.classes) != is_classifier(cls()):
             other = MPSClassifier if posterior.classes else MPSRegressor
             raise ValueError(f"{os.fspath(path)!r} holds the fit of an {other.__name__}.")
-        record = posterior._table.estimator or {}
+        record = posterior.table.estimator or {}
         estimator = cls(**_rebuilt(record.get("settings")) or {})
         estimator._adopt(posterior)
         estimator._name_features(posterior)
@@ -206,7 +206,7 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         posterior_: The fitted `Posterior`, which gives intervals, densities and draws.
         columns_: What was chosen for each column.
         likelihood_: The target's distribution, in words.
-        bond_dim_: The size of the bonds. For the GP, whose mean has diagonal cores, the rows.
+        bond_dim_: The size of the bonds, or `math.inf` for the limit GP.
         noise_std_: A typical row's noise, in the target's units.
         diagnostics_: The convergence figures.
         verdict_: What they mean, in a sentence.
@@ -284,7 +284,7 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
 
     def _adopt(self, posterior: TablePosterior) -> None:
         super()._adopt(posterior)
-        self.noise_std_ = posterior._table.typical_noise
+        self.noise_std_ = posterior.table.typical_noise
 
     def predict(self, X: Any, return_std: bool = False, *, exposure: Any = None) -> Any:
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
@@ -293,12 +293,12 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
             found = self._lazily("predict", X, (2,) * return_std, float, **options)
             return (found[:, 0], found[:, 1]) if return_std else found
         x, posterior = self._inputs(X), self.posterior_
-        prediction = posterior._predict_at(x, exposure)
-        if caveat := posterior._beyond_follow_up(prediction, exposure):
+        prediction = posterior.predict_with_exposure(x, exposure)
+        if caveat := posterior.follow_up_caveat(prediction, exposure):
             warnings.warn(caveat, stacklevel=2)
         if return_std:
             return prediction.mean, prediction.observation_std
-        return posterior._expected(x) if exposure is None else prediction.mean
+        return posterior.predict_mean(x) if exposure is None else prediction.mean
 
 
 class MPSClassifier(ClassifierMixin, _TableEstimator):
@@ -386,7 +386,7 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         if is_sharded(X):
             return self._lazily("predict_proba", X, (len(self.classes_),), float)
         x = self._inputs(X)
-        return self.posterior_._predict(x).probabilities[:, self._order]
+        return self.posterior_.predict_encoded(x).probabilities[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class, `(rows,)`."""
@@ -394,11 +394,6 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
             return self._lazily("predict", X, (), self.classes_.dtype)
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
-
-
-def _as_part(number: int, arrays: dict[str, Any]) -> Part:
-    record = {name: values for name, values in arrays.items() if name not in ("x", "y")}
-    return Part(f"Partition {number}", arrays["x"], arrays["y"], record)
 
 
 def _distinct(_: int, arrays: dict[str, Any]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from ._features.maps import CosineSineFeatures, PaperFeatures, PolynomialFeatures
 from ._features.rbf import RBFFeatures
+from ._likelihoods.base import Likelihood
 from ._likelihoods.bernoulli import Bernoulli
 from ._likelihoods.categorical import Categorical
 from ._likelihoods.gaussian import Gaussian
@@ -27,6 +28,7 @@ __all__ = [
     "Gaussian",
     "Heteroscedastic",
     "Hurdle",
+    "Likelihood",
     "LinearBlock",
     "MPSHiddenNetwork",
     "NegativeBinomial",

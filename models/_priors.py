@@ -43,9 +43,15 @@ class ScalePrior(Prior):
         if not isinstance(distribution, dist.Distribution):
             raise ValueError(f"{name} must be a NumPyro distribution, but got {distribution!r}.")
         distribution = as_positive_parameter(distribution, f"The {name}'s", name)
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            draws = np.array(distribution.sample(jax.random.key(0), (_MEDIAN_DRAWS,)))
-        return cls(distribution, 1.0, _identity(distribution), float(np.median(draws)))
+        return cls(distribution, 1.0, _identity(distribution), typical_value(distribution))
+
+
+def typical_value(parameter: Any) -> float:
+    """A number itself, or a prior's median."""
+    if not isinstance(parameter, dist.Distribution):
+        return parameter
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return float(np.median(parameter.sample(jax.random.key(0), (_MEDIAN_DRAWS,))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +78,16 @@ class Weight:
     def size(self) -> int:
         """The number of weights."""
         return math.prod(self.shape)
+
+    @property
+    def distribution(self) -> dist.Distribution:
+        """Of the whole array, as its sample site draws it."""
+        return independent(self.prior.distribution, *self.shape)
+
+
+def independent(prior: dist.Distribution, *shape: int) -> dist.Distribution:
+    """An array of independent draws from `prior`, as one event."""
+    return prior.expand(shape).to_event(len(shape))
 
 
 def as_positive_parameter(value: Any, owner: str, name: str) -> Any:

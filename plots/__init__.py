@@ -1,11 +1,11 @@
 """Matplotlib figures of tngp's results. Each function returns a new `Figure`."""
 
 from ._comparison import plot_elbo, plot_errors, plot_gap, plot_posteriors
-from ._explanation import plot_effects, plot_importance, plot_interactions
-from ._held_out import plot_calibration, plot_residuals, plot_survival
 from ._limit import plot_distance, plot_kernels, plot_qq
 from ._spectra import plot_spectra
-from ._widths import plot_widths
+from ._table.explanation import plot_effects, plot_importance, plot_interactions
+from ._table.held_out import plot_calibration, plot_residuals, plot_survival
+from ._table.widths import plot_widths
 
 __all__ = [
     "plot_calibration",

@@ -24,9 +24,9 @@ def plot_elbo(*posteriors: Posterior) -> Figure:
         raise ValueError('plot_elbo takes one or more posteriors of method="svi".')
     figure, axes = grid(1, len(traces))
     for panel, trace, posterior in zip(axes[0], traces, posteriors, strict=True):
-        verdict = "settled" if posterior.diagnostics._elbo_has_settled else "not settled"
+        verdict = "settled" if posterior.diagnostics.elbo_has_settled else "not settled"
         panel.plot(trace, color=COLOURS[1], lw=0.5)
-        panel.set(xlabel="step", ylabel="ELBO", title=f"{posterior.model._width_label}, {verdict}")
+        panel.set(xlabel="step", ylabel="ELBO", title=f"{posterior.model.width_label}, {verdict}")
         lowest, highest = np.nanquantile(trace, [0.02, 1])
         if lowest < highest:
             panel.set_ylim(lowest, highest + (highest - lowest) / 10)
@@ -34,11 +34,11 @@ def plot_elbo(*posteriors: Posterior) -> Figure:
 
 
 def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
-    series = comparison._series()
+    series = comparison.series()
     widths = sorted({fit.width for fit in comparison.fits})
     figure, axes = grid(len(series), len(widths), sharex=True, sharey=True)
     likelihood = comparison.gp.model.likelihood
-    is_curve = comparison.x_test.shape[1] == 1 and len(likelihood._contrasts) == 1
+    is_curve = comparison.x_test.shape[1] == 1 and len(likelihood.contrasts) == 1
     draw = _band if is_curve else _against_observed
     for row, fit in [(row, fit) for row, fits in enumerate(series) for fit in fits]:
         panel = axes[row, widths.index(fit.width)]
@@ -48,8 +48,8 @@ def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
         flag += "" if fit.distinguishable else f"\n{INDISTINGUISHABLE}"
         panel.set_title(f"{fit.method}, width {fit.width:,}{flag}", fontsize=11)
         if is_curve:
-            x = units.column_shift + units.column_scale * comparison.gp._x[:, 0]
-            panel.plot(x, comparison.gp._y + units.target_shift, "k.", ms=5, label="training rows")
+            x = units.column_shift + units.column_scale * comparison.gp.x[:, 0]
+            panel.plot(x, comparison.gp.y + units.target_shift, "k.", ms=5, label="training rows")
     across = "GP mean of" if _against_gp(comparison) else "observed"
     for panel in axes[-1]:
         panel.set_xlabel(units.column if is_curve else f"{across} {units.target}", parse_math=False)
@@ -62,7 +62,7 @@ def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
 def _band(
     panel: Any, comparison: Comparison, posterior: Posterior, units: Units, colour: str, label: str
 ) -> None:
-    known = np.concatenate([comparison.x_test, posterior._x])
+    known = np.concatenate([comparison.x_test, posterior.x])
     x = np.linspace(known.min(), known.max(), 120)
     prediction = posterior.predict(x)
     mean, std = prediction.mean + units.target_shift, prediction.std
@@ -74,7 +74,7 @@ def _band(
 def _against_gp(comparison: Comparison) -> bool:
     """A probability cannot be set against one observed class."""
     likelihood = comparison.gp.model.likelihood
-    return comparison.y_test is None or (likelihood._is_discrete and not likelihood._parameters())
+    return comparison.y_test is None or (likelihood.is_discrete and not likelihood.parameters())
 
 
 def _against_observed(
@@ -101,14 +101,14 @@ def plot_errors(comparison: Comparison) -> Figure:
     if comparison.y_test is None:
         raise ValueError("plot_errors needs the held-out rows' targets. Give compare a y_test.")
     figure, ((error, density),) = grid(1, 2, size=(5.2, 3.4))
-    for fits, colour in zip(comparison._series(), itertools.cycle(COLOURS)):
+    for fits, colour in zip(comparison.series(), itertools.cycle(COLOURS)):
         widths, label = [fit.width for fit in fits], " and ".join({f.method: 0 for f in fits})
         style = {"color": colour, "marker": "o", "ms": 4, "label": label}
         error.plot(widths, [fit.rmse for fit in fits], **style)
-        bars = [2 * comparison._margin(fit).error for fit in fits]
+        bars = [2 * comparison.margin(fit).error for fit in fits]
         density.errorbar(widths, [fit.nll for fit in fits], bars, capsize=3, **style)
     for panel, name, label in ((error, "rmse", "RMSE"), (density, "nll", "negative log density")):
-        panel.axhline(comparison._gp_figures[name], color=LIMIT, ls="--", lw=1, label="GP")
+        panel.axhline(comparison.gp_figures[name], color=LIMIT, ls="--", lw=1, label="GP")
         width_axis(panel, [fit.width for fit in comparison.fits])
         panel.set_ylabel(label)
     error.set_ylim(bottom=0)
@@ -124,10 +124,10 @@ def plot_gap(comparison: Comparison, *others: Comparison) -> Figure:
     figure, ((gap, ratio),) = grid(1, 2, size=(5.2, 4.3))
     comparisons, colours = (comparison, *others), itertools.cycle(COLOURS)
     for each in comparisons:
-        for fits in each._series():
+        for fits in each.series():
             methods = " and ".join(dict.fromkeys(fit.method for fit in fits))
             label, colour = type(each.gp.model).__name__ if others else methods, next(colours)
-            if (slope := each.slope) and fits == each._main_series():
+            if (slope := each.slope) and fits == each.main_series():
                 label += f": slope {slope.value:.2f} ± {slope.error:.2f}"
             _draw_gaps(gap, fits, colour, label)
             ratios = [fit.std_ratio for fit in fits]
@@ -163,7 +163,7 @@ def _draw_gaps(panel: Any, fits: list[ComparedFit], colour: str, label: str) -> 
 
 def _draw_theory(panel: Any, comparison: Comparison) -> None:
     """The predicted slope through the widest clear gap, and the first-order gaps."""
-    if (fits := comparison._on_slope()) and (power := comparison.predicted_slope):
+    if (fits := comparison.fits_on_slope()) and (power := comparison.predicted_slope):
         widths = np.array([fits[0].width, fits[-1].width])
         line = fits[-1].mean_gap * (widths / widths[-1]) ** float(power)
         panel.plot(widths, line, "--", color=LIMIT, lw=1, label=f"predicted slope {power:g}")

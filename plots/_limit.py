@@ -17,7 +17,7 @@ def plot_qq(check: LimitCheck) -> Figure:
         zip(panels, ("one point", "all points jointly"), strict=True)
     ):
         for colour, each in zip(colours, check.widths, strict=True):
-            values = np.sort(each._kept[:, column])
+            values = np.sort(each.kept_draws[:, column])
             normal = scipy.special.ndtri((np.arange(len(values)) + 0.5) / len(values))
             label = "GP draws" if each.width is None else f"width {each.width:,}"
             panel.plot(normal, values, color=colour, label=label)
@@ -61,9 +61,13 @@ def plot_distance(check: LimitCheck) -> Figure:
         clear, style = values > 2 * errors, {"color": COLOURS[0], "label": "sampled"}
         if clear.any():
             panel.errorbar(widths[clear], values[clear], 2 * errors[clear], fmt="o", **style)
-        if clear.any() and check._order:
-            line = values[clear][-1] * (widths / widths[clear][-1]) ** -float(check._order)
-            panel.plot(widths, line, "--", color=LIMIT, lw=1, label=f"slope -{check._order}")
+        if clear.any() and check.convergence_order:
+            line = values[clear][-1] * (widths / widths[clear][-1]) ** -float(
+                check.convergence_order
+            )
+            panel.plot(
+                widths, line, "--", color=LIMIT, lw=1, label=f"slope -{check.convergence_order}"
+            )
         if not clear.all():
             bounds = (np.maximum(values, 0) + 2 * errors)[~clear]
             panel.plot(

@@ -6,7 +6,7 @@ from ..inference._posterior.diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DI
 from ._comparison import plot_elbo, plot_errors, plot_gap, posteriors_figure
 from ._limit import plot_distance, plot_kernels, plot_qq
 from ._report import Section, render
-from ._tables import comparison_footnotes, comparison_table, limit_table
+from ._text import comparison_footnotes, comparison_table, limit_table
 
 
 def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:

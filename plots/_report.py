@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 _DPI, _PIXELS_PER_INCH = 140, 86
 
@@ -30,12 +32,19 @@ def render(title: str, findings: Sequence[str], sections: Sequence[Section]) -> 
         png=_png, pixels=lambda f: round(_PIXELS_PER_INCH * f.get_figwidth())
     )
     template = environment.get_template("report.html")
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        page = template.render(title=title, findings=findings, sections=sections)
+    if all(_has_letters(figure) for section in sections for figure in section.figures):
+        return template.render(title=title, findings=findings, sections=sections)
     lacking = "The figures' font lacks some letters of the names, which show as boxes."
-    for message in {lacking if "Glyph" in str(w.message) else str(w.message) for w in caught}:
-        warnings.warn(message, stacklevel=2)
-    return page
+    warnings.warn(lacking, stacklevel=2)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # One for each letter.
+        return template.render(title=title, findings=findings, sections=sections)
+
+
+def _has_letters(figure: Figure) -> bool:
+    """Whether the default font has all that the figure's texts need."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    letters = {letter for text in figure.findobj(Text) for letter in text.get_text()}
+    return all(font.get_char_index(ord(letter)) for letter in letters - {"\n"})
 
 
 def is_page(path: Path) -> bool:

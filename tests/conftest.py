@@ -14,10 +14,10 @@ import pytest
 
 import tngp.models
 from tngp.inference._tables.finite.features import SiteFeatures
-from tngp.models._kernels.axes import Axes
-from tngp.models._kernels.definition import Hyperparameters
-from tngp.models._kernels.prior import KernelPrior
-from tngp.models._kernels.product import ProductKernel
+from tngp.inference._tables.kernel.axes import Axes
+from tngp.inference._tables.kernel.definition import Hyperparameters
+from tngp.inference._tables.kernel.prior import KernelPrior
+from tngp.inference._tables.kernel.product import ProductKernel
 
 # Compilation is most of the tests' time, and these flags halve it. XLA aborts at a flag that it
 # does not know, so other versions go without. They and the notebooks run the optimised code.

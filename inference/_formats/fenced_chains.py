@@ -8,8 +8,8 @@ from typing import Any
 
 from ...models._arrays import Array, namespace
 from .._posterior.schema import stored
-from .._tables.finite.posterior import ChainTablePosterior
-from .._tables.finite.stack import StackedTablePosterior
+from .._tables.finite.posterior import CHAIN_FIELDS, ChainTablePosterior
+from .._tables.finite.stack import STACK_FIELDS, StackedTablePosterior
 
 
 class _Fenced:
@@ -17,10 +17,10 @@ class _Fenced:
     _fence: float | None
     """A draw counts as at most so many interquartile ranges from the median at its row."""
 
-    def _identified(self, f: Array) -> Array:
+    def identified_part(self, f: Array) -> Array:
         if self._fence is None:
             return f
-        f = self.model.likelihood._identified(f)
+        f = self.model.likelihood.identified_part(f)
         if len(f) < 8:
             return f
         ordered = namespace(f).sort(f, 0)
@@ -29,14 +29,14 @@ class _Fenced:
         return f.clip(middle - reach, middle + reach)
 
 
-@stored("FencedChain")
+@stored("FencedChain", *CHAIN_FIELDS, "_least_variance", "_fence")
 @dataclasses.dataclass(frozen=True, eq=False)
 class FencedChain(_Fenced, ChainTablePosterior):
     _least_variance: float = dataclasses.field(default=1.0, repr=False)  # pyright: ignore
     _fence: float | None = dataclasses.field(default=None, repr=False)
 
 
-@stored("FencedStack")
+@stored("FencedStack", *STACK_FIELDS, "_fence")
 @dataclasses.dataclass(frozen=True, eq=False)
 class FencedStack(_Fenced, StackedTablePosterior):
     _fence: float | None = dataclasses.field(default=None, repr=False)

@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from .._posterior.base import Posterior
-from .._posterior.draws import Draws
-from .._posterior.schema import BY_KEYWORD, CLASSES, RECORDS, VALUES, distribution
+from .._posterior.schema import build, distribution
 from .migrations import MIGRATIONS
 
 
@@ -40,16 +39,4 @@ def _rebuild(data: Any, arrays: dict[str, np.ndarray]) -> Any:
     name = data.get("class") or data["distribution"]
     if "distribution" in data and (kind := distribution(name)):
         return kind(**fields)
-    if name in VALUES:
-        return VALUES[name][0](**fields)
-    if name in MIGRATIONS:
-        return MIGRATIONS[name](**fields)
-    if name in CLASSES:  # Earlier formats lack the last fields of some records.
-        named = {field: fields[field] for field in BY_KEYWORD if field in fields}
-        return CLASSES[name](
-            *(fields[field] for field in RECORDS[name] if field in fields), **named
-        )
-    if name == "Draws":
-        weights, *others = (fields.pop(field) for field in RECORDS[name])
-        return Draws(weights, fields, *others)
-    raise ValueError(f"The file holds a {name}, which is not known here. Upgrade tngp.")
+    return MIGRATIONS[name](**fields) if name in MIGRATIONS else build(name, **fields)

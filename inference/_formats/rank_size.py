@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models._arrays import Array, namespace
-from ...models._kernels.axes import Axes
 from .._posterior.schema import stored
+from .._tables.kernel.axes import Axes
 
 _MAX_ORDER, _MAX_COSINES = 8, 320
 """For each input, and for all together."""
@@ -14,7 +14,7 @@ _ROWS_AT_ONCE = 2**14
 """The basis of so many rows stays small."""
 
 
-@stored("Spread")
+@stored("Spread", "fitted", "sites", "weights")
 class RankSize(NamedTuple):
     """A log size that is additive in the ranks of the fitted value and of the sites."""
 

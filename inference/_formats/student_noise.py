@@ -13,9 +13,10 @@ import numpyro.distributions as dist
 import scipy.special
 
 from ...models._arrays import Array, namespace
-from ...models._likelihoods.base import Latent, Likelihood, NormalForm, Parameters, per_row
-from ...models._likelihoods.noise.likelihood import Noise
+from ...models._likelihoods.forms import Latent, NormalForm, Parameters, per_row
+from ...models._likelihoods.noise import Noise
 from .._posterior.schema import stored
+from .._tables.noise.likelihood import TableNoise
 from .rank_size import RankSize
 
 _NORMAL = 1e9
@@ -24,8 +25,8 @@ _NUM_NODES = 48
 """Quantiles that give the mean and the variance on the target's scale."""
 
 
-@stored("StudentNoise")
-class StudentNoise(Likelihood):
+@stored("StudentNoise", "noise", "varies", "df", "size", "calibration", "doubts")
+class StudentNoise(Noise):
     """`T(y) = f + noise`.
 
     Args:
@@ -36,7 +37,7 @@ class StudentNoise(Likelihood):
         doubts: For each categorical site, a factor on the function's variance in each category.
     """
 
-    noise: Noise
+    noise: TableNoise
     varies: bool
     df: float
     size: RankSize | None
@@ -45,12 +46,17 @@ class StudentNoise(Likelihood):
     _factors: Array = eqx.field(kw_only=True, default=(1.0, 1.0, 1.0), repr=False)
     """At some rows, on the variances of the noise, of the whole error and of the function."""
 
+    has_normal_form = False
+
+    def __post_init__(self) -> None:
+        """Its fields are no parameters."""
+
     @property
-    def _is_discrete(self) -> bool:  # pyright: ignore
+    def is_discrete(self) -> bool:
         return self.noise.whole
 
     @property
-    def _description(self) -> str:  # pyright: ignore
+    def description(self) -> str:  # pyright: ignore
         kind = (
             "normal noise"
             if self.df > 30
@@ -61,17 +67,17 @@ class StudentNoise(Likelihood):
         return f"{kind} {'whose size may vary' if self.varies else 'of one size'}{scale}"
 
     @property
-    def _scale_name(self) -> str:  # pyright: ignore
-        return self.noise._scale_name
+    def scale_name(self) -> str:  # pyright: ignore
+        return self.noise.scale_name
 
     @property
-    def _unit(self) -> float:
-        return self.noise._unit
+    def target_unit(self) -> float:
+        return self.noise.target_unit
 
-    def _parameters(self) -> dict[str, Any]:
-        return self.noise._parameters()
+    def parameters(self) -> dict[str, Any]:
+        return self.noise.parameters()
 
-    def _at(self, x: Array, fitted: Array = None) -> Self:
+    def at_rows(self, x: Array, fitted: Array = None) -> Self:
         xp, doubt = namespace(x, fitted), 1.0
         codes = xp.nan_to_num(x[:, self.noise.axes.categorical] + 1).astype(int).T
         for own, values in zip(self.doubts, codes, strict=False):
@@ -79,42 +85,42 @@ class StudentNoise(Likelihood):
         sizes = (xp.exp(2 * s(fitted, x)) if s else 1.0 for s in (self.size, self.calibration))
         return dataclasses.replace(self, _factors=(*sizes, doubt))
 
-    def _weighted(self, weights: np.ndarray) -> Self:
+    def with_weights(self, weights: np.ndarray) -> Self:
         return dataclasses.replace(self, _factors=(self._factors[0] / weights, *self._factors[1:]))
 
     def _scales(self, parameters: Parameters) -> np.ndarray:
         return per_row(parameters["noise_std"]) * np.sqrt(self._factors[0])
 
-    def _widened(self, variances: Array, parameters: Parameters) -> Array:
+    def widen(self, variances: Array, parameters: Parameters) -> Array:
         return self._factors[1] * self._factors[2] * variances
 
-    def _predictive(self, latent: Latent) -> "Transformed":
+    def predictive(self, latent: Latent) -> "Transformed":
         mean, variance, parameters = latent.pooled()
-        variance = self._widened(variance, parameters)
+        variance = self.widen(variance, parameters)
         noise = self._factors[1] * self._scales(parameters) ** 2
         return Transformed(self, mean, np.sqrt(variance), np.sqrt(variance + noise))
 
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+    def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
         return Transformed(self, f, 0 * f, self._scales(parameters)).log_density(y)
 
-    def _simulate(
+    def simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
         return self.noise.observed(f + self._scales(parameters) * rng.standard_t(self.df, f.shape))
 
-    def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
+    def response(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
         return self.noise.transform.undo(f)
 
-    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+    def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return self.noise.transform.undo(f)
 
-    def _explained(self, f: Array) -> Array:
-        return self.noise._explained(f)
+    def to_explained_scale(self, f: Array) -> Array:
+        return self.noise.to_explained_scale(f)
 
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+    def distribution(self, f: Array, **parameters: Array) -> dist.Distribution:
         raise ValueError(_PREDICTS_ONLY)
 
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         raise ValueError(_PREDICTS_ONLY)
 
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ...models._likelihoods.base import Normals
+from ...models._likelihoods.forms import Normals
 from .._runtime.cholesky import square_factor
 from .._runtime.linalg import ROUNDING, whitener
 from .._runtime.tasks import raise_if_cancelled
+from .left_out import leave_out
 
 
 class DenseSolver:
@@ -23,9 +24,10 @@ class DenseSolver:
             covariance = self.matrix.copy()
             covariance.flat[:: len(targets) + 1] += variances + nugget
             inverse = whitener(covariance)
-            whitened, precision = inverse @ targets, np.vecdot(inverse.T, inverse.T)
-            variance = np.maximum(1 / precision - variances, nugget + 1e-300)
-            found.append((targets - whitened @ inverse / precision, variance))
+            whitened = inverse @ targets
+            precision = np.vecdot(inverse.T, inverse.T)
+            own = leave_out(Normals(targets, variances), whitened @ inverse, precision)
+            found.append((own.means, np.maximum(own.variances, nugget + 1e-300)))
             self._factors.append((inverse, whitened))
         return Normals(*np.swapaxes(found, 0, 1))
 

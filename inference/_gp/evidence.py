@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...models._likelihoods.base import Normals
+from ...models._likelihoods.forms import Normals
 from ...models._priors import constrain
 from .._runtime.tasks import run_tasks
 from .dense import DenseSolver

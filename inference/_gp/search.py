@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from ...models._likelihoods.base import Normals
+from ...models._likelihoods.forms import Normals
 from .evidence import Evaluation, Evidence
 
 WINDOW = 6

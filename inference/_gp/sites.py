@@ -9,9 +9,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ...models._likelihoods.base import Likelihood, Normals, Parameters, Rows
+from ...models._likelihoods.averages.normal_mixture import normal_log_density
+from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.forms import Normals, Parameters, Rows
 from ...models._likelihoods.gaussian import Gaussian
-from ...models._likelihoods.normal_mixture import normal_log_density
 
 _DAMPING = 0.7
 """The size of a step. All rows move at once, which overshoots at a full one."""
@@ -39,16 +40,16 @@ class Observed(NamedTuple):
 
     @property
     def at_rows(self) -> Likelihood:
-        return self.bound or self.likelihood._at(self.rows.x)
+        return self.bound or self.likelihood.at_rows(self.rows.x)
 
     @property
     def is_exact(self) -> bool:
         """Whether the `first_sites` are the likelihood."""
-        return self.likelihood._has_normal_form and self.rows.censored is None
+        return self.likelihood.has_normal_form and self.rows.censored is None
 
     def first_sites(self) -> Normals:
         """The likelihood's normal form."""
-        means, variances = self.at_rows._sites(self.rows, self.parameters)
+        means, variances = self.at_rows.pseudo_observations(self.rows, self.parameters)
         return Normals(means - self.offset, variances)
 
     def held(self, sites: Normals) -> "Observed":
@@ -58,7 +59,7 @@ class Observed(NamedTuple):
 
     def cavities(self, sites: Normals, left_out: Normals) -> Normals:
         """A row whose likelihood has a power counts as so many rows, of which one is taken out."""
-        staying = (1 - 1 / self.likelihood._powers(self.rows.weights)) / sites.variances
+        staying = (1 - 1 / self.likelihood.weight_powers(self.rows.weights)) / sites.variances
         staying = np.maximum(staying, -0.5 / left_out.variances)  # The cavity must stay proper.
         variances = 1 / (1 / left_out.variances + staying)
         return Normals(
@@ -67,15 +68,15 @@ class Observed(NamedTuple):
 
     def log_normalisers(self, cavities: Normals) -> np.ndarray:
         """Each row's log density in its cavity, times its power."""
-        return self.likelihood._powers(self.rows.weights) * self._tilted(cavities)[0]
+        return self.likelihood.weight_powers(self.rows.weights) * self.tilted_terms(cavities)[0]
 
     def update(self, sites: Normals, left_out: Normals) -> "Update":
         """Move each site toward the one that matches its row's tilted moments."""
         powers, (means, variances) = (
-            self.likelihood._powers(self.rows.weights),
+            self.likelihood.weight_powers(self.rows.weights),
             self.cavities(sites, left_out),
         )
-        value, slope, curvature = self._tilted(Normals(means, variances))
+        value, slope, curvature = self.tilted_terms(Normals(means, variances))
         curvature = np.clip(curvature * variances, _LEAST_SHARE, 1 - 1e-12) / variances
         precisions = powers / (1 / curvature - variances)
         old, new = 1 / sites.variances, precisions * (means + slope / curvature)
@@ -95,12 +96,12 @@ class Observed(NamedTuple):
         of_sites += (powers * np.log(2 * np.pi * one) - np.log(2 * np.pi * sites.variances)) / 2
         return Update(moved, change, drift, powers @ value - of_sites.sum())
 
-    def _tilted(self, cavities: Normals) -> list[np.ndarray]:
+    def tilted_terms(self, cavities: Normals) -> list[np.ndarray]:
         if len(self.rows.y) <= _ROWS_AT_ONCE:
             shifted = cavities._replace(means=cavities.means + self.offset)
-            return list(self.at_rows._tilted(self.rows, shifted, self.parameters))
+            return list(self.at_rows.tilted_terms(self.rows, shifted, self.parameters))
         parts = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(self.rows.y), _ROWS_AT_ONCE))
-        found = [self.select(rows)._tilted(cavities.select(rows)) for rows in parts]
+        found = [self.select(rows).tilted_terms(cavities.select(rows)) for rows in parts]
         return [np.concatenate(values, -1) for values in zip(*found, strict=True)]
 
 

@@ -14,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg.lapack import dpstrf  # pyright: ignore
 
-from ...models._likelihoods.base import Normals
+from ...models._likelihoods.forms import Normals
 from .._runtime.container import num_cores
 from .._runtime.kept import Kept
 from .._runtime.linalg import ROUNDING, whitener
 from .._runtime.tasks import raise_if_cancelled, run_tasks
 from .kernel import Kernel, Located
+from .left_out import leave_out
+from .mixture import Generators
 from .partition import Partition, members
 
 _ROWS_AT_ONCE = 1024
@@ -85,6 +87,9 @@ class SparseGP:
     coordinates: np.ndarray
     roots: np.ndarray
 
+    num_sets = 1
+    """As a `Solver`, it has one set of observations."""
+
     @classmethod
     def local(
         cls, kernel: Kernel, x: np.ndarray, targets: np.ndarray, noise: np.ndarray, of: Partition
@@ -109,12 +114,12 @@ class SparseGP:
         prior, count = dataclasses.replace(local, inducing=inducing), len(inducing)
         if not count:
             return prior, prior.left_out()
-        blocks, total = list(prior._members), np.zeros((len(targets), count, count + 1))
+        blocks, total = list(prior.block_rows), np.zeros((len(targets), count, count + 1))
         kept = {block: [] for block in blocks[: len(blocks) * KEPT_FLOATS // targets.size // count]}
 
         def sums(block: int) -> np.ndarray:
             found = []
-            for part in prior._factorise(block)[2]:
+            for part in prior.factorise(block)[2]:
                 found.append(np.c_[part.features.T @ part.features, part.targets @ part.features])
                 if block in kept:
                     kept[block].append(_Solved.of(part))
@@ -141,16 +146,16 @@ class SparseGP:
         found = np.empty((2, *self.targets.shape))
 
         def fill(block: int) -> None:
-            rows = self._members[block]
-            parts = (kept or {}).pop(block, None) or map(_Solved.of, self._factorise(block)[2])
+            rows = self.block_rows[block]
+            parts = (kept or {}).pop(block, None) or map(_Solved.of, self.factorise(block)[2])
             for index, (diagonal, features, targets) in enumerate(parts):
                 shared = features @ self.roots[index].T
                 precision = diagonal - np.vecdot(shared, shared)
-                residual = (targets - features @ self.coordinates[index]) / precision
-                found[0, index, rows] = self.targets[index, rows] - residual
-                found[1, index, rows] = 1 / precision - self.noise[index, rows]
+                solution = targets - features @ self.coordinates[index]
+                observed = Normals(self.targets[index, rows], self.noise[index, rows])
+                found[:, index, rows] = leave_out(observed, solution, precision)
 
-        run_tasks(fill, list(self._members))
+        run_tasks(fill, list(self.block_rows))
         return Normals(found[0], np.maximum(found[1], self._nugget))
 
     def predict(self, x: np.ndarray) -> Normals:
@@ -220,6 +225,12 @@ class SparseGP:
                     )
         return f
 
+    def draw_sets(self, x: np.ndarray, sets: np.ndarray, generators: Generators) -> np.ndarray:
+        return self.draw(x, len(sets), generators.new_rows)
+
+    def traced_mean(self, x: Any, weights: np.ndarray) -> Any:
+        return float(weights[0]) * self.traced(x).means
+
     def traced(self, x: Any) -> Normals:
         """`predict` in JAX, for complete rows. What is not used is left out under `jit`."""
         kernel, found = self.kernel, 0.0
@@ -232,7 +243,7 @@ class SparseGP:
             features = jnp.array(self._inducing_whitener) @ across(self.x[self.inducing])
         prior = kernel.traced(None, x)
         for block, (lower, upper) in self.partition.limits(self.x.shape[1]).items():
-            parts, with_rows = self._factorise(block)[2], across(self.x[self._members[block]])
+            parts, with_rows = self.factorise(block)[2], across(self.x[self.block_rows[block]])
             moments = [
                 (mean, prior - _squares(features) - _squares(local) + _squares(shared))
                 for mean, local, shared in self._conditioned(parts, features, with_rows)
@@ -243,14 +254,14 @@ class SparseGP:
 
     def expansion(self, block: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows, and their coefficients `(functions, rows)` in the posterior mean in a block."""
-        _, features, parts = self._factorise(block)
+        _, features, parts = self.factorise(block)
         pairs = zip(parts, self.coordinates, strict=True)
         local = np.array([(b.targets - b.features @ c) @ b.whitener for b, c in pairs])
         shared = (self.coordinates - local @ features.T) @ self._inducing_whitener
-        return self.x[np.r_[self._members[block], self.inducing]], np.c_[local, shared]
+        return self.x[np.r_[self.block_rows[block], self.inducing]], np.c_[local, shared]
 
     @functools.cached_property
-    def _members(self) -> dict[int, np.ndarray]:
+    def block_rows(self) -> dict[int, np.ndarray]:
         return members(self.partition.blocks)
 
     @functools.cached_property
@@ -266,7 +277,7 @@ class SparseGP:
         """The variance that rounding leaves unresolved."""
         some = self.x[:: 1 + len(self.x) // 5000]
         largest = self.kernel.variances(self.kernel.located(some, _lacking(some))).max()
-        return ROUNDING * largest * max(map(len, self._members.values()))
+        return ROUNDING * largest * max(map(len, self.block_rows.values()))
 
     @functools.cached_property
     def _inducing_whitener(self) -> np.ndarray:
@@ -283,11 +294,11 @@ class SparseGP:
             return np.zeros((0, rows.num_rows))
         return self._inducing_whitener @ self.kernel.between(rows, self._located_inducing).T
 
-    def _factorise(
+    def factorise(
         self, block: int, sites: bool = False
     ) -> tuple[Located, np.ndarray, Iterator[_Block]]:
         raise_if_cancelled()
-        rows = self._members[block]
+        rows = self.block_rows[block]
         located = self.kernel.located(self.x[rows], self._lacking | sites)
         features, remainder = self._features(located), self.kernel.among(located)
         if len(features):
@@ -309,7 +320,7 @@ class SparseGP:
         """
 
         def factors() -> tuple[Located, list[_Block]]:
-            placed, _, parts = self._factorise(block, True)
+            placed, _, parts = self.factorise(block, True)
             return placed, list(parts)
 
         placed, parts = self._kept.get(block, factors, len(x) < _FEW_ROWS)

@@ -10,7 +10,7 @@ import numpy as np
 import tinygp
 
 from ...models._checks import NoFormula, as_count, as_fraction, as_inputs
-from ...models._networks.base import Network, require_network, with_width
+from ...models._networks.base import Network, require_network
 from ...models._networks.moments import kurtosis
 from .._runtime.tasks import raise_if_cancelled, run_tasks
 from . import normality
@@ -61,7 +61,7 @@ class WidthCheck:
     joint_excess: Estimate
     joint_p_value: float
     covariance: np.ndarray = dataclasses.field(repr=False)
-    _kept: np.ndarray = dataclasses.field(repr=False)  # The middle row's value, and the score.
+    kept_draws: np.ndarray = dataclasses.field(repr=False)  # The middle row's value, and the score.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class LimitCheck:
     num_samples: int
     detectable: normality.Sensitivity
     kernel: np.ndarray = dataclasses.field(repr=False)
-    _order: int | None = dataclasses.field(repr=False)
+    convergence_order: int | None = dataclasses.field(repr=False)
     """The power of the width that the distance falls as; None if a fixed width keeps it up."""
 
     @property
@@ -147,7 +147,7 @@ def check_limit(
         rng = np.random.default_rng([seed, width or 0])
         checks.append(tester.run(drawers[width], rng, width, exact))
     reach = normality.sensitivity(num_samples, tester.whitener.shape[1], level)
-    order = None if is_kernel or fixed else first._convergence_order()
+    order = None if is_kernel or fixed else first.convergence_order()
     return LimitCheck(tuple(checks), level, num_samples, reach, kernel, order)
 
 
@@ -159,11 +159,11 @@ def _sources(model: Any, widths: Sequence[int] | None, fixed: Collection[str]) -
         return {None: model}
     require_network(model)
     if widths is None:
-        return {model._width: model}
+        return {model.smallest_width: model}
     if np.ndim(widths) != 1 or len(widths) == 0:
         raise ValueError(f"widths must be a sequence of whole numbers, but got {widths!r}.")
     swept = sorted({as_count(width, "width") for width in widths})
-    return {width: with_width(model, width, fixed) for width in swept}
+    return {width: model.with_width(width, fixed=fixed) for width in swept}
 
 
 def _exact_kurtosis(model: Network, x: np.ndarray) -> float | None:
@@ -218,7 +218,7 @@ class _Tester:
             joint_excess=Estimate(*map(float, excess)),
             joint_p_value=p[2],
             covariance=second.value * self.std * self.std[:, None],
-            _kept=np.concatenate([kept for _, kept in results]),
+            kept_draws=np.concatenate([kept for _, kept in results]),
         )
 
     def _group(

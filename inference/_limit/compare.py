@@ -21,10 +21,9 @@ from ...models._checks import (
     by_names,
     frame_names,
 )
-from ...models._networks.base import Network, with_width
+from ...models._networks.base import Network
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import judge_also
-from .._posterior.sampled import DrawnPosterior
 from .._runtime.memory import MAX_GP_ROWS, require_pointwise
 from .._runtime.tasks import progress_bar, run_tasks, serial_blas
 from .._samplers.exact_gp import ExactGP
@@ -38,7 +37,7 @@ from .._samplers.fit import (
     with_explanatory_check,
 )
 from .._samplers.runner import Execution, Problem, Schedule
-from .approximate_gp import ApproximateGPPosterior
+from .approximate_gp import fit_approximate_gp
 from .comparison import ComparedFit, Comparison, effective_ranks, predictive_figures
 from .correction import mean_correction
 
@@ -91,12 +90,12 @@ def compare(
     x_test = as_inputs(by_names(x_test, names), "x_test", x.shape[1])
     y_test = None if y_test is None else as_targets(y_test, len(x_test), "y_test")
     if y_test is not None:
-        model.likelihood._check_targets(y_test, "y_test")
+        model.likelihood.check_targets(y_test, "y_test")
     schedule = Schedule(num_chains, num_warmup, num_samples)
     sweep, execution = Sweep(widths, methods, schedule, fixed), Execution(seed, progress, executor)
     jobs = plan_jobs(model, x, sweep)
     found = run_jobs(Problem(model, x, y), (x_test, y_test), sweep, jobs, execution)
-    gp, named = found.gp, functools.partial(dataclasses.replace, _names=names)
+    gp, named = found.gp, functools.partial(dataclasses.replace, column_names=names)
     fits = tuple(dataclasses.replace(fit, posterior=named(fit.posterior)) for fit in found.fits)
     return dataclasses.replace(found, gp=named(gp), fits=fits)
 
@@ -129,7 +128,7 @@ def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
     finite = ["auto", *(name for name in METHODS if name != ExactGP.name)]
     jobs = {}
     for width in widths:
-        wide = with_width(model, width, fixed)
+        wide = model.with_width(width, fixed=fixed)
         for name in methods:
             method = choose_method(as_choice(name, "Each method", finite), wide, x, schedule, {})
             key, plan = (width, method.name), make_plan(method, wide, x, schedule)
@@ -150,7 +149,7 @@ def run_jobs(
     if len(x_test) > MAX_TEST_ROWS:
         raise ValueError(f"x_test takes at most {MAX_TEST_ROWS:,} rows, but got {len(x_test):,}.")
     if len(problem.y) > MAX_GP_ROWS:
-        gp = ApproximateGPPosterior.fit(problem, sweep.schedule, execution)
+        gp = fit_approximate_gp(problem, sweep.schedule, execution)
         advice = "Compare on fewer rows, whose GP is exact."
     else:
         limit = make_plan(ExactGP(), problem.model, problem.x, sweep.schedule)
@@ -168,7 +167,7 @@ def run_jobs(
         diagnostics, what = fit.posterior.diagnostics, f"{fit.method} at width {fit.width}"
         advice = job.plan.advice(problem._replace(model=job.model), diagnostics)
         warn_unless_converged(diagnostics, what, advice, stacklevel=4)
-    slope = None if sweep.fixed else -problem.model._convergence_order()
+    slope = None if sweep.fixed else -problem.model.convergence_order()
     return Comparison(gp, tuple(fits), x_test, y_test, slope)
 
 
@@ -183,18 +182,17 @@ class _Function(NamedTuple):
 
 def _function_at(posterior: Posterior, x: np.ndarray) -> _Function:
     """A kernel's draws give their own means, which have far less noise than draws of f."""
-    likelihood, shape = posterior.model.likelihood, posterior._draws_shape
-    require_pointwise(int(np.prod(shape + likelihood._latents)), len(x))
+    likelihood, shape = posterior.model.likelihood, posterior.draws_shape
+    require_pointwise(int(np.prod(shape + likelihood.latent_shape)), len(x))
     with jax.enable_x64(True), serial_blas():
-        means, variances, weights, _ = posterior._latent(x)
-    if likelihood._latents:  # The share of each function's own variance that is identified.
-        variances = variances * likelihood._identified(np.eye(means.shape[1]))[0, 0]
+        means, variances, weights, _ = posterior.marginals(x)
+    if likelihood.latent_shape:  # The share of each function's own variance that is identified.
+        variances = variances * likelihood.identified_part(np.eye(means.shape[1]))[0, 0]
     variances = (variances + 0 * means).reshape(len(means), -1)
-    means = likelihood._identified(means).reshape(len(means), -1)
+    means = likelihood.identified_part(means).reshape(len(means), -1)
     mean = (weights * means).sum(0)
     std = np.sqrt((weights * ((means - mean) ** 2 + variances)).sum(0))
-    drawn = isinstance(posterior, DrawnPosterior)
-    return _Function(mean, std, means.reshape(*shape, -1) if drawn else None)
+    return _Function(mean, std, means.reshape(*shape, -1) if posterior.is_drawn else None)
 
 
 def _fit_one(
@@ -233,7 +231,7 @@ def _fit_one(
         posterior=dataclasses.replace(posterior, diagnostics=diagnostics),
         tail_ess=diagnostics.tail_ess,
         effective_ranks=effective_ranks(posterior),
-        _requests=job.requests,
+        requests=job.requests,
     )
 
 

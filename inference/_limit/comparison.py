@@ -11,9 +11,9 @@ import scipy.special
 
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import HIGHEST_PARETO_K
+from .._posterior.gp import GPPosterior
 from .._posterior.sampled import SampledPosterior
 from .._runtime.memory import MAX_POINTWISE
-from .approximate_gp import ApproximateGPPosterior
 from .check import Estimate
 
 INDISTINGUISHABLE = "not distinguishable from the GP"
@@ -69,10 +69,10 @@ class ComparedFit:
     elpd_loo: float | None = None
     elpd_loo_error: float | None = None
     elpd_loo_pareto_k: float | None = None
-    _requests: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    requests: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     """The methods that were asked for and led to this fit, `"auto"` among them."""
     effective_ranks: tuple[float, ...] | None = None
-    _log_densities: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    log_densities: np.ndarray | None = dataclasses.field(default=None, repr=False)
     """Of the held-out rows, or without their targets, of each training row given the others."""
 
 
@@ -100,12 +100,12 @@ class Comparison:
         """
         if (best := self._best_fit()) is None:
             return None
-        return best.width if self._margin(best).value > 0 else math.inf
+        return best.width if self.margin(best).value > 0 else math.inf
 
     @property
     def gp_is_approximate(self) -> bool:
         """Whether the rows were too many for the exact GP."""
-        return isinstance(self.gp, ApproximateGPPosterior)
+        return isinstance(self.gp, GPPosterior) and self.gp.is_approximate
 
     @property
     def slope(self) -> Estimate | None:
@@ -114,7 +114,7 @@ class Comparison:
         It is fitted to the three widest exact fits that converged, can be told from the GP, and are
         at least twice as wide as the training rows are many. It is None with fewer than two.
         """
-        fits = self._on_slope()
+        fits = self.fits_on_slope()
         if len(fits) < 2:
             return None
         centred = np.log([fit.width for fit in fits])
@@ -131,7 +131,7 @@ class Comparison:
         def plain(value: Any) -> Any:
             return None if isinstance(value, float) and not np.isfinite(value) else value
 
-        (slope, error), limit = self.slope or (None, None), self._gp_figures
+        (slope, error), limit = self.slope or (None, None), self.gp_figures
         return {
             "best_width": "inf" if self.best_width == math.inf else self.best_width,
             "gp": {name: limit[name] for name in ("rmse", "nll")},
@@ -145,12 +145,12 @@ class Comparison:
 
     def verdict(self) -> str:
         """What the figures mean, in plain words."""
-        fits = self._main_series()
+        fits = self.main_series()
         sentences = [*self._describe_best(), _describe_widest(fits[-1])]
         if len(fits) > 1:
             sentences.append(_describe_change(fits[0], fits[-1], self._first_wide))
         if slope := self.slope:
-            first, *_, last = self._on_slope()
+            first, *_, last = self.fits_on_slope()
             power = self.predicted_slope
             theory = f"; theory gives {power:g} for wide networks" if power else ""
             sentences.append(
@@ -161,7 +161,7 @@ class Comparison:
             sentences.append("SVI's own approximation error is part of these gaps.")
         if self.gp_is_approximate:
             sentences.append(
-                f"With {len(self.gp._y):,} rows the GP is approximated, through inducing rows and "
+                f"With {len(self.gp.y):,} rows the GP is approximated, through inducing rows and "
                 "blocks of neighbours, and that error is part of these figures."
             )
         failed = [f"{f.method} at width {f.width}" for f in self.fits if not f.converged]
@@ -173,37 +173,37 @@ class Comparison:
         return " ".join(sentences)
 
     @functools.cached_property
-    def _gp_figures(self) -> dict[str, Any]:
+    def gp_figures(self) -> dict[str, Any]:
         return predictive_figures(self.gp, self.x_test, self.y_test)
 
     @property
     def _first_wide(self) -> int:
-        return _WIDE * len(self.gp._y)
+        return _WIDE * len(self.gp.y)
 
     def _best_fit(self) -> ComparedFit | None:
         """Among the finite ones."""
-        scored = [fit for fit in self.fits if fit._log_densities is not None]
-        if not scored or self._gp_figures["_log_densities"] is None:
+        scored = [fit for fit in self.fits if fit.log_densities is not None]
+        if not scored or self.gp_figures["log_densities"] is None:
             return None
-        return max(scored, key=lambda fit: self._margin(fit).value)
+        return max(scored, key=lambda fit: self.margin(fit).value)
 
-    def _margin(self, fit: ComparedFit) -> Estimate:
+    def margin(self, fit: ComparedFit) -> Estimate:
         """Of its log density over the GP's, for each row, with the standard error over rows."""
-        gains = fit._log_densities - self._gp_figures["_log_densities"]
+        gains = fit.log_densities - self.gp_figures["log_densities"]
         error = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else np.inf
         return Estimate(float(gains.mean()), float(error))
 
     def _describe_best(self) -> list[str]:
         if (fit := self._best_fit()) is None:
             return []
-        (margin, error), width = self._margin(fit), f"width {fit.width:,}"
+        (margin, error), width = self.margin(fit), f"width {fit.width:,}"
         best, other = (width, "the GP") if margin > 0 else ("the GP", width)
         rows = "left-out" if self.y_test is None else "held-out"
         sentence = (
             f"{best[0].upper()}{best[1:]} predicts best: its log density of a {rows} row is "
             f"{abs(margin):#.2g} ± {error:.2g} above that of {other}"
         )
-        errors = (fit.rmse, self._gp_figures["rmse"])[:: 1 if margin > 0 else -1]
+        errors = (fit.rmse, self.gp_figures["rmse"])[:: 1 if margin > 0 else -1]
         if errors[0] is not None and errors[1]:
             sentence += f", and its RMSE is {errors[0] / errors[1]:.2f} times as large"
         sentences = [f"{sentence}."]
@@ -220,21 +220,21 @@ class Comparison:
             sentences.append(f"Its bonds' effective ranks are {low:.1f} to {high:.1f}.")
         return sentences
 
-    def _series(self) -> list[list[ComparedFit]]:
+    def series(self) -> list[list[ComparedFit]]:
         """The fits of each method that was asked for, narrowest first."""
         series: dict[str, list[ComparedFit]] = {}
         for fit in self.fits:
-            for request in fit._requests or (fit.method,):
+            for request in fit.requests or (fit.method,):
                 series.setdefault(request, []).append(fit)
         distinct = dict.fromkeys(map(tuple, series.values()))
         return [sorted(fits, key=lambda fit: fit.width) for fits in distinct]
 
-    def _main_series(self) -> list[ComparedFit]:
+    def main_series(self) -> list[ComparedFit]:
         """The first that is exact, if any is."""
-        return min(self._series(), key=lambda fits: fits[0].method == "svi")
+        return min(self.series(), key=lambda fits: fits[0].method == "svi")
 
-    def _on_slope(self) -> list[ComparedFit]:
-        usable = [f for f in self._main_series() if f.converged and f.distinguishable]
+    def fits_on_slope(self) -> list[ComparedFit]:
+        usable = [f for f in self.main_series() if f.converged and f.distinguishable]
         wide = [fit for fit in usable if fit.method != "svi" and fit.width >= self._first_wide]
         return wide[-_SLOPE_WIDTHS:]
 
@@ -244,30 +244,30 @@ def predictive_figures(posterior: Posterior, x: np.ndarray, y: np.ndarray | None
 
     The latter are None if the draws at every row are too many.
     """
-    names = ("rmse", "nll", "elpd_loo", "elpd_loo_error", "elpd_loo_pareto_k", "_log_densities")
+    names = ("rmse", "nll", "elpd_loo", "elpd_loo_error", "elpd_loo_pareto_k", "log_densities")
     figures: dict[str, Any] = dict.fromkeys(names)
-    latents = posterior.model.likelihood._latents
-    if np.prod(posterior._draws_shape + latents) * len(posterior._y) <= MAX_POINTWISE:
-        terms, figures["elpd_loo_pareto_k"] = posterior._leave_one_out()
+    latents = posterior.model.likelihood.latent_shape
+    if np.prod(posterior.draws_shape + latents) * len(posterior.y) <= MAX_POINTWISE:
+        terms, figures["elpd_loo_pareto_k"] = posterior.left_out_densities()
         figures["elpd_loo_error"] = float(np.sqrt(len(terms) * terms.var()))
-        figures |= {"elpd_loo": float(terms.sum()), "_log_densities": terms}
+        figures |= {"elpd_loo": float(terms.sum()), "log_densities": terms}
     if y is not None:
         prediction = posterior.predict(x)
         mean, terms = prediction.mean, prediction.log_density(y)
         observed = y if mean.ndim == 1 else y[:, None] == np.arange(mean.shape[1])
         figures["rmse"] = float(np.sqrt(np.mean((mean - observed) ** 2)))
-        figures |= {"nll": float(-terms.mean()), "_log_densities": terms}
+        figures |= {"nll": float(-terms.mean()), "log_densities": terms}
     return figures
 
 
 def effective_ranks(posterior: Posterior) -> tuple[float, ...] | None:
     """Each bond's (Roy and Vetterli, 2007), if the posterior has an open chain's cores."""
-    layout = posterior.model._layout(posterior._x.shape[1])
+    layout = posterior.model.layout(posterior.x.shape[1])
     if not isinstance(posterior, SampledPosterior) or layout is None or layout.is_ring:
         return None
-    stride = -(-posterior._draws_shape[1] // _RANKED_DRAWS)
-    draws = jax.tree.map(lambda values: values[:, ::stride], posterior._draws)
-    spectra = dataclasses.replace(posterior, _draws=draws).bond_spectra()
+    stride = -(-posterior.draws_shape[1] // _RANKED_DRAWS)
+    draws = jax.tree.map(lambda values: values[:, ::stride], posterior.draws)
+    spectra = dataclasses.replace(posterior, draws=draws).bond_spectra()
     entropies = (scipy.special.entr(s / s.sum(-1, keepdims=True)).sum(-1) for s in spectra)
     return tuple(float(np.exp(np.median(each))) for each in entropies)
 

@@ -23,8 +23,8 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
     """
     x, y = check_data(model, x, y)
     x_new = as_inputs(x_new, "x_new", x.shape[1])
-    model._require_fixed_scales()
-    structure = model._multilinear(x.shape[1])
+    model.require_fixed_scales()
+    structure = model.multilinear(x.shape[1])
     if not structure or not structure.feature_map or structure.layout.is_ring:
         raise NoFormula("The first-order correction holds only for an open PureMPS.")
     chain, count = structure.layout, len(x)
@@ -33,16 +33,16 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
             "The first-order correction rests on Wishart bonds, which are not residual."
         )
     likelihood = model.likelihood
-    if likelihood._priors or not likelihood._is_plain_noise(count) or not chain.is_normal:
+    if likelihood.priors or not likelihood.is_plain_noise(count) or not chain.is_normal:
         raise NoFormula("The first-order correction needs normal cores and fixed noise.")
-    if model._width < count:
+    if model.smallest_width < count:
         raise NoFormula(
             f"The first-order correction needs a width of at least the {count:,} training rows, "
-            f"but got {model._width:,}."
+            f"but got {model.smallest_width:,}."
         )
     require_gp_size(count + len(x_new), "Use fewer training or new rows.")
     with jax.enable_x64(True):
-        features = model._encode(np.concatenate([x, x_new]))
+        features = model.encode(np.concatenate([x, x_new]))
 
     def product(sites: range) -> np.ndarray:
         """The product of these sites' kernels, `(all rows, training rows)`."""
@@ -52,7 +52,7 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
         return total
 
     kernel = structure.amplitude**2 * product(range(chain.num_sites))
-    noise = likelihood._normal_form(y, likelihood._fixed).variance
+    noise = likelihood.normal_form(y, likelihood.fixed_parameters).variance
     precision = np.linalg.inv(kernel[:count] + noise * np.eye(count))
     alpha, total = precision @ y, np.zeros(len(kernel))
     for bond in range(1, chain.num_sites):

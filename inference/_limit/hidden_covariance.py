@@ -39,14 +39,14 @@ def monte_carlo_covariance(
     """
     model, x, means = _prepare(model, x, centre)
     spread = as_scale(variance, "variance") ** 0.5
-    count, chain = as_count(num_samples, "num_samples", 2), model._layout(x.shape[1])
+    count, chain = as_count(num_samples, "num_samples", 2), model.layout(x.shape[1])
     exact_centre = chain.weights[CENTRE].prior.is_normal and not means[CENTRE].any()
     shapes = {n: w for n, w in chain.weights.items() if not (exact_centre and n == CENTRE)}
 
     def draw(size: int, rng: np.random.Generator) -> np.ndarray:
         drawn = draw_weights(shapes, size, rng).items()
         weights = {n: means[n] * shapes[n].prior.std + spread * w for n, w in drawn}
-        block = model._shared_block(weights, inputs)
+        block = model.shared_block(weights, inputs)
         if exact_centre:
             gram = np.broadcast_to(variance * block.gram(), (size, len(x), len(x)))
             diagonal = gram.diagonal(0, 1, 2)
@@ -54,12 +54,12 @@ def monte_carlo_covariance(
         hidden = activate(model.activation, block.apply(weights[CENTRE].reshape(size, -1)))
         return hidden[:, :, None] * hidden[:, None]
 
-    per_row = len(x) + model._floats_per_row(x.shape[1])
+    per_row = len(x) + model.floats_per_row(x.shape[1])
     floats = sum(weight.size for weight in shapes.values()) + len(x) * per_row
     require_memory(4 * floats, "A draw of the cores", "Use a smaller width.")
     first = second = origin = None
     with jax.enable_x64(True):
-        inputs = model._encode(x)
+        inputs = model.encode(x)
         for batch in batched(draw, floats)(count, np.random.default_rng(as_count(seed, "seed", 0))):
             if origin is None:  # Sums about a first draw keep a small variance accurate.
                 origin, first, second = batch[0], 0, 0
@@ -86,17 +86,17 @@ def taylor_covariance(model: MPSHiddenNetwork, x: Any, centre: Any, variance: fl
         UserWarning: If every gradient vanishes at `centre`, as it does at zero with several sites.
     """
     model, x, means = _prepare(model, x, centre)
-    variance, chain = as_scale(variance, "variance"), model._layout(x.shape[1])
+    variance, chain = as_scale(variance, "variance"), model.layout(x.shape[1])
     if model.activation in ("relu", jax.nn.relu):
         raise NoFormula("relu has a kink, so no Taylor expansion. Use monte_carlo_covariance.")
     size = sum(weight.size for weight in chain.weights.values())
     require_memory(4 * size * len(x), "The expansion", "Use a smaller width or fewer rows.")
     with jax.enable_x64(True):
-        inputs = jnp.array(model._encode(x))
+        inputs = jnp.array(model.encode(x))
 
         def psi(weights: dict[str, Any]) -> tuple[Any, Any]:
             raw = {name: w * chain.weights[name].prior.std for name, w in weights.items()}
-            values = model._shared_block(raw, inputs).apply(raw[CENTRE].reshape(-1))
+            values = model.shared_block(raw, inputs).apply(raw[CENTRE].reshape(-1))
             return values, values
 
         jacobians, values = jax.jit(jax.jacrev(psi, has_aux=True))(means)
@@ -127,13 +127,13 @@ def _prepare(model: Any, x: Any, centre: Any) -> tuple[MPSHiddenNetwork, np.ndar
             "covariance is their limit_kernel() at every width."
         )
     require_network(model)
-    model._require_fixed_scales()
+    model.require_fixed_scales()
     x = as_inputs(x)
     if len(x) > MAX_CHECK_ROWS:
         raise ValueError(f"x takes at most {MAX_CHECK_ROWS} rows, but got {len(x):,}.")
     with jax.enable_x64(True):
-        model._check_kernel(x)
-    chain = model._layout(x.shape[1])
+        model.check_kernel(x)
+    chain = model.layout(x.shape[1])
     require_memory(
         sum(w.size for w in chain.weights.values()), "The centre", "Use a smaller width."
     )

@@ -12,7 +12,8 @@ import scipy.optimize
 
 from ...models import RBFFeatures
 from ...models._checks import as_choice
-from ...models._likelihoods.base import OWN_WEIGHTS, Normals, Rows
+from ...models._likelihoods.base import OWN_WEIGHTS
+from ...models._likelihoods.forms import Normals, Rows
 from ...models._networks.base import Network
 from .._gp.dense import DenseSolver
 from .._gp.evidence import Evidence, Parameter
@@ -46,12 +47,12 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
         fixed: The names of hyperparameters to leave as they are.
     """
     x, y = check_data(model, x, y)
-    model._require_fixed_scales()
+    model.require_fixed_scales()
     require_gp_size(len(x), "Fit the hyperparameters on a subsample.")
-    likelihood, fixed = model.likelihood._at(x), [fixed] if isinstance(fixed, str) else fixed
-    parameters = likelihood._guess(y, np.full((), 1 / 3)) | likelihood._fixed
-    if likelihood._num_own_weights:
-        parameters[OWN_WEIGHTS] = np.zeros(likelihood._num_own_weights)
+    likelihood, fixed = model.likelihood.at_rows(x), [fixed] if isinstance(fixed, str) else fixed
+    parameters = likelihood.guess_parameters(y, np.full((), 1 / 3)) | likelihood.fixed_parameters
+    if likelihood.num_own_weights:
+        parameters[OWN_WEIGHTS] = np.zeros(likelihood.num_own_weights)
     observed = Observed(Rows(x, y, np.ones(len(y))), model.likelihood, parameters, bound=likelihood)
     with jax.enable_x64(True):
         size = float(np.sqrt(np.mean(observed.first_sites().means ** 2))) or 1.0
@@ -77,12 +78,10 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
     if outcome is not Outcome.SETTLED:
         message = f"The hyperparameters did not converge: their search {outcome.value}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    for name in likelihood._priors.keys() & {"noise_std", "noise_scale"}:
-        _warn_if_off_scale(
-            likelihood._priors[name], parameters[name] if name in own else None, size
-        )
-    numbers = {name: float(parameters[name]) for name in own if name not in likelihood._priors}
-    return dataclasses.replace(model, likelihood=model.likelihood._with(numbers))
+    for name in likelihood.priors.keys() & {"noise_std", "noise_scale"}:
+        _warn_if_off_scale(likelihood.priors[name], parameters[name] if name in own else None, size)
+    numbers = {name: float(parameters[name]) for name in own if name not in likelihood.priors}
+    return dataclasses.replace(model, likelihood=model.likelihood.with_parameters(numbers))
 
 
 class _Scales:
@@ -126,11 +125,11 @@ def _search(
 
     def search(observed: Observed, free: list[Parameter]) -> tuple[Maximum, np.ndarray, dict]:
         evidence = Evidence(family, observed, free, blocks)
-        tolerance = _TOLERANCE if observed.likelihood._has_normal_form else _ROUND_TOLERANCE
+        tolerance = _TOLERANCE if observed.likelihood.has_normal_form else _ROUND_TOLERANCE
         found = maximise(evidence, evidence.point(point), sites, _MOST_EVALUATIONS, tolerance)
         return found, *evidence.split(found.best.point)[:2]
 
-    if observed.likelihood._is_log_concave and not observed.at_rows._num_own_weights:
+    if observed.likelihood.is_log_concave and not observed.at_rows.num_own_weights:
         found, point, parameters = search(observed, free)
         return found.best.value, found.outcome, point, parameters
     value, outcome = -np.inf, Outcome.UNFINISHED
@@ -182,14 +181,14 @@ def _warn_if_off_scale(prior: Any, fitted: float | None, size: float) -> None:
 
 def _start(model: Network, x: np.ndarray, y: np.ndarray, size: float) -> tuple[dict, dict]:
     """Each hyperparameter's starting values `(count,)` and bounds `(count, 2)`."""
-    stretch = size / (np.sqrt(model._kernel(x, None).mean()) or 1.0)
+    stretch = size / (np.sqrt(model.kernel_matrix(x, None).mean()) or 1.0)
     start = {
-        name: np.array([getattr(model, name) * (stretch if name in model._output_scales else 1)])
+        name: np.array([getattr(model, name) * (stretch if name in model.output_scales else 1)])
         for name in model.scales
         if getattr(model, name) > 0
     }
     # The size of a noise's variation has no best value beside the weights that it multiplies.
-    guesses = model.likelihood._guess(y, np.full((), 1 / 3))
+    guesses = model.likelihood.guess_parameters(y, np.full((), 1 / 3))
     start |= {name: np.ravel(value) for name, value in guesses.items() if name != "noise_variation"}
     bounds = {name: value[:, None] * np.exp([-_REACH, _REACH]) for name, value in start.items()}
     bounds["noise_std"] = size * np.array([[1e-4, 2]])
@@ -197,7 +196,7 @@ def _start(model: Network, x: np.ndarray, y: np.ndarray, size: float) -> tuple[d
     features = getattr(model, "feature_map", None)
     if isinstance(features, RBFFeatures):
         start["lengthscale"] = np.broadcast_to(features.lengthscale, x.shape[1])
-        bounds["lengthscale"] = features._lengthscale_range(x.shape[1])
+        bounds["lengthscale"] = features.lengthscale_range(x.shape[1])
     return start, bounds
 
 

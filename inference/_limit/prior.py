@@ -13,8 +13,8 @@ from ...models._arrays import row_products
 from ...models._checks import as_count, as_inputs
 from ...models._likelihoods.gaussian import Gaussian
 from ...models._networks.base import Multilinear, Network, require_network
-from .._posterior.draws import evaluate, require_finite
-from .._runtime.linalg import normal_root
+from .._posterior.draws import evaluate
+from .._runtime.linalg import normal_root, require_finite
 from .._runtime.memory import require_gp_size, require_memory, require_pointwise
 from .._runtime.tasks import serial_blas
 
@@ -54,12 +54,12 @@ def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
     require_network(model)
     model = dataclasses.replace(model, likelihood=Gaussian())  # One function is drawn.
     shapes = model.weights(x.shape[1])
-    model._check_draws(x, np.float64)
+    model.check_draws(x, np.float64)
     size = sum(weight.size for weight in shapes.values())
-    structure = model._multilinear(x.shape[1])
+    structure = model.multilinear(x.shape[1])
     layout = structure.layout if structure and structure.feature_map else None
     if structure and layout and layout.has_wishart_bonds and not layout.scale_priors:
-        features = model._encode(x)
+        features = model.encode(x)
         sizes = [shape[0] for shape in layout.shapes]
         rank = max(sizes) * min(math.prod(sizes[:-1]), max(layout.bonds), len(x))
         if rank * len(x) <= max(size, _SMALL_STATE):

@@ -19,7 +19,6 @@ from ...models import (
     RBFFeatures,
     StudentT,
 )
-from ...models._networks.base import with_width
 from .._runtime.memory import MAX_POINTWISE
 from .._samplers.fit import METHODS
 from .._samplers.gibbs.method import Gibbs
@@ -61,7 +60,7 @@ class Architecture(NamedTuple):
             )
         arguments |= {"residual": True} if self.residual else {}
         model = kind(num_sites, 2, boundary=self.boundary, **self.fixed, **arguments)
-        return with_width(model, 2, self.fixed)
+        return model.with_width(2, fixed=self.fixed)
 
 
 class Units(NamedTuple):
@@ -115,13 +114,13 @@ class Study:
             listed = ", ".join(f"{value:.3g}" for value in lengthscales)
             scales.append(f"RBF lengthscales {listed} (in each column's standard deviations)")
         noise = f"The likelihood is {type(model.likelihood).__name__}."
-        if not model.likelihood._is_discrete:
-            kind = "inferred" if model.likelihood._priors else "fixed"
+        if not model.likelihood.is_discrete:
+            kind = "inferred" if model.likelihood.priors else "fixed"
             noise += f" The noise is {kind}, {comparison.gp.noise_std.mean():.3g}."
         return (
             f"{self.name}: {len(self.problem.x):,} training and {len(self.x_test):,} held-out "
             f"rows. {type(model).__name__} with {model.num_sites} sites, {model.boundary} "
-            f"boundary{' and residual cores' * model._is_residual}. "
+            f"boundary{' and residual cores' * model.is_residual}. "
             f"{self.origin}: {', '.join(scales)}. {noise}"
         )
 
@@ -133,7 +132,7 @@ class Study:
         """Yield each posterior's name and its ArviZ groups, in the target's units."""
         named = {f"{fit.method}-{fit.width}": fit.posterior for fit in comparison.fits}
         for name, posterior in ({"gp": comparison.gp} | named).items():
-            yield name, posterior._groups(shift=self.units.target_shift)
+            yield name, posterior.arviz_groups(shift=self.units.target_shift)
 
     def _jobs(self, model: Any, sweep: Sweep) -> list[Job]:
         return [
@@ -190,9 +189,9 @@ def toy_study(toy: str | None, architecture: Architecture, likelihood: str = "au
 def _with_std(model: Any, x: np.ndarray, std: float) -> Any:
     """The model whose prior has this standard deviation on average over the rows."""
     with jax.enable_x64(True):
-        factor = std / np.sqrt(model._kernel(x, None).mean())
+        factor = std / np.sqrt(model.kernel_matrix(x, None).mean())
     return dataclasses.replace(
-        model, **{name: factor * getattr(model, name) for name in model._output_scales}
+        model, **{name: factor * getattr(model, name) for name in model.output_scales}
     )
 
 
@@ -201,7 +200,7 @@ def standardised_study(
 ) -> Study:
     """Standardise the columns. A numeric target is only centred, so results keep its units."""
     x, y, x_test, y_test = arrays
-    scaling, shift = Scaling.standardising(x), 0.0 if likelihood._is_discrete else float(y.mean())
+    scaling, shift = Scaling.standardising(x), 0.0 if likelihood.is_discrete else float(y.mean())
     x, x_test = scaling.apply(x), scaling.apply(x_test)
     if architecture.name == "neural-kernel":
         model = architecture.build(_TOY_SITES, likelihood=likelihood)

@@ -34,7 +34,7 @@ def log_correction(source: Any, values: Array, num_rows: int) -> Array:
 
 
 def assemble(sources: Mapping[str, Any], sites: Mapping[str, Array], num_rows: int) -> dict:
-    """The argument of `_random_kernel` at the training rows."""
+    """The argument of `random_kernel` at the training rows."""
     random = {}
     for name, source in sources.items():
         if isinstance(source, Wishart):

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +12,12 @@ import numpy as np
 import scipy.special
 
 from ...models._checks import as_inputs, as_targets, by_names
-from ...models._likelihoods.base import Latent, Likelihood, Predictive
+from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.forms import Latent, Predictive
 from ...models._likelihoods.recorded import Record, as_exposure
 from ...models._networks.base import Network
 from ...models._tensor.spectra import bond_spectra
+from .._gp.mixture import Generators
 from .._runtime.memory import require_pointwise
 from .diagnostics import Diagnostics
 from .prediction import Prediction
@@ -27,7 +30,7 @@ class Posterior(abc.ABC):
     """A fitted model, as `fit` returns it.
 
     Attributes:
-        model: The network.
+        model: The network. A table's limit GP has none.
         method: `"gp"`, `"nuts"`, `"svi"`, `"gibbs"` or `"kernel"`; never `"auto"`. A table's chain
             that was fitted on minibatches has `"sgld"`.
         diagnostics: The convergence verdict and its figures.
@@ -36,23 +39,27 @@ class Posterior(abc.ABC):
     model: Network
     method: str
     diagnostics: Diagnostics
-    _x: np.ndarray = dataclasses.field(repr=False)
-    _y: np.ndarray = dataclasses.field(repr=False)
-    _seed: int = dataclasses.field(repr=False)
-    _names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False, kw_only=True)
+    x: np.ndarray = dataclasses.field(repr=False)
+    y: np.ndarray = dataclasses.field(repr=False)
+    seed: int = dataclasses.field(repr=False)
+    column_names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False, kw_only=True)
     """Of the columns, if `fit` was given a data frame."""
-    _record: Record = dataclasses.field(default=_NO_RECORD, repr=False, kw_only=True)
+    record: Record = dataclasses.field(default=_NO_RECORD, repr=False, kw_only=True)
     """The training rows' exposure and censoring."""
 
     @property
-    def noise_std(self) -> np.ndarray:
-        """Draws of the noise's standard deviation, `(chains, draws)`.
+    def noise_std(self) -> Any:
+        """The noise's standard deviation: draws `(chains, draws)`, or a number if it is fixed.
 
         For `Heteroscedastic` that is its typical size, and for `StudentT` its scale.
         """
-        for name in self._parameters.keys() & {"noise_std", "noise_scale"}:
-            return self._parameters[name]
-        raise AttributeError(f"{type(self.model.likelihood).__name__} has no noise to add to f.")
+        likelihood = self.model.likelihood
+        for name in self.parameters.keys() & {"noise_std", "noise_scale"}:
+            is_fixed = name in likelihood.fixed_parameters
+            return (
+                np.float64(likelihood.fixed_parameters[name]) if is_fixed else self.parameters[name]
+            )
+        raise AttributeError(f"{type(likelihood).__name__} has no noise to add to f.")
 
     def predict(self, x: Any, *, exposure: Any = None) -> Prediction:
         """The predictive distribution at new rows. Memory is bounded for any number of them.
@@ -62,21 +69,21 @@ class Posterior(abc.ABC):
         Args:
             exposure: Each row's, or one for all. A fit that had an exposure needs it.
         """
-        return self._predict_at(self._as_inputs(x), exposure)
+        return self.predict_with_exposure(self.read_inputs(x), exposure)
 
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the latent function, `(chains, draws, rows)`.
 
         Under `Categorical` and `Hurdle`, a last axis holds each function.
         """
-        return self.model._rows_first(self._checked_sample(self._as_inputs(x)))
+        return self.model.rows_first(self._checked_sample(self.read_inputs(x)))
 
     def mean_function(self) -> Callable[[Any], jax.Array]:
         """The latent function's posterior mean, in JAX, from `(rows, columns)` to `(rows,)`.
 
         It serves `jax.grad`, `jit` and `vmap`, and works at the caller's precision.
         """
-        return lambda x: self._mean(self._as_inputs(x)).T
+        return lambda x: self._mean(self.read_inputs(x)).T
 
     def weights(self) -> dict[str, np.ndarray]:
         """Draws of the model's sample sites by name, each `(chains, draws, ...)`.
@@ -84,8 +91,8 @@ class Posterior(abc.ABC):
         The likelihood's are among them. They serve `model.apply(weights, x)` and
         `Predictive(model, weights, batch_ndims=2)`. The arrays are read-only.
         """
-        inferred = {name: self._parameters[name] for name in self._likelihood_at(1)._inferred}
-        draws = self._weights() | inferred
+        draws = dict(self._weights())
+        draws |= {name: self.parameters[name] for name in self._likelihood_at(1).inferred_names}
         return {name: np.broadcast_to(values, values.shape) for name, values in draws.items()}
 
     def cores(self) -> list[np.ndarray]:
@@ -97,10 +104,12 @@ class Posterior(abc.ABC):
         only the weights that carry the label have that axis, and no spectrum has.
         """
         model: Any = self.model
-        weights, layout = self._weights(), self.model._layout(self._x.shape[1])
+        weights, layout = self._weights(), self.model.layout(self.x.shape[1])
         if layout is None:
             raise ValueError(f"{type(model).__name__} has no chain of cores. Use weights().")
-        return [core.swapaxes(-3, -2) for core in layout.whole_cores(weights, model._amplitude)]
+        return [
+            core.swapaxes(-3, -2) for core in layout.whole_cores(weights, model.typical_amplitude)
+        ]
 
     def bond_spectra(self) -> list[np.ndarray]:
         """For each inner bond of an open chain, its singular values, `(chains, draws, bond)`.
@@ -108,11 +117,11 @@ class Posterior(abc.ABC):
         They are those of the whole tensor, cut at that bond, largest first. Unlike the cores they
         are identified. Values near 0 mean that the bond is wider than the function needs.
         """
-        cores, layout = self.cores(), self.model._layout(self._x.shape[1])
+        cores, layout = self.cores(), self.model.layout(self.x.shape[1])
         if layout is None or layout.is_ring:
             raise ValueError('One bond does not cut a ring in two. Fit with boundary="open".')
         # The index of a hidden unit or of a label counts among the middle core's features.
-        batch = 2 + (0 if self.model._has_label_leg else len(self.model.likelihood._latents))
+        batch = 2 + (0 if self.model.has_label_leg else len(self.model.likelihood.latent_shape))
         cores = [np.moveaxis(core, -3, batch) for core in cores]
         return bond_spectra([c.reshape(*c.shape[: batch + 1], -1, c.shape[-1]) for c in cores])
 
@@ -125,7 +134,7 @@ class Posterior(abc.ABC):
         """
         from .arviz_export import wrap  # xarray is slow to import.
 
-        return wrap(self._groups(weights))
+        return wrap(self.arviz_groups(weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, atomically, that `load` reads back. It holds the training rows."""
@@ -137,21 +146,21 @@ class Posterior(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def _parameters(self) -> dict[str, np.ndarray]:
+    def parameters(self) -> dict[str, np.ndarray]:
         """Draws of the likelihood's parameters, each `(chains, draws)`."""
 
     @property
     @abc.abstractmethod
-    def _draws_shape(self) -> tuple[int, int]:
+    def draws_shape(self) -> tuple[int, int]:
         """`(chains, draws)`."""
 
     @property
     @abc.abstractmethod
-    def _floats_per_row(self) -> int:
-        """About how many numbers `_latent` takes for each row."""
+    def floats_per_row(self) -> int:
+        """About how many numbers `marginals` takes for each row."""
 
     @abc.abstractmethod
-    def _latent(self, x: np.ndarray) -> Latent:
+    def marginals(self, x: np.ndarray) -> Latent:
         """The function's distribution at a block of checked rows."""
 
     @abc.abstractmethod
@@ -162,22 +171,27 @@ class Posterior(abc.ABC):
     def _mean(self, x: Any) -> jax.Array:
         """`mean_function`, for checked or traced rows."""
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the components of its `marginals` are draws, which have a Monte Carlo error."""
+        return False
+
     def _weights(self) -> dict[str, np.ndarray]:
         raise ValueError(
             f'A posterior of method="{self.method}" has no weights. Fit with "gibbs" or "nuts".'
         )
 
-    def _stats(self) -> dict[str, np.ndarray]:
+    def sample_stats(self) -> dict[str, np.ndarray]:
         """ArviZ's sample statistics."""
         return {}
 
     def _pointwise_log_likelihood(self) -> np.ndarray:
         """Each training row's, `(draws, rows)`. Its harmonic mean is the row's left-out density."""
-        f = self._checked_sample(self._x)
-        values = self._likelihood_at()._log_density(self._y, f, self._parameters)
-        return values.reshape(-1, len(self._y))
+        f = self._checked_sample(self.x)
+        values = self._likelihood_at().log_density(self.y, f, self.parameters)
+        return values.reshape(-1, len(self.y))
 
-    def _leave_one_out(self) -> tuple[np.ndarray, float | None]:
+    def left_out_densities(self) -> tuple[np.ndarray, float | None]:
         """Each training row's log density given the others, and the worst Pareto k behind them."""
         from .arviz_export import smoothed_weights
 
@@ -192,46 +206,47 @@ class Posterior(abc.ABC):
 
     def _likelihood_at(self, num_rows: int | None = None) -> Likelihood:
         """The likelihood of the training rows, or of the first few."""
-        return self._record.select(slice(num_rows)).on(
-            self.model.likelihood._at(self._x[:num_rows])
+        return self.record.select(slice(num_rows)).on(
+            self.model.likelihood.at_rows(self.x[:num_rows])
         )
 
     @property
-    def _likelihood(self) -> Likelihood:
+    def new_row_likelihood(self) -> Likelihood:
         """That of a new row."""
         return self.model.likelihood
 
-    def _predict_at(self, x: np.ndarray, exposure: Any) -> Prediction:
-        if exposure is None and self._record.exposure is not None:
+    def predict_with_exposure(self, x: np.ndarray, exposure: Any) -> Prediction:
+        if exposure is None and self.record.exposure is not None:
             raise ValueError(
                 "This model was fitted with an exposure, so it needs one to predict. Give "
                 "exposure=1 for the rate of one unit."
             )
-        if exposure is not None and self._record.exposure is None:
+        if exposure is not None and self.record.exposure is None:
             raise ValueError("This model was fitted without an exposure, so it takes none.")
         exposure = None if exposure is None else as_exposure(exposure, len(x))
-        return self._predict(x)._exposed(self._likelihood, exposure)
+        return self.predict_encoded(x).with_exposure(self.new_row_likelihood, exposure)
 
-    def _as_inputs(self, x: Any) -> np.ndarray:
-        return as_inputs(by_names(x, self._names), num_columns=self._x.shape[1])
+    def read_inputs(self, x: Any) -> np.ndarray:
+        return as_inputs(by_names(x, self.column_names), num_columns=self.x.shape[1])
 
-    def _predict(self, x: np.ndarray) -> Prediction:
-        return Prediction(self._predictive, x, self._floats_per_row, self._as_targets)
+    def predict_encoded(self, x: np.ndarray) -> Prediction:
+        return Prediction(self._predictive, x, self.floats_per_row, self.read_targets)
 
-    def _as_targets(self, y: Any, num_rows: int) -> np.ndarray:
+    def read_targets(self, y: Any, num_rows: int) -> np.ndarray:
         y = as_targets(y, num_rows)
-        self.model.likelihood._check_targets(y)
+        self.model.likelihood.check_targets(y)
         return y
 
     def _predictive(self, x: np.ndarray) -> Predictive:
-        return self.model.likelihood._at(x)._predictive(self._latent(x))
+        return self.model.likelihood.at_rows(x).predictive(self.marginals(x))
 
     def _checked_sample(self, x: np.ndarray) -> np.ndarray:
-        require_pointwise(int(np.prod(self._draws_shape + self.model.likelihood._latents)), len(x))
+        num_draws = math.prod(self.draws_shape + self.new_row_likelihood.latent_shape)
+        require_pointwise(num_draws, len(x))
         with jax.enable_x64(True):
             return self._sample(x)
 
-    def _groups(self, weights: bool = False, shift: float = 0.0) -> dict[str, Any]:
+    def arviz_groups(self, weights: bool = False, shift: float = 0.0) -> dict[str, Any]:
         """ArviZ's groups, at the training rows, for targets `shift + y`."""
         from .arviz_export import Export, groups
 
@@ -240,13 +255,13 @@ class Posterior(abc.ABC):
         return groups(
             Export(
                 method=self.method,
-                x=self._x,
+                x=self.x,
                 y=y.astype(replicated.dtype),
                 f=f.mT if f.ndim > 3 else f,
                 draws=drawn | (self._weights_to_export() if weights else {}),
                 constants=constants
-                | {n: ("row", v) for n, v in self._record._asdict().items() if v is not None},
-                stats=self._stats(),
+                | {n: ("row", v) for n, v in self.record._asdict().items() if v is not None},
+                stats=self.sample_stats(),
                 log_likelihood=log_likelihood,
                 replicated=replicated,
             )
@@ -254,22 +269,27 @@ class Posterior(abc.ABC):
 
     def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
         """The targets, and for each draw the function, their log densities and replicates."""
-        likelihood, parameters = self._likelihood_at(), self._parameters
-        f, y = shift + self._checked_sample(self._x), shift + self._y
-        replicated = likelihood._simulate(f, parameters, self._rng("replicates"))
-        return y, f, likelihood._log_density(y, f, parameters), replicated
+        likelihood, parameters = self._likelihood_at(), self.parameters
+        f, y = shift + self._checked_sample(self.x), shift + self.y
+        replicated = likelihood.simulate(f, parameters, self._rng("replicates"))
+        return y, f, likelihood.log_density(y, f, parameters), replicated
 
     def _exported_parameters(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Those that are drawn, and those that are fixed."""
         likelihood = self._likelihood_at(1)
-        return {name: self._parameters[name] for name in likelihood._inferred}, likelihood._fixed
+        return {
+            name: self.parameters[name] for name in likelihood.inferred_names
+        }, likelihood.fixed_parameters
 
     def _weights_to_export(self) -> dict[str, np.ndarray]:
         return {}
 
+    def _generators(self) -> Generators:
+        return Generators(self._rng("coordinates"), self._rng("new rows"))
+
     def _rng(self, purpose: str) -> np.random.Generator:
         """A generator set by the fit's seed alone, so that asking again changes nothing."""
-        return np.random.default_rng([self._seed, _PURPOSES.index(purpose)])
+        return np.random.default_rng([self.seed, _PURPOSES.index(purpose)])
 
 
 _PURPOSES = ("parameters", "coordinates", "new rows", "replicates", "lost variance")

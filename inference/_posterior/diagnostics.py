@@ -1,11 +1,12 @@
 """Convergence, judged on function values, the noise and the log-likelihood, never on cores."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import scipy.fft
-import scipy.special
+
+from .findings import Failure, Finding
+from .mixing import rhat_and_ess, tail_ess
 
 HIGHEST_RHAT = 1.05
 LOWEST_ESS = 100
@@ -32,7 +33,7 @@ class Diagnostics:
     """How a fit went. What does not apply to its method is None.
 
     Attributes:
-        problems: One phrase for each check that failed.
+        findings: Each check that failed, with its kind and figures. `problems` has their words.
         rhat: The largest rank-normalised split R-hat, over the function at up to 256 training
             rows, the noise and the log-likelihood.
         ess: The smallest bulk effective sample size over the same quantities.
@@ -50,7 +51,7 @@ class Diagnostics:
             method could not check it.
     """
 
-    problems: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     rhat: float | None = None
     ess: float | None = None
     divergences: int | None = None
@@ -64,20 +65,31 @@ class Diagnostics:
     unchecked: tuple[str, ...] = ()
 
     @property
-    def _elbo_has_settled(self) -> bool:
-        return not any("ELBO" in problem for problem in self.problems)
-
-    @property
     def converged(self) -> bool:
         """Whether every check passed."""
-        return not self.problems
+        return not self.findings
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """One phrase for each check that failed."""
+        return tuple(finding.words for finding in self.findings)
+
+    @property
+    def elbo_has_settled(self) -> bool:
+        return not self.failed(Failure.FEW_STEPS, Failure.ELBO_MOVING)
+
+    def failed(self, *kinds: Failure) -> bool:
+        """Whether any of these checks did."""
+        return any(kind.is_among(self.findings) for kind in kinds)
+
+    def with_findings(self, *findings: Finding) -> Self:
+        return dataclasses.replace(self, findings=self.findings + findings)
 
 
 def judge_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
     """The verdict on `values`, `(chains, draws, quantities)`."""
     if values.shape[1] < _MIN_DRAWS:
-        problem = f"{values.shape[1]} draws a chain are too few to judge convergence"
-        return Diagnostics((problem,), divergences=divergences)
+        return Diagnostics((Failure.FEW_DRAWS(count=values.shape[1]),), divergences=divergences)
     varying = np.ptp(values, axis=(0, 1)) != 0  # A row whose features vanish is always 0.
     values = values[..., varying] if varying.any() else values
     rhat, ess = rhat_and_ess(values)
@@ -93,26 +105,26 @@ def judge_also(diagnostics: Diagnostics, values: np.ndarray) -> Diagnostics:
     old: Any = diagnostics
     worst = max(old.rhat, more.rhat), min(old.ess, more.ess), min(old.tail_ess, more.tail_ess)
     both = _verdict(*worst, old.divergences, values[..., 0].size)
-    before = _verdict(old.rhat, old.ess, old.tail_ess, old.divergences, values[..., 0].size)
-    others = tuple(problem for problem in old.problems if problem not in before.problems)
+    again = {finding.kind for finding in both.findings}
+    others = tuple(finding for finding in old.findings if finding.kind not in again)
     return dataclasses.replace(
-        old, problems=both.problems + others, rhat=both.rhat, ess=both.ess, tail_ess=both.tail_ess
+        old, findings=both.findings + others, rhat=both.rhat, ess=both.ess, tail_ess=both.tail_ess
     )
 
 
 def _verdict(
     rhat: float, ess: float, tail: float, divergences: int | None, num_draws: int
 ) -> Diagnostics:
-    problems = []
+    findings = []
     if not rhat <= HIGHEST_RHAT:
-        problems.append(f"R-hat is {rhat:.3f}, above {HIGHEST_RHAT}")
+        findings.append(Failure.HIGH_RHAT(value=rhat, limit=HIGHEST_RHAT))
     if not ess >= LOWEST_ESS:
-        problems.append(f"the effective sample size is {ess:.0f}, below {LOWEST_ESS}")
+        findings.append(Failure.LOW_ESS(value=ess, limit=LOWEST_ESS))
     if not tail >= LOWEST_ESS:
-        problems.append(f"the tails' effective sample size is {tail:.0f}, below {LOWEST_ESS}")
+        findings.append(Failure.LOW_TAIL_ESS(value=tail, limit=LOWEST_ESS))
     if divergences and divergences > MOST_DIVERGENT * num_draws:
-        problems.append(f"{divergences} of {num_draws} transitions diverged")
-    return Diagnostics(tuple(problems), rhat, ess, divergences, tail_ess=tail)
+        findings.append(Failure.DIVERGENCES(count=divergences, total=num_draws))
+    return Diagnostics(tuple(findings), rhat, ess, divergences, tail_ess=tail)
 
 
 def rerun_error(predictions: np.ndarray, variances: np.ndarray) -> float:
@@ -131,16 +143,12 @@ def judge_elbo(elbo: np.ndarray, tolerance: float = 1.0, num_parts: int = 4) -> 
     """The ELBO has settled if its last two parts agree, and are precise enough to tell."""
     earlier, later = np.array_split(elbo, num_parts)[-2:]
     if len(later) < 25:
-        return Diagnostics((f"{len(elbo)} steps are too few to judge the ELBO",), elbo=elbo)
+        return Diagnostics((Failure.FEW_STEPS(count=len(elbo)),), elbo=elbo)
     gain = later.mean() - earlier.mean()
     error = np.sqrt(np.mean(np.diff(later) ** 2) / len(later))  # Differences remove the trend.
     if abs(gain) <= tolerance + 3 * error and error <= 5 * tolerance:
         return Diagnostics(elbo=elbo)
-    problem = (
-        f"the ELBO has not settled: it changed by {gain:.3g} ± {error:.2g} in its last "
-        f"{len(later):,} steps"
-    )
-    return Diagnostics((problem,), elbo=elbo)
+    return Diagnostics((Failure.ELBO_MOVING(gain=gain, error=error, count=len(later)),), elbo=elbo)
 
 
 def judge_guide(elbo: np.ndarray, pareto_k: float, drift: float | None) -> Diagnostics:
@@ -149,97 +157,31 @@ def judge_guide(elbo: np.ndarray, pareto_k: float, drift: float | None) -> Diagn
     Draws from the guide alone are judged by `pareto_k`. After exact sweeps they no longer follow
     the guide, and are judged by how far further sweeps move their mean, the `drift`.
     """
-    problems = judge_elbo(elbo).problems
+    findings = list(judge_elbo(elbo).findings)
     if drift is None and not pareto_k <= HIGHEST_PARETO_K:
-        problems += (
-            f"the guide is far from the posterior: Pareto k is {pareto_k:.2f}, above "
-            f"{HIGHEST_PARETO_K}",
-        )
-    return Diagnostics(problems + _drifting(drift), elbo=elbo, pareto_k=pareto_k)
+        findings.append(Failure.FAR_GUIDE(value=pareto_k, limit=HIGHEST_PARETO_K))
+    return Diagnostics((*findings, *_judge_drift(drift)), elbo=elbo, pareto_k=pareto_k)
 
 
 def judge_minibatches(
     elbo: np.ndarray, num_rows: int, error: float | None, drift: float | None
 ) -> Diagnostics:
     """The optimiser must be done, and independent guides must predict alike, by their `error`."""
-    problems = judge_elbo(elbo, max(1, _ELBO_TOLERANCE * num_rows), 8).problems + _drifting(drift)
-    if error is not None and not error <= STEADY:
-        problems += (
-            f"the guides disagree: a rerun would move a prediction by {error:.2f} of its standard "
-            f"deviation, above {STEADY}",
-        )
-    unchecked = ("how near the guides are to the exact posterior",) * (drift is None)
-    unchecked += ("whether a second guide would predict alike",) * (error is None)
-    return Diagnostics(problems, elbo=elbo, monte_carlo_error=error, unchecked=unchecked)
-
-
-def _drifting(drift: float | None) -> tuple[str, ...]:
-    if drift is None or drift <= HIGHEST_DRIFT:
-        return ()
-    return (
-        f"the draws are far from the posterior: more sweeps move their mean by {drift:.2f} "
-        f"standard deviations, above {HIGHEST_DRIFT}",
+    tolerance = max(1, _ELBO_TOLERANCE * num_rows)
+    findings = [*judge_elbo(elbo, tolerance, 8).findings, *_judge_drift(drift)]
+    unchecked = []
+    if drift is None:
+        unchecked.append("how near the guides are to the exact posterior")
+    if error is None:
+        unchecked.append("whether a second guide would predict alike")
+    elif not error <= STEADY:
+        findings.append(Failure.GUIDES_DISAGREE(value=error, limit=STEADY))
+    return Diagnostics(
+        tuple(findings), elbo=elbo, monte_carlo_error=error, unchecked=tuple(unchecked)
     )
 
 
-def tail_ess(values: np.ndarray) -> np.ndarray:
-    """The smaller ESS of the 5% and the 95% quantile, for each quantity."""
-    halves, found = _split(values), []
-    for quantile in np.quantile(values, [0.05, 0.95], axis=(0, 1)):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            found.append(_ess((halves <= quantile[:, None, None]).astype(float)))
-    return np.fmin(*found)  # With many ties, every value may lie at or below the upper quantile.
-
-
-def rhat_and_ess(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rank-normalised split R-hat and bulk ESS (Vehtari and others, 2021), for each quantity.
-
-    ArviZ computes the same, but importing it takes longer than most fits.
-    """
-    halves = _split(values)
-    ranked = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.maximum(_rhat(ranked), _rhat(folded)), _ess(ranked)
-
-
-def _split(values: np.ndarray) -> np.ndarray:
-    """`(chains, draws, quantities) -> (quantities, 2 * chains, draws // 2)`."""
-    half = values.shape[1] // 2
-    return np.concatenate([values[:, :half], values[:, -half:]]).transpose(2, 0, 1).copy()
-
-
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    flat = values.reshape(len(values), -1)
-    order, count = flat.argsort(axis=1), flat.shape[1]
-    table = scipy.special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))
-    scores = np.empty_like(flat)
-    for row, ordering, out in zip(flat, order, scores, strict=True):
-        ordered = row[ordering]  # Ties share the mean of their first and last rank.
-        out[ordering] = table[
-            ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right") - 1
-        ]
-    return scores.reshape(values.shape)
-
-
-def _rhat(values: np.ndarray) -> np.ndarray:
-    within, between = values.var(2, ddof=1).mean(1), values.mean(2).var(1, ddof=1)
-    return np.sqrt(1 - 1 / values.shape[2] + between / within)
-
-
-def _ess(values: np.ndarray) -> np.ndarray:
-    """Geyer's initial monotone sequence estimator."""
-    count, length = values[0].size, values.shape[2]
-    padded = scipy.fft.next_fast_len(2 * length, real=True)
-    spectrum = np.fft.rfft(values - values.mean(2, keepdims=True), padded)
-    power = (spectrum.real**2 + spectrum.imag**2).mean(1)
-    covariance = np.fft.irfft(power, padded)[:, : length // 2 * 2] / length
-    within = covariance[:, :1] * length / (length - 1)
-    total = covariance[:, :1] + values.mean(2).var(1, ddof=1)[:, None]
-    correlation = 1 - (within - covariance) / total
-    correlation[:, 0] = 1
-    pairs = np.minimum.accumulate(correlation[:, ::2] + correlation[:, 1::2], axis=1)
-    stop = np.minimum((pairs > 0).sum(1), pairs.shape[1] - 1)
-    tail = np.maximum(correlation[np.arange(len(pairs)), 2 * stop], 0) * (pairs[:, -1] <= 0)
-    time = 2 * np.maximum(pairs, 0).sum(1) - 1 + tail
-    return count / np.maximum(time, 1 / np.log10(count))
+def _judge_drift(drift: float | None) -> list[Finding]:
+    if drift is None or drift <= HIGHEST_DRIFT:
+        return []
+    return [Failure.DRIFT(value=drift, limit=HIGHEST_DRIFT)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models._networks.base import Network
+from .._runtime.linalg import require_finite
 
 MAX_PROBES, FEWEST_PROBES = 256, 20
 """More rows would seldom show a worse R-hat, and each is stored with every draw."""
@@ -40,7 +41,7 @@ class Draws(NamedTuple):
 
     def judged(self, model: Network) -> np.ndarray:
         """The quantities that convergence is judged on, `(chains, draws, quantities)`."""
-        scales = [self.weights[name].reshape(*self.shape, -1) for name in model._inferred_scales]
+        scales = [self.weights[name].reshape(*self.shape, -1) for name in model.inferred_scales]
         f = self.f[..., probe_rows(self.f.shape[-1])]
         return np.dstack([f, *self.parameters.values(), *scales, self.log_likelihood])
 
@@ -58,8 +59,8 @@ def pooled(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     """The function, `(draws, *latents, rows)`, in batches that stay in the processor's cache."""
-    num_draws, latents = len(next(iter(weights.values()))), model.likelihood._latents
-    floats = model._floats_per_row(x.shape[1]) * (1 if model._has_label_leg else math.prod(latents))
+    num_draws, latents = len(next(iter(weights.values()))), model.likelihood.latent_shape
+    floats = model.floats_per_row(x.shape[1]) * (1 if model.has_label_leg else math.prod(latents))
     batch = max(_MIN_BATCH, _CACHE_FLOATS // floats)
     rows_at_once = min(len(x), batch)
     draws_at_once = batch // rows_at_once
@@ -67,28 +68,18 @@ def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> n
     with np.errstate(over="ignore", invalid="ignore"):
         for row in range(0, len(x), rows_at_once):
             rows = slice(row, row + rows_at_once)
-            inputs = model._encode(x[rows])
+            inputs = model.encode(x[rows])
             for draw in range(0, num_draws, draws_at_once):
                 chosen = slice(draw, draw + draws_at_once)
                 part = {name: values[chosen] for name, values in weights.items()}
-                f[chosen, ..., rows] = model._forward(part, inputs)
+                f[chosen, ..., rows] = model.forward(part, inputs)
     require_finite(f, x)
     return f
 
 
-def require_finite(values: np.ndarray, x: np.ndarray) -> None:
-    """Refuse results `(..., rows)` that overflowed."""
-    if not np.isfinite(values).all():
-        row = x[np.argwhere(~np.isfinite(values))[0, -1]]
-        raise ValueError(
-            f"The network's output at x = {np.array2string(row, threshold=8)} is outside the range "
-            "of float64. Rescale the inputs, or use features of unit norm."
-        )
-
-
 def core_norms(model: Network, draws: Draws, num_columns: int) -> np.ndarray | None:
     """Each core's root mean square, `(chains, draws, sites)`; None for a network without cores."""
-    layout = model._layout(num_columns)
+    layout = model.layout(num_columns)
     if layout is None:
         return None
     flat = [core.reshape(*core.shape[:2], -1) for core in layout.cores(draws.weights)]

@@ -12,16 +12,17 @@ import numpy as np
 import scipy.linalg
 
 from ...models._arrays import Array, namespace
-from ...models._likelihoods.base import Latent, NormalForm
-from ...models._likelihoods.normal_mixture import normal_log_density
+from ...models._likelihoods.averages.normal_mixture import normal_log_density
+from ...models._likelihoods.forms import Latent, NormalForm, Normals
 from ...models._networks.base import Network
 from ...models._networks.random_kernel import JITTER, Gram, solve_lower
-from .._runtime.linalg import ROUNDING
+from .._gp.left_out import leave_out
+from .._runtime.linalg import ROUNDING, require_finite
 from .._runtime.tasks import run_tasks
 from . import bartlett
-from .draws import pooled, require_finite
+from .draws import pooled
 from .sampled import DrawnPosterior
-from .schema import stored
+from .schema import POSTERIOR_FIELDS, stored
 
 MAX_JOINT_ROWS = 500
 """Every draw factorises a matrix of this size at each bond, which takes a minute or so in all."""
@@ -65,52 +66,52 @@ class Conditional(NamedTuple):
         return self.mean()[..., rows] + (root @ normal[..., None])[..., 0] * std * (prior > 0)
 
 
-@stored("KernelPosterior")
+@stored("KernelPosterior", *POSTERIOR_FIELDS, "_draws")
 @dataclasses.dataclass(frozen=True, eq=False)
 class KernelPosterior(DrawnPosterior):
     """A posterior held as draws of the network's random kernel at the training rows."""
 
     @property
     def _sources(self) -> dict[str, Any]:
-        return self.model._randomness(self._x.shape[1])
+        return self.model.randomness(self.x.shape[1])
 
     @functools.cached_property
     def _fresh(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """All new rows share a draw's numbers. Each row is then exact, whatever the others are."""
-        num_draws, rng = self._draws.log_likelihood.size, self._rng("coordinates")
-        return bartlett.fresh_numbers(self._sources, num_draws, len(self._x), rng)
+        num_draws, rng = self.draws.log_likelihood.size, self._rng("coordinates")
+        return bartlett.fresh_numbers(self._sources, num_draws, len(self.x), rng)
 
-    def _latent(self, x: np.ndarray) -> Latent:
-        inputs, count = self.model._encode(np.concatenate([self._x, x])), len(self._x)
+    def marginals(self, x: np.ndarray) -> Latent:
+        inputs, count = self.model.encode(np.concatenate([self.x, x])), len(self.x)
 
         def moments(batch: tuple) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
-                conditional = _at_later_rows(self.model, inputs, self._y, *batch)
+                conditional = _at_later_rows(self.model, inputs, self.y, *batch)
                 return np.stack([conditional.mean(), conditional.variance()])[..., count:]
 
         batches = list(self._batches(inputs.shape[-1], count))
         means, variances = np.concatenate(run_tasks(moments, batches), axis=1)
         require_finite(means + variances, x)
         weights = np.full((len(means), 1), 1 / len(means))
-        return Latent(means, variances, weights, pooled(self._parameters))
+        return Latent(means, variances, weights, pooled(self.parameters))
 
     def _sample(self, x: np.ndarray) -> np.ndarray:
-        self.model._check_kernel(x)
+        self.model.check_kernel(x)
         if len(x) > MAX_JOINT_ROWS:
             chosen, interpolation = _spanning_rows(self.model, x)
             return self._sample(x[chosen]) @ interpolation
-        inputs, count = self.model._encode(np.concatenate([self._x, x])), len(self._x)
+        inputs, count = self.model.encode(np.concatenate([self.x, x])), len(self.x)
         total, rng, parts = count + len(x), self._rng("new rows"), []
         for sites, parameters, _ in self._batches(total, total):
             drawn = bartlett.assemble(self._sources, sites, count)
             random = {
                 n: bartlett.extend(self._sources[n], d, len(x), rng) for n, d in drawn.items()
             }
-            form = self.model.likelihood._normal_form(self._y, parameters)
-            conditional = Conditional.given(self.model._random_kernel(random, inputs, total), form)
+            form = self.model.likelihood.normal_form(self.y, parameters)
+            conditional = Conditional.given(self.model.random_kernel(random, inputs, total), form)
             normal = rng.standard_normal((len(form.variance), len(x)))
             parts.append(conditional.draw(slice(count, None), normal))
-        return np.concatenate(parts).reshape(*self._draws_shape, len(x))
+        return np.concatenate(parts).reshape(*self.draws_shape, len(x))
 
     def _mean(self, x: Any) -> jax.Array:
         if jnp.result_type(float) != np.float64:
@@ -118,24 +119,25 @@ class KernelPosterior(DrawnPosterior):
                 'The mean function of method="kernel" factorises nearly singular matrices, so call '
                 "it inside jax.enable_x64(True)."
             )
-        inputs, count = self.model._encode(jnp.concatenate([self._x.copy(), x])), len(self._x)
+        inputs, count = self.model.encode(jnp.concatenate([self.x.copy(), x])), len(self.x)
 
         def one_draw(draw: tuple) -> jax.Array:
-            return _at_later_rows(self.model, inputs, self._y.copy(), *draw).mean()[count:]
+            return _at_later_rows(self.model, inputs, self.y.copy(), *draw).mean()[count:]
 
         return jax.lax.map(jax.checkpoint(one_draw), jax.tree.map(jnp.array, self._pooled)).mean(0)  # pyright: ignore
 
     def _pointwise_log_likelihood(self) -> np.ndarray:
         """Given each draw's kernel and the other rows, which leaves far less noise than given f."""
-        inputs, count, parts = self.model._encode(self._x), len(self._x), []
+        inputs, count, parts = self.model.encode(self.x), len(self.x), []
         for sites, parameters, _ in self._batches(count, count):
             random = bartlett.assemble(self._sources, sites, count)
-            form = self.model.likelihood._normal_form(self._y, parameters)
-            conditional = Conditional.given(self.model._random_kernel(random, inputs, count), form)
+            form = self.model.likelihood.normal_form(self.y, parameters)
+            conditional = Conditional.given(self.model.random_kernel(random, inputs, count), form)
             inverse = np.linalg.inv(conditional.factor)
-            precision = (inverse**2).sum(-2)
-            residual = (conditional.whitened[..., None, :] @ inverse)[..., 0, :] / precision
-            parts.append(normal_log_density(residual, 1 / precision))
+            solution = (conditional.whitened[..., None, :] @ inverse)[..., 0, :]
+            observed = Normals(form.target, form.variance[..., None])
+            means, variances = leave_out(observed, solution, (inverse**2).sum(-2))
+            parts.append(normal_log_density(form.target - means, variances + observed.variances))
         return np.concatenate(parts)
 
     def _weights_to_export(self) -> dict[str, np.ndarray]:
@@ -145,13 +147,13 @@ class KernelPosterior(DrawnPosterior):
 
     @property
     def _pooled(self) -> tuple:
-        return pooled(self._draws.weights), pooled(self._parameters), self._fresh
+        return pooled(self.draws.weights), pooled(self.parameters), self._fresh
 
     def _batches(self, num_rows: int, num_anchors: int) -> Iterator[tuple]:
         """The sites, the parameters and the fresh numbers, for a few draws at a time."""
-        floats = kernel_floats(self.model, self._x.shape[1], num_rows, num_anchors)
+        floats = kernel_floats(self.model, self.x.shape[1], num_rows, num_anchors)
         length, arrays = max(1, _BATCH_FLOATS // floats), self._pooled
-        for start in range(0, self._draws.log_likelihood.size, length):
+        for start in range(0, self.draws.log_likelihood.size, length):
             yield jax.tree.map(lambda values, start=start: values[start : start + length], arrays)
 
 
@@ -160,14 +162,14 @@ def _spanning_rows(model: Network, x: np.ndarray) -> tuple[list[int], np.ndarray
 
     A smooth function on a dense grid needs few. They are the pivots of a Cholesky factorisation.
     """
-    variance = model._kernel(x, None)
+    variance = model.kernel_matrix(x, None)
     left, chosen, factor = variance.copy(), [], np.zeros((MAX_JOINT_ROWS, len(x)))
     for count, row in enumerate(factor):
         relative = left / np.where(variance > 0, variance, 1)
         if chosen and relative.max() <= JITTER:
             return chosen, scipy.linalg.solve_triangular(factor[:count, chosen], factor[:count])
         chosen.append(pivot := int(relative.argmax()))
-        row[:] = model._kernel(x[[pivot]], x)[0] - factor[:count, pivot] @ factor[:count]
+        row[:] = model.kernel_matrix(x[[pivot]], x)[0] - factor[:count, pivot] @ factor[:count]
         row /= np.sqrt(left[pivot]) or 1
         row[pivot] = row[pivot] or 1  # Where every row's features vanish.
         left -= row**2
@@ -179,7 +181,7 @@ def _spanning_rows(model: Network, x: np.ndarray) -> tuple[list[int], np.ndarray
 
 def kernel_floats(model: Network, num_columns: int, num_rows: int, num_anchors: int) -> int:
     """About how many numbers one draw's kernel takes, in Gram matrices and units."""
-    sources = model._randomness(num_columns).values()
+    sources = model.randomness(num_columns).values()
     # At one row, a source's site has an entry for each unit, or for each of a unit's weights.
     units = sum(bartlett.site(source, 1).size for source in sources)
     return num_rows * (units + (1 + len(sources)) * num_anchors)
@@ -188,9 +190,9 @@ def kernel_floats(model: Network, num_columns: int, num_rows: int, num_anchors: 
 def _at_later_rows(
     model: Network, inputs: Array, y: np.ndarray, sites: dict, parameters: dict, fresh: dict
 ) -> Conditional:
-    sources = model._randomness(model._num_columns(inputs))
+    sources = model.randomness(model.num_columns(inputs))
     random = bartlett.assemble(sources, sites, len(y))
     for name, (normal, beyond) in fresh.items():
         random[name] = random[name]._replace(fresh=normal, beyond=beyond)
-    kernel = model._random_kernel(random, inputs, len(y))
-    return Conditional.given(kernel, model.likelihood._normal_form(y, parameters))
+    kernel = model.random_kernel(random, inputs, len(y))
+    return Conditional.given(kernel, model.likelihood.normal_form(y, parameters))

@@ -1,6 +1,5 @@
 """The posterior predictive distribution at any number of rows, in bounded memory."""
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...models._checks import as_fraction, as_targets
-from ...models._likelihoods.base import Likelihood, Predictive
+from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.forms import Predictive
 from ...models._likelihoods.recorded import as_censored, censored_log_density, exposed
 from .._runtime.tasks import run_tasks
 
@@ -28,10 +28,10 @@ class Prediction:
         mixture: Callable[[np.ndarray], Predictive],
         x: np.ndarray,
         num_components: int,
-        _as_targets: Callable[[Any, int], np.ndarray] = as_targets,
+        read_targets: Callable[[Any, int], np.ndarray] = as_targets,
     ) -> None:
-        self._as_targets = _as_targets
-        self._exposure: tuple[Likelihood, np.ndarray] | None = None
+        self._read_targets = read_targets
+        self._num_components = num_components
         length = max(_MIN_BLOCK_ROWS, BLOCK_FLOATS // num_components)
         self._predictive, self._x = mixture, x
         self._starts, self._length = range(0, len(x), length), length
@@ -66,7 +66,7 @@ class Prediction:
                 raise AttributeError("Only classes have probabilities. Use mean or log_density.")
             return predictive.probabilities()
 
-        return self._map(on_block).T
+        return self.map_blocks(on_block).T
 
     def interval(
         self, level: float = 0.9, *, noise_free: bool = False
@@ -79,18 +79,18 @@ class Prediction:
             noise_free: Bound the expected response instead, as `std` describes it.
         """
         level = as_fraction(level, "level")
-        lower, upper = self._map(lambda predictive, _: _ends(predictive, level, noise_free))
+        lower, upper = self.map_blocks(lambda predictive, _: _ends(predictive, level, noise_free))
         return lower.T, upper.T
 
     def quantile(self, probability: float) -> np.ndarray:
         """The least value that a new observation is at or below with this chance, `(rows,)`."""
         probability = as_fraction(probability, "probability")
-        return self._map(lambda predictive, _: predictive.quantile(probability))
+        return self.map_blocks(lambda predictive, _: predictive.quantile(probability))
 
     def cdf(self, y: Any) -> np.ndarray:
         """The chance that a new observation is at most `y`: one number, or one for each row."""
         y = as_targets(np.full(len(self._x), y) if np.ndim(y) == 0 else y, len(self._x))
-        return self._map(lambda predictive, rows: predictive.cdf(y[rows]))
+        return self.map_blocks(lambda predictive, rows: predictive.cdf(y[rows]))
 
     def log_density(self, y: Any, *, censored: Any = None) -> np.ndarray:
         """The log density of new observations, noise included, `(rows,)`.
@@ -98,41 +98,44 @@ class Prediction:
         Args:
             censored: As for `fit`. A censored row gets the log chance of lying beyond `y`.
         """
-        y = self._as_targets(y, len(self._x))
+        y = self._read_targets(y, len(self._x))
         sides = None if censored is None else as_censored(censored, len(y))
-        return self._map(
+        return self.map_blocks(
             lambda predictive, rows: censored_log_density(
                 predictive, y[rows], None if sides is None else sides[rows]
             )
         )
 
-    def _exposed(self, likelihood: Likelihood, exposure: np.ndarray | None) -> "Prediction":
-        """At these exposures, in place of 1. Nothing may have been asked of it yet."""
-        other = copy.copy(self)
-        other._exposure = None if exposure is None else (likelihood, exposure)
-        return other
+    def with_exposure(self, likelihood: Likelihood, exposure: np.ndarray | None) -> "Prediction":
+        """At these exposures, in place of 1."""
+        if exposure is None:
+            return self
 
-    def _summary(self, level: float, noise_free: bool = False) -> np.ndarray:
+        def predictive(rows: np.ndarray) -> Predictive:
+            return exposed(self._predictive(self._x[rows]), likelihood, exposure[rows])
+
+        rows = np.arange(len(self._x))
+        return Prediction(predictive, rows, self._num_components, self._read_targets)
+
+    def summarise(self, level: float, noise_free: bool = False) -> np.ndarray:
         """The mean, standard deviation and interval in one pass, `(4, rows)`."""
 
         def on_block(predictive: Predictive, _: slice) -> np.ndarray:
             moments, ends = predictive.moments(), _ends(predictive, level, noise_free)
             return np.stack([moments[0], np.sqrt(moments[1 if noise_free else 2]), *ends])
 
-        return self._map(on_block)
+        return self.map_blocks(on_block)
 
     @functools.cached_property
     def _moments(self) -> np.ndarray:
-        return self._map(lambda predictive, _: predictive.moments())
+        return self.map_blocks(lambda predictive, _: predictive.moments())
 
-    def _map(self, function: Callable[[Predictive, slice], np.ndarray]) -> np.ndarray:
+    def map_blocks(self, function: Callable[[Predictive, slice], np.ndarray]) -> np.ndarray:
         def on_block(start: int) -> np.ndarray:
             rows = slice(start, start + self._length)
             predictive = (self._cache or {}).get(start) or self._predictive(self._x[rows])
             if self._cache is not None:
                 self._cache[start] = predictive
-            if self._exposure:
-                predictive = exposed(predictive, self._exposure[0], self._exposure[1][rows])
             return function(predictive, rows)
 
         return np.concatenate(run_tasks(on_block, self._starts), axis=-1)

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...models._likelihoods.base import Latent
+from ...models._likelihoods.forms import Latent
 from .base import Posterior
 from .draws import Draws, core_norms, evaluate, pooled
-from .schema import stored
+from .schema import POSTERIOR_FIELDS, stored
 
 _BATCH_FLOATS = 2**20
 """`mean_function` works on as many draws at once as take 8 MB."""
@@ -21,63 +21,67 @@ _BATCH_FLOATS = 2**20
 class DrawnPosterior(Posterior):
     """A posterior that is held as draws."""
 
-    _draws: Draws = dataclasses.field(repr=False)
+    draws: Draws = dataclasses.field(repr=False)
 
     @property
-    def _parameters(self) -> dict[str, np.ndarray]:
-        return self._draws.parameters
+    def is_drawn(self) -> bool:
+        return True
 
     @property
-    def _draws_shape(self) -> tuple[int, int]:
-        return self._draws.shape
+    def parameters(self) -> dict[str, np.ndarray]:
+        return self.draws.parameters
 
     @property
-    def _floats_per_row(self) -> int:
-        return self._draws.log_likelihood.size * math.prod(self.model.likelihood._latents)
+    def draws_shape(self) -> tuple[int, int]:
+        return self.draws.shape
 
-    def _stats(self) -> dict[str, np.ndarray]:
-        return self._draws.stats
+    @property
+    def floats_per_row(self) -> int:
+        return self.draws.log_likelihood.size * math.prod(self.model.likelihood.latent_shape)
+
+    def sample_stats(self) -> dict[str, np.ndarray]:
+        return self.draws.stats
 
     def _exported_parameters(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         drawn, constants = super()._exported_parameters()
-        return drawn | {n: self._draws.weights[n] for n in self.model._inferred_scales}, constants
+        return drawn | {n: self.draws.weights[n] for n in self.model.inferred_scales}, constants
 
 
-@stored("SampledPosterior")
+@stored("SampledPosterior", *POSTERIOR_FIELDS, "_draws")
 @dataclasses.dataclass(frozen=True, eq=False)
 class SampledPosterior(DrawnPosterior):
     """A posterior held as draws of the network's weights."""
 
-    def _latent(self, x: np.ndarray) -> Latent:
-        means = np.concatenate(self._function(x))
+    def marginals(self, x: np.ndarray) -> Latent:
+        means = np.concatenate(self.evaluate(x))
         weights = np.full((len(means), 1), 1 / len(means))
-        return Latent(means, np.zeros((1, 1)), weights, pooled(self._parameters))
+        return Latent(means, np.zeros((1, 1)), weights, pooled(self.parameters))
 
     def _sample(self, x: np.ndarray) -> np.ndarray:
-        return self._function(x)
+        return self.evaluate(x)
 
-    def _function(self, x: np.ndarray) -> np.ndarray:
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         """The network's output for each draw, `(chains, draws, *latents, rows)`."""
-        f = evaluate(self.model, pooled(self._draws.weights), x)
-        return f.reshape(*self._draws_shape, *f.shape[1:])
+        f = evaluate(self.model, pooled(self.draws.weights), x)
+        return f.reshape(*self.draws_shape, *f.shape[1:])
 
     def _mean(self, x: Any) -> jax.Array:
-        return self._traced_draws(x).mean(0)
+        return self.traced_draws(x).mean(0)
 
-    def _traced_draws(self, x: Any) -> jax.Array:
+    def traced_draws(self, x: Any) -> jax.Array:
         """Each draw's `f` in JAX. A gradient computes each batch again, so memory stays bounded."""
-        weights = {name: jnp.array(w, float) for name, w in pooled(self._draws.weights).items()}
-        inputs = jnp.asarray(self.model._encode(x))
-        floats = len(x) * self.model._floats_per_row(x.shape[1])
-        forward = jax.checkpoint(lambda draw: self.model._outputs(draw, inputs))  # pyright: ignore
+        weights = {name: jnp.array(w, float) for name, w in pooled(self.draws.weights).items()}
+        inputs = jnp.asarray(self.model.encode(x))
+        floats = len(x) * self.model.floats_per_row(x.shape[1])
+        forward = jax.checkpoint(lambda draw: self.model.forward_one_draw(draw, inputs))  # pyright: ignore
         return jax.lax.map(forward, weights, batch_size=max(1, _BATCH_FLOATS // floats))
 
-    def _stats(self) -> dict[str, np.ndarray]:
-        norms = core_norms(self.model, self._draws, self._x.shape[1])
-        return self._draws.stats | ({} if norms is None else {"core_norm": norms})
+    def sample_stats(self) -> dict[str, np.ndarray]:
+        norms = core_norms(self.model, self.draws, self.x.shape[1])
+        return self.draws.stats | ({} if norms is None else {"core_norm": norms})
 
     def _weights(self) -> dict[str, np.ndarray]:
-        return self._draws.weights
+        return self.draws.weights
 
     def _weights_to_export(self) -> dict[str, np.ndarray]:
-        return self._draws.weights
+        return self.draws.weights

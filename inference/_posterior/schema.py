@@ -1,7 +1,7 @@
 """The stored schema: every record that a file may hold, and its fields. See docs/storage.md.
 
-These names are the file format. They are written out here, so that renaming a class or a private
-field changes no file. To change one of them, raise `FORMAT` and add a migration.
+These names are the file format. They are written out, here or in a class's `@stored`, so that
+renaming a class or a field changes no file. To change one, raise `FORMAT` and add a migration.
 """
 
 import inspect
@@ -15,19 +15,14 @@ import numpyro.distributions as dist
 from ... import models
 from ...models._features.maps import FeatureMaps
 from ...models._features.tabulated import TabulatedFeatures
-from ...models._kernels.axes import Axes
-from ...models._kernels.definition import Hyperparameters
-from ...models._kernels.prior import KernelPrior
-from ...models._likelihoods.base import Normals
-from ...models._likelihoods.noise.likelihood import Calibration, Noise
-from ...models._likelihoods.noise.shape import Shape
-from ...models._likelihoods.noise.size import LogSize
-from ...models._likelihoods.noise.transform import Transform
+from ...models._likelihoods.averages.shape import Shape
+from ...models._likelihoods.forms import Normals
 from ...models._likelihoods.recorded import Record
 from .._gp.partition import Partition
 from .._gp.sparse import Blocks
 from .diagnostics import Diagnostics
 from .draws import Draws
+from .findings import Finding
 
 FORMAT = 4
 """`_formats/migrations.py` reads the records that only earlier formats have."""
@@ -39,9 +34,6 @@ _CHAIN = (
 _FEATURES = ("feature_map", "residual", "scale_prior")
 _NEURONS = ("activation", "weight_std", "bias_std")
 _READOUT = ("output_std", "output_bias_std")
-_POSTERIOR = ("model", "method", "diagnostics", "_x", "_y", "_seed")
-_FINITE = (*_POSTERIOR, "_table", "_draws", "_lost", "_order")
-_STACKED = (*_FINITE, "_weight", "_limit_table", "_kernels", "_blocks")
 
 VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
     "PureMPS": (models.PureMPS, (*_CHAIN, *_FEATURES)),
@@ -66,101 +58,49 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
     "RBFFeatures": (models.RBFFeatures, ("lengthscale", "bounds", "num_features")),
     "FeatureMaps": (FeatureMaps, ("maps",)),
     "TabulatedFeatures": (TabulatedFeatures, ("knots", "values")),
-    "Diagnostics": (
+}
+"""Records whose fields are the released arguments of a class, which therefore keep their names."""
+
+
+class Layout(NamedTuple):
+    """A record whose class takes its fields by position, so that its own may be renamed."""
+
+    kind: Any
+    fields: tuple[str, ...]
+
+
+RECORDS: dict[str, Layout] = {
+    "Checks": Layout(
         Diagnostics,
         (
-            *("problems", "rhat", "ess", "divergences"),
+            *("findings", "rhat", "ess", "divergences"),
             *("core_norm_rhat", "core_norm_ess", "elbo", "thinning"),
             *("tail_ess", "pareto_k", "monte_carlo_error", "unchecked"),
         ),
     ),
+    "Finding": Layout(Finding, ("kind", "figures", "words")),
+    "Sample": Layout(Draws, ("weights", "parameters", "f", "log_likelihood", "stats")),
+    "Shape": Layout(Shape, ("shares", "means", "stds")),
+    "Record": Layout(Record, ("exposure", "censored")),
+    "Normals": Layout(Normals, ("means", "variances")),
+    "Boxes": Layout(Blocks, ("partition", "anchors", "coordinates", "roots")),
+    "Partition": Layout(Partition, ("cuts", "boxes")),
 }
-"""Records whose fields are the released arguments of a class, which therefore keep their names."""
-
-RECORDS: dict[str, tuple[str, ...]] = {
-    "GPPosterior": (*_POSTERIOR, "_shape"),
-    "SampledPosterior": (*_POSTERIOR, "_draws"),
-    "KernelPosterior": (*_POSTERIOR, "_draws"),
-    "LatentGPPosterior": (*_POSTERIOR, "_draws"),
-    "ApproximateGPPosterior": (*_POSTERIOR, "_shape", "_values", "_sites", "_blocks"),
-    "LimitTablePosterior": (*_POSTERIOR, "_table", "_shape", "_kernels", "_blocks", "_prior"),
-    "FiniteTablePosterior": _FINITE,
-    "StackedTablePosterior": _STACKED,
-    "FencedChain": (*_FINITE, "_least_variance", "_fence"),
-    "FencedStack": (*_STACKED, "_fence"),
-    "TriedWidth": ("width", "gain", "error", "num_rows", "is_averaged", "weight"),
-    "FittedTable": (
-        *("columns", "target", "classes", "named"),
-        *("likelihood", "offset", "weights", "typical_noise", "notes"),
-        *("widths", "estimator", "exposure", "follow_up", "num_sharded", "sharpness"),
-    ),
-    "Noise": (
-        *("transform", "axes", "family", "std", "positive", "whole"),
-        *("shape", "size", "df", "calibration", "bounds"),
-    ),
-    "StudentNoise": ("noise", "varies", "df", "size", "calibration", "doubts"),
-    "Shape": ("shares", "means", "stds"),
-    "Calibration": ("size", "shape", "excess"),
-    "Transform": ("power", "origin", "unit", "reach", "shift", "scale"),
-    "LogSize": (
-        *("axes", "columns", "orders", "values", "means"),
-        *("weights", "level", "reads_prediction"),
-    ),
-    "Spread": ("fitted", "sites", "weights"),
-    "Axes": ("categorical", "probes"),
-    "Hyperparameters": (
-        *("lengthscale", "roughness", "rough_lengthscale"),
-        *("warp", "apartness", "growth", "trend"),
-    ),
-    "KernelPrior": ("axes", "centres", "spreads", "log_scale"),
-    "KernelDraws": ("axes", "hyperparameters", "amplitudes", "parameters", "sites"),
-    "Record": ("exposure", "censored"),
-    "Normals": ("means", "variances"),
-    "Boxes": ("partition", "anchors", "coordinates", "roots"),
-    "Partition": ("cuts", "boxes"),
-    "ColumnChoice": (
-        *("name", "categories", "lower", "upper"),
-        *("num_features", "warp", "lengthscale", "roughness"),
-        *("kind", "sites", "date_order", "zone"),
-    ),
-    "Draws": ("weights", "f", "log_likelihood", "stats"),  # And each parameter, by its name.
-}
-"""Records whose classes take their fields by position, so that their own may be renamed."""
-BY_KEYWORD = ("_names", "_record")
+"""The classes that this file cannot import add themselves."""
+POSTERIOR_FIELDS = ("model", "method", "diagnostics", "_x", "_y", "_seed")
+BY_KEYWORD = {"_names": "column_names", "_record": "record"}
 """A posterior has these fields too, unless they hold nothing."""
-CLASSES: dict[str, Any] = {
-    "Noise": Noise,
-    "Shape": Shape,
-    "Calibration": Calibration,
-    "Transform": Transform,
-    "LogSize": LogSize,
-    "Axes": Axes,
-    "Hyperparameters": Hyperparameters,
-    "KernelPrior": KernelPrior,
-    "Record": Record,
-    "Normals": Normals,
-    "Partition": Partition,
-    "Boxes": Blocks,
-}
-"""The class of each of `RECORDS`. Those that this file cannot import add themselves."""
-Kind = TypeVar("Kind", bound=type)
+Class = TypeVar("Class", bound=type)
 
 
-def stored(name: str) -> Callable[[Kind], Kind]:
-    """Mark a dataclass or a named tuple as the class of this record."""
+def stored(name: str, *fields: str) -> Callable[[Class], Class]:
+    """Mark a dataclass or a named tuple as the class of this record, with its fields in order."""
 
-    def mark(kind: Kind) -> Kind:
-        CLASSES[name] = kind
+    def mark(kind: Class) -> Class:
+        RECORDS[name] = Layout(kind, fields)
         return kind
 
     return mark
-
-
-class _Record(NamedTuple):
-    """One of `RECORDS`, with a value for each of its fields."""
-
-    kind: str
-    fields: dict[str, Any]
 
 
 def describe(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
@@ -183,7 +123,8 @@ def describe(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     if kind is dict:
         return {"items": members(value)}
     if record := _as_record(value):
-        return {"class": record.kind, "fields": members(record.fields)}
+        name, fields = record
+        return {"class": name, "fields": members(fields)}
     if distribution(kind.__name__) is kind:
         names = set(inspect.signature(kind.__init__).parameters) - {"self", "validate_args"}
         if all(hasattr(value, name) for name in names):
@@ -196,28 +137,34 @@ def describe(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     )
 
 
+def build(name: str, /, **fields: Any) -> Any:
+    """The object of a record. Earlier formats lack the last fields of some."""
+    if name in VALUES:
+        return VALUES[name][0](**fields)
+    if name not in RECORDS:
+        raise ValueError(f"The file holds a {name}, which is not known here. Upgrade tngp.")
+    kind, names = RECORDS[name]
+    keywords = {own: fields[field] for field, own in BY_KEYWORD.items() if field in fields}
+    return kind(*(fields[field] for field in names if field in fields), **keywords)
+
+
 def distribution(name: str) -> Any:
     """NumPyro's distribution of this name, or None."""
     kind = getattr(dist, name, None)
     return kind if isinstance(kind, type) and issubclass(kind, dist.Distribution) else None
 
 
-def _has(values: tuple | None) -> bool:
-    return any(value is not None for value in values or ())
-
-
-def _as_record(value: Any) -> _Record | None:
-    for name, kind in CLASSES.items():
+def _as_record(value: Any) -> tuple[str, dict[str, Any]] | None:
+    for name, (kind, names) in RECORDS.items():
         if type(value) is kind:
-            own = kind.__match_args__
-            fields = {n: getattr(value, o) for n, o in zip(RECORDS[name], own, strict=True)}
-            more = {field: getattr(value, field, None) for field in BY_KEYWORD}
-            return _Record(name, fields | {field: v for field, v in more.items() if _has(v)})
-    if isinstance(value, Draws):
-        weights, parameters, *others = value
-        first, *rest = zip(RECORDS["Draws"], (weights, *others), strict=True)
-        return _Record("Draws", dict([first, *parameters.items(), *rest]))
-    for name, (kind, fields) in VALUES.items():
+            own = (getattr(value, field) for field in kind.__match_args__)
+            return name, dict(zip(names, own, strict=True)) | _keyword_fields(value)
+    for name, (kind, names) in VALUES.items():
         if type(value) is kind:
-            return _Record(name, {field: getattr(value, field) for field in fields})
+            return name, {field: getattr(value, field) for field in names}
     return None
+
+
+def _keyword_fields(value: Any) -> dict[str, Any]:
+    found = {name: getattr(value, field, None) or () for name, field in BY_KEYWORD.items()}
+    return {name: own for name, own in found.items() if any(part is not None for part in own)}

@@ -88,3 +88,13 @@ def _jax_terms_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
         (whitener.T @ whitener * matrix_change).sum(),
         2 * solution @ vector_change - (jnp.outer(solution, solution) * matrix_change).sum(),
     )
+
+
+def require_finite(values: np.ndarray, x: np.ndarray) -> None:
+    """Refuse results `(..., rows)` that overflowed."""
+    if not np.isfinite(values).all():
+        row = x[np.argwhere(~np.isfinite(values))[0, -1]]
+        raise ValueError(
+            f"The network's output at x = {np.array2string(row, threshold=8)} is outside the range "
+            "of float64. Rescale the inputs, or use features of unit norm."
+        )

@@ -8,7 +8,8 @@ from scipy.linalg.blas import dtrsv  # pyright: ignore
 from scipy.linalg.lapack import dpotrs  # pyright: ignore
 
 from ...models._arrays import Array, namespace
-from ...models._likelihoods.base import Likelihood, NormalForm, Parameters
+from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.forms import NormalForm, Parameters
 from ...models._tensor.blocks import LinearBlock
 from .._runtime.cholesky import factor_in_place
 from .._runtime.linalg import add_noise, determinant_and_quadratic
@@ -74,8 +75,8 @@ def log_evidence(
     likelihood: Likelihood, y: Array, parameters: Parameters, block: LinearBlock
 ) -> Array:
     """`log p(y)` with the block's weights integrated out, from NumPy or JAX arrays."""
-    form = likelihood._normal_form(y, parameters)
-    return likelihood._log_density(y, form.target, parameters).sum(-1) + log_fit(block, form)
+    form = likelihood.normal_form(y, parameters)
+    return likelihood.log_density(y, form.target, parameters).sum(-1) + log_fit(block, form)
 
 
 def log_fit(block: LinearBlock, form: NormalForm) -> Array:

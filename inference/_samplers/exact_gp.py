@@ -8,10 +8,9 @@ import numpy as np
 
 from ...models._networks.base import Network
 from ...models._tensor.blocks import LinearBlock
+from .._gp.eigen import Eigenbasis
 from .._posterior.diagnostics import Diagnostics, judge_chains
-from .._posterior.gp import GPPosterior
-from .._posterior.latent_gp import VALUES, LatentGPPosterior
-from .._runtime.linalg import eigenbasis
+from .._posterior.gp import GPPosterior, drawn_components
 from .._runtime.memory import require_gp_size
 from .._runtime.streams import Streams
 from .linear_block import Approximation, BlockStep, one_function
@@ -19,6 +18,8 @@ from .method import Method, SampledMethod, completed, count_functions
 from .parameters import move_own_weights, slice_each
 from .runner import Execution, Problem, Schedule, State, initial_parameters, run_chains
 
+_VALUES = "values"
+"""In place of weights, a state holds the function at the training rows."""
 _CHEAP_ROWS = 200
 """Up to here a factorisation costs no more than the rest of a step, and chains share one batch."""
 
@@ -28,9 +29,9 @@ class ExactGP(Method):
     name = "gp"
 
     def resolve(self, model: Network, x: np.ndarray) -> Method:  # pyright: ignore
-        model._require_fixed_scales()
+        model.require_fixed_scales()
         require_gp_size(len(x), 'Fit the finite network instead, with method="auto".')
-        return self if model.likelihood._is_plain_noise(len(x)) else LatentGP()
+        return self if model.likelihood.is_plain_noise(len(x)) else LatentGP()
 
     def budget(self, model: Network, x: np.ndarray, schedule: Schedule) -> Schedule:
         return schedule
@@ -60,16 +61,19 @@ class LatentGP(SampledMethod):
     def narrower(self, model: Network, x: np.ndarray) -> list[str]:
         return ["fewer rows"]
 
-    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> LatentGPPosterior:
+    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> GPPosterior:
         model, x, y = problem
-        values, vectors = eigenbasis(model._kernel(x, x))
+        _, _, values, vectors = Eigenbasis.of(model, x)
         kept = (values > 0) | (np.arange(len(x)) == len(x) - 1)
         root = LinearBlock((np.ascontiguousarray((vectors * np.sqrt(values))[:, kept].T),))
         factory = functools.partial(LatentChains, root=root, num_warmup=schedule.num_warmup)
         batched = len(x) <= _CHEAP_ROWS
         draws = run_chains(factory, problem, schedule, execution, label="gp", batched=batched)
         diagnostics = completed(judge_chains(draws.judged(model), None), problem, schedule, draws)
-        return LatentGPPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
+        components = drawn_components(draws.weights[_VALUES], draws.parameters)
+        return GPPosterior(
+            model, self.name, diagnostics, x, y, execution.seed, draws.shape, components
+        )
 
 
 class LatentChains:
@@ -81,7 +85,7 @@ class LatentChains:
         self.likelihood, self.y, self.root = problem.likelihood, problem.y, root
         self.streams, self.num_warmup, self.count = streams, num_warmup, 0
         self.parameters = initial_parameters(self.likelihood, self.y, streams)
-        self.steps = [BlockStep() for _ in range(math.prod(self.likelihood._latents))]
+        self.steps = [BlockStep() for _ in range(math.prod(self.likelihood.latent_shape))]
         self.own_step = BlockStep()
         self._factorise()
         means = [a.solve(a.form.precision * a.form.target) for a in self.approximations]
@@ -93,24 +97,24 @@ class LatentChains:
         for index, (step, approximation) in enumerate(
             zip(self.steps, self.approximations, strict=True)
         ):
-            terms = likelihood._along(self.y, self._values(), self.parameters, index)
+            terms = likelihood.terms_along(self.y, self._values(), self.parameters, index)
             moved = step.move(self.coordinates[:, index], approximation, terms, streams, adapting)
             self.coordinates[:, index], self.f[:, index] = moved, self.root.apply(moved)
-        if likelihood._latents:  # What the likelihood cannot see follows the prior.
+        if likelihood.latent_shape:  # What the likelihood cannot see follows the prior.
             fresh = streams.normal(*self.coordinates.shape[1:])
-            self.coordinates = fresh + likelihood._identified(self.coordinates - fresh)
+            self.coordinates = fresh + likelihood.identified_part(self.coordinates - fresh)
             self.f = self.root.apply(self.coordinates)
         f = self._values()
         self.parameters = slice_each(
-            likelihood, self.parameters, likelihood._given(self.y, f), streams
+            likelihood, self.parameters, likelihood.log_likelihood_given(self.y, f), streams
         )
-        if likelihood._num_own_weights:
+        if likelihood.num_own_weights:
             self.parameters = move_own_weights(
                 likelihood, self.y, f, self.parameters, self.own_step, streams, adapting
             )
         self.count += 1
         if len(self.y) <= _CHEAP_ROWS:
-            stale = adapting or bool(likelihood._inferred)
+            stale = adapting or bool(likelihood.inferred_names)
         else:  # Many rows pin the parameters, so the last form of warm-up stays good.
             stale = adapting and (self.count.bit_count() == 1 or self.count == self.num_warmup)
         if stale:
@@ -118,15 +122,17 @@ class LatentChains:
 
     def state(self) -> State:
         f = self._values().copy()
-        return State({VALUES: f}, self.parameters, f, {})
+        return State({_VALUES: f}, self.parameters, f, {})
 
     def _values(self) -> np.ndarray:
-        return self.f if self.likelihood._latents else self.f[:, 0]
+        return self.f if self.likelihood.latent_shape else self.f[:, 0]
 
     def _factorise(self) -> None:
         likelihood, self.approximations = self.likelihood, []
-        rough = likelihood._normal_form(self.y, self.parameters)
+        rough = likelihood.normal_form(self.y, self.parameters)
         for index, step in enumerate(self.steps):
-            form = one_function(rough, index if likelihood._latents else None, len(self.streams))
-            form = form if likelihood._has_normal_form else step.form(form)
+            form = one_function(
+                rough, index if likelihood.latent_shape else None, len(self.streams)
+            )
+            form = form if likelihood.has_normal_form else step.form(form)
             self.approximations.append(Approximation.of(self.root, form))

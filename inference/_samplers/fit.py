@@ -13,6 +13,7 @@ from ...models._likelihoods.recorded import Record
 from ...models._networks.base import Network, require_network
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import ConvergenceWarning, Diagnostics
+from .._posterior.findings import Failure
 from .._posterior.sampled import SampledPosterior
 from .._runtime.compiled import make_room
 from .._runtime.memory import MAX_FIT_ROWS
@@ -21,10 +22,10 @@ from .._runtime.tasks import serial_blas
 from .exact_gp import ExactGP
 from .gibbs.method import Gibbs
 from .kernel import RandomKernel
-from .method import EXPLAINS_NOTHING, MORE_DRAWS, Method, WeightMethod, explains_nothing
+from .method import MORE_DRAWS, Method, WeightMethod, explains_nothing
 from .nuts import NUTS
 from .runner import Execution, Problem, Schedule
-from .sharded_fit import fit_sharded
+from .shards.network import fit_sharded
 from .start import continuing
 from .svi.method import SVI
 
@@ -119,7 +120,7 @@ def fit(
         sampled = with_explanatory_check(*fit_sharded(model, arrays, schedule, execution))
         warn_unless_converged(sampled.diagnostics, "The gibbs fit")
         return dataclasses.replace(
-            sampled, _names=tuple(map(str, getattr(x, "columns", ()))) or None
+            sampled, column_names=tuple(map(str, getattr(x, "columns", ()))) or None
         )
     names, (x, y) = frame_names(x), check_data(model, x, y)
     record = Record.checked(y, exposure, censored)
@@ -144,7 +145,7 @@ def fit(
     posterior = with_explanatory_check(plan.run(problem, execution), problem)
     advice = plan.advice(problem, posterior.diagnostics)
     warn_unless_converged(posterior.diagnostics, f"The {posterior.method} fit", advice)
-    return dataclasses.replace(posterior, model=given, _names=names, _record=record)
+    return dataclasses.replace(posterior, model=given, column_names=names, record=record)
 
 
 def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -154,22 +155,19 @@ def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"A fit takes at most {MAX_FIT_ROWS:,} rows, but got {len(x):,}.")
     x = as_inputs(x)
     y = as_targets(y, len(x))
-    model.likelihood._check_targets(y)
-    model.likelihood._check_inputs(x)
+    model.likelihood.check_targets(y)
+    model.likelihood.check_inputs(x)
     make_room(x)
     with jax.enable_x64(True):
-        model._check_kernel(x)
+        model.check_kernel(x)
     return x, y
 
 
 def with_explanatory_check(posterior: Posterior, problem: Problem) -> Posterior:
     """Chains that all miss the function agree with each other, so R-hat cannot show it."""
-    if not (
-        isinstance(posterior, SampledPosterior) and explains_nothing(problem, posterior._draws)
-    ):
+    if not (isinstance(posterior, SampledPosterior) and explains_nothing(problem, posterior.draws)):
         return posterior
-    problems = (*posterior.diagnostics.problems, EXPLAINS_NOTHING)
-    diagnostics = dataclasses.replace(posterior.diagnostics, problems=problems)
+    diagnostics = posterior.diagnostics.with_findings(Failure.EXPLAINS_NOTHING())
     return dataclasses.replace(posterior, diagnostics=diagnostics)
 
 
@@ -194,7 +192,7 @@ class Plan(NamedTuple):
 
     def advice(self, problem: Problem, diagnostics: Diagnostics) -> str:
         """What could make this fit converge."""
-        if EXPLAINS_NOTHING in diagnostics.problems:
+        if diagnostics.failed(Failure.EXPLAINS_NOTHING):
             return (
                 "Either the inputs say nothing about y, or the chains did not find what they say. "
                 "Try a wider bond, other features, or more rows."

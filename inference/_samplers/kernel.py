@@ -9,13 +9,14 @@ import numpy as np
 import numpyro
 
 from ...models._checks import NoFormula
-from ...models._likelihoods.base import Parameters
+from ...models._likelihoods.forms import Parameters
 from ...models._networks.base import Network
 from ...models._networks.random_kernel import JITTER, Gram, Wishart
 from ...models._networks.sites import sample_weights
 from ...models._priors import Weight
 from .._posterior import bartlett
 from .._posterior.diagnostics import Diagnostics, judge_chains
+from .._posterior.findings import Failure, Finding
 from .._posterior.kernel import Conditional, KernelPosterior, kernel_floats
 from .._runtime.streams import Streams
 from .conditional import log_fit_from_gram
@@ -28,7 +29,6 @@ MAX_KERNEL_ROWS = 128
 """Each bond has about half their square in coordinates, and a gradient costs their cube."""
 _MAX_BLUR = 0.02
 """The jitter's share of the least posterior variance. It then widens a band by at most 1%."""
-_BLURRED = "the noise is too small against the prior for the random kernel's jitter"
 _SHARPEN = 'Rescale the inputs or lower the amplitude, or use method="gibbs".'
 
 
@@ -37,8 +37,8 @@ class RandomKernel(SampledMethod):
     name = "kernel"
 
     def resolve(self, model: Network, x: np.ndarray) -> Self:
-        model._randomness(x.shape[1])
-        if not model.likelihood._is_plain_noise(len(x)):
+        model.randomness(x.shape[1])
+        if not model.likelihood.is_plain_noise(len(x)):
             raise NoFormula(
                 'method="kernel" integrates the function out, so it needs normal noise of one '
                 'size, with no exposure or censoring. Use "gibbs" or "nuts" for the network, or '
@@ -49,8 +49,10 @@ class RandomKernel(SampledMethod):
                 f'method="kernel" takes at most {MAX_KERNEL_ROWS} rows, but got {len(x):,}. Use '
                 '"gibbs" for the network, or "gp" for its limit.'
             )
-        if not model.likelihood._priors and (blur := _blur(model, x, model.likelihood._fixed)):
-            raise NoFormula(f'method="kernel" cannot fit this: {blur}. {_SHARPEN}')
+        if not model.likelihood.priors and (
+            blur := _blur(model, x, model.likelihood.fixed_parameters)
+        ):
+            raise NoFormula(f'method="kernel" cannot fit this: {blur.words}. {_SHARPEN}')
         return self
 
     @classmethod
@@ -62,7 +64,7 @@ class RandomKernel(SampledMethod):
         return True
 
     def draw_floats(self, model: Network, x: np.ndarray) -> int:
-        sources = model._randomness(x.shape[1]).values()
+        sources = model.randomness(x.shape[1]).values()
         return sum(bartlett.site(source, len(x)).size for source in sources)
 
     def working_floats(self, model: Network, x: np.ndarray) -> int:
@@ -70,13 +72,13 @@ class RandomKernel(SampledMethod):
         return tape + TREE_VECTORS * self.draw_floats(model, x)
 
     def narrower(self, model: Network, x: np.ndarray) -> list[str]:
-        sources = model._randomness(x.shape[1]).values()
+        sources = model.randomness(x.shape[1]).values()
         has_neurons = not all(isinstance(source, Wishart) for source in sources)
         neurons = "a smaller width for the neurons (the bond costs nothing)"
         return [*[neurons] * has_neurons, "fewer rows"]
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
-        if any(found.startswith(_BLURRED) for found in diagnostics.problems):
+        if diagnostics.failed(Failure.JITTER):
             return _SHARPEN
         return super().advice(problem, schedule, diagnostics)
 
@@ -88,21 +90,21 @@ class RandomKernel(SampledMethod):
         means = draws.stats.pop("mean")
         diagnostics = judge_chains(np.dstack([draws.judged(model), means]), draws.divergences)
         typical = {name: np.median(values) for name, values in draws.parameters.items()}
-        problems = (*diagnostics.problems, *filter(None, [_blur(model, x, typical)]))
-        diagnostics = dataclasses.replace(diagnostics, problems=problems)
+        if blur := _blur(model, x, typical):
+            diagnostics = diagnostics.with_findings(blur)
         diagnostics = completed(diagnostics, problem, schedule, draws._replace(f=means))
         return KernelPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
 
 
-def _blur(model: Network, x: np.ndarray, parameters: Parameters) -> str | None:
+def _blur(model: Network, x: np.ndarray, parameters: Parameters) -> Finding | None:
     """The problem, if the factors' jitter would show beside what the rows leave uncertain."""
     with jax.enable_x64(True):
-        prior = model._kernel(x, None).max()
-    noise = model.likelihood._normal_form(np.zeros(len(x)), parameters).variance
-    num_factors = 1 + len(model._randomness(x.shape[1]))
+        prior = model.kernel_matrix(x, None).max()
+    noise = model.likelihood.normal_form(np.zeros(len(x)), parameters).variance
+    num_factors = 1 + len(model.randomness(x.shape[1]))
     if num_factors * JITTER * prior <= _MAX_BLUR * noise / len(x):
         return None
-    return f"{_BLURRED} ({noise**0.5:.2g} against a standard deviation of up to {prior**0.5:.2g})"
+    return Failure.JITTER(noise=float(noise**0.5), prior=float(prior**0.5))
 
 
 class KernelTarget(Target):
@@ -113,48 +115,48 @@ class KernelTarget(Target):
         for name, source in self._sources.items():
             numpyro.factor(f"{name}_shape", bartlett.log_correction(source, sites[name], count))
         likelihood = self.likelihood
-        parameters = likelihood._sample_parameters()
-        form = likelihood._normal_form(self.y, parameters)
-        perfect_fit = likelihood._log_density(self.y, form.target, parameters).sum()
+        parameters = likelihood.sample_parameters()
+        form = likelihood.normal_form(self.y, parameters)
+        perfect_fit = likelihood.log_density(self.y, form.target, parameters).sum()
         misfit = log_fit_from_gram(self._kernel(sites).matrix, form.target, form.variance)
         numpyro.factor("y", perfect_fit + misfit)
 
     def network_sites(self) -> dict[str, Weight]:
         sites = {name: bartlett.site(source, len(self.y)) for name, source in self._sources.items()}
-        return sites or {"_spare": Weight((1,))}  # One site has a fixed kernel, and NUTS must move.
+        return sites or {"spare": Weight((1,))}  # One site has a fixed kernel, and NUTS must move.
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
         sites, parameters = self.unpack(z)
-        form = self.likelihood._normal_form(self.y, parameters)
+        form = self.likelihood.normal_form(self.y, parameters)
         conditional = Conditional.given(self._kernel(sites), form)
         f = conditional.draw(slice(None), streams.normal(len(self.y)))
         return State(sites, parameters, f, stats | {"mean": conditional.mean()})
 
     @property
     def stays_near_prior(self) -> bool:
-        return not self.model._inferred_scales
+        return not self.model.inferred_scales
 
     @property
     def acceptance(self) -> float:
         """Far wider than its rows, the posterior is nearly normal, where 0.65 is the most efficient
         (Beskos and others, 2013).
         """
-        return 0.65 if self.model._width >= 10 * len(self.y) else super().acceptance
+        return 0.65 if self.model.smallest_width >= 10 * len(self.y) else super().acceptance
 
     @property
     def floats_per_draw(self) -> int:
-        num_columns, count = self.model._num_columns(self.inputs), len(self.y)
+        num_columns, count = self.model.num_columns(self.inputs), len(self.y)
         return self.size + kernel_floats(self.model, num_columns, count, count)
 
     @property
     def _sources(self) -> dict:
-        return self.model._randomness(self.model._num_columns(self.inputs))
+        return self.model.randomness(self.model.num_columns(self.inputs))
 
     def _kernel(self, sites: dict) -> Gram:
         random = bartlett.assemble(self._sources, sites, len(self.y))
-        return self.model._random_kernel(random, self.inputs, len(self.y))
+        return self.model.random_kernel(random, self.inputs, len(self.y))
 
 
 def _build(problem: Problem) -> KernelTarget:
     model, x, y = problem
-    return KernelTarget(model, model._encode(x), problem.likelihood, y)
+    return KernelTarget(model, model.encode(x), problem.likelihood, y)

@@ -14,7 +14,7 @@ import numpy as np
 from numpyro.infer.hmc_util import IntegratorState
 from scipy.linalg.lapack import dpotrs  # pyright: ignore
 
-from ...models._likelihoods.base import NormalForm, RowTerms
+from ...models._likelihoods.forms import NormalForm, RowTerms
 from ...models._tensor.blocks import LinearBlock
 from .._runtime.cholesky import factor_in_place
 from .._runtime.linalg import add_noise

@@ -7,18 +7,19 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ...models._likelihoods.base import NormalForm
+from ...models._likelihoods.forms import NormalForm
 from ...models._networks.base import Network
 from .._posterior.base import Posterior
-from .._posterior.diagnostics import Diagnostics, judge_chains, rerun_error, rhat_and_ess
+from .._posterior.diagnostics import Diagnostics, judge_chains, rerun_error
 from .._posterior.draws import MAX_PROBES, Draws, core_norms, probe_rows
+from .._posterior.findings import Failure
+from .._posterior.mixing import rhat_and_ess
 from .._posterior.sampled import SampledPosterior
 from .._runtime import memory
 from .._runtime.container import num_cores
 from .runner import Execution, Problem, Schedule
 
 MORE_DRAWS = "Raise num_samples and num_warmup."
-EXPLAINS_NOTHING = "the fit explains nothing: its mean is about the same at every row"
 _NEGLIGIBLE, _LEAST_ROWS = 0.01, 50
 """A share of the target's variance, and the rows that it takes to expect more of a fit."""
 _APART = 1.2
@@ -44,7 +45,7 @@ class Method(abc.ABC):
         """Fit. The caller has switched to float64."""
 
     def label(self, model: Network) -> str:
-        return f"{self.name}, {model._width_label}"
+        return f"{self.name}, {model.width_label}"
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
         """What could make a fit converge that did not."""
@@ -65,7 +66,7 @@ class SampledMethod(Method):
 
     def narrower(self, model: Network, x: np.ndarray) -> list[str]:
         """The changes to the model or the options that would take less memory."""
-        layout = model._layout(x.shape[1])
+        layout = model.layout(x.shape[1])
         return ["a smaller width", *["an open boundary"] * bool(layout and layout.is_ring)]
 
     def thinning(self, model: Network, x: np.ndarray, schedule: Schedule) -> int:
@@ -81,7 +82,7 @@ class SampledMethod(Method):
         size, num_chains = self.draw_floats(model, x), schedule.num_chains
         schedule = self.thinned(model, x, schedule)
         stored = 2 * size * num_chains * schedule.num_kept  # Joining the chains copies them.
-        own = 3 * len(x) * model.likelihood._at(x[:1])._num_own_weights
+        own = 3 * len(x) * model.likelihood.at_rows(x[:1]).num_own_weights
         working = min(num_chains, num_cores()) * (self.working_floats(model, x) + own)
         what = f"This fit of {size:,} numbers a draw to {len(x):,} rows"
         remedies = [*self.narrower(model, x), *["fewer chains"] * (num_chains > 1)]
@@ -90,7 +91,7 @@ class SampledMethod(Method):
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
         model, x, _ = problem
-        if all("diverged" in found for found in diagnostics.problems):
+        if all(finding.kind == Failure.DIVERGENCES.name for finding in diagnostics.findings):
             return "More draws do not cure divergences. Raise num_warmup, or try another method."
         if self.thinning(model, x, schedule) == 1:
             return MORE_DRAWS
@@ -109,7 +110,7 @@ class WeightMethod(SampledMethod):
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
         model, x, _ = problem
-        layout = model._layout(x.shape[1])
+        layout = model.layout(x.shape[1])
         is_long = layout and not any(layout.residual) and layout.num_sites > 4 * max(layout.bonds)
         if is_long and hasattr(model, "residual") and (diagnostics.rhat or 0) > _APART:
             return (
@@ -139,7 +140,7 @@ def completed(
 ) -> Diagnostics:
     """With the thinning, and the Monte Carlo error at the probes."""
     f, form = _at_probes(problem, draws)
-    predicted, noise = problem.likelihood._predicted(f, 1 / form.precision)
+    predicted, noise = problem.likelihood.rerun_quantities(f, 1 / form.precision)
     error = rerun_error(predicted, predicted.var((0, 1)) + noise)
     return dataclasses.replace(diagnostics, thinning=schedule.thinning, monte_carlo_error=error)
 
@@ -154,25 +155,25 @@ def explains_nothing(problem: Problem, draws: Draws) -> bool:
 
 def _at_probes(problem: Problem, draws: Draws) -> tuple[np.ndarray, NormalForm]:
     """The draws there, `(chains, draws, *latents, rows)`, and a typical normal form."""
-    latents = problem.model.likelihood._latents
+    latents = problem.model.likelihood.latent_shape
     rows = probe_rows(len(problem.y), latents)
     typical = {name: values.mean((0, 1)) for name, values in draws.parameters.items()}
-    target, variance, weights = problem.likelihood._normal_form(problem.y, typical)
+    target, variance, weights = problem.likelihood.normal_form(problem.y, typical)
     form = NormalForm(target[..., rows], variance, None if weights is None else weights[..., rows])
     return draws.f.reshape(*draws.shape, *latents, -1), form
 
 
 def count_weights(model: Network, num_columns: int) -> int:
-    return sum(weight.size for weight in model._sites(num_columns).values())
+    return sum(weight.size for weight in model.sample_sites(num_columns).values())
 
 
 def count_functions(model: Network) -> int:
-    return math.prod(model.likelihood._latents)
+    return math.prod(model.likelihood.latent_shape)
 
 
 def has_normal_weights(model: Network, num_columns: int) -> bool:
     weights = model.weights(num_columns)
-    return all(weights[name].prior.is_normal for name in weights.keys() - model._inferred_scales)
+    return all(weights[name].prior.is_normal for name in weights.keys() - model.inferred_scales)
 
 
 def _judge(model: Network, draws: Draws, num_columns: int) -> Diagnostics:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood, NormalForm, Parameters
+from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
+from ...models._likelihoods.forms import NormalForm, Parameters
 from .._runtime.streams import Streams
 from .linear_block import Approximation, BlockStep
 from .slice_sampling import slice_positive
@@ -17,7 +18,7 @@ def slice_each(
     streams: Streams,
 ) -> dict[str, np.ndarray]:
     """Update each parameter that has a prior, in turn."""
-    for name, prior in likelihood._priors.items():
+    for name, prior in likelihood.priors.items():
         moved = slice_positive(
             parameters[name],
             prior,
@@ -38,7 +39,7 @@ def move_own_weights(
     adapting: bool,
 ) -> dict[str, np.ndarray]:
     """Update the weights of the likelihood's own function, which are one more linear block."""
-    block, terms = likelihood._own_function(y, f, parameters)
+    block, terms = likelihood.own_function(y, f, parameters)
     flat = np.zeros(f.shape)
     rough = NormalForm(flat, np.ones(len(f)), terms(flat).curvature)
     approximation = Approximation.of(block, step.form(rough))

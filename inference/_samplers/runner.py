@@ -31,10 +31,10 @@ class Problem(NamedTuple):
     @property
     def likelihood(self) -> Likelihood:
         """The model's, at these rows."""
-        return self.model.likelihood._at(self.x)
+        return self.model.likelihood.at_rows(self.x)
 
     def select(self, rows: np.ndarray) -> "Problem":
-        model, own = self.model, self.model.likelihood._select(rows)
+        model, own = self.model, self.model.likelihood.select_rows(rows)
         model = model if own is model.likelihood else dataclasses.replace(model, likelihood=own)
         return Problem(model, self.x[rows], self.y[rows])
 
@@ -112,15 +112,17 @@ def initial_parameters(
     likelihood: Likelihood, y: np.ndarray, streams: Streams
 ) -> dict[str, np.ndarray]:
     """Each chain's start: the likelihood's own guess, moved inside the prior's support."""
-    start = {name: np.full(len(streams), value) for name, value in likelihood._fixed.items()}
-    guesses = likelihood._guess(y, streams.uniform()) if likelihood._priors else {}
-    for name, prior in likelihood._priors.items():
+    start = {
+        name: np.full(len(streams), value) for name, value in likelihood.fixed_parameters.items()
+    }
+    guesses = likelihood.guess_parameters(y, streams.uniform()) if likelihood.priors else {}
+    for name, prior in likelihood.priors.items():
         lower = float(getattr(prior.support, "lower_bound", 0))
         upper = float(getattr(prior.support, "upper_bound", np.inf))
         near_lower = min(upper, 3 * lower) if lower else upper
         inside = (guesses[name] > lower) & (guesses[name] < upper)
         start[name] = np.where(inside, guesses[name], (lower + near_lower) / 2)
-    if count := likelihood._num_own_weights:
+    if count := likelihood.num_own_weights:
         start[OWN_WEIGHTS] = _OWN_SPREAD * streams.normal(count)
     return start
 
@@ -180,11 +182,11 @@ def _run_group(
 
 def _reduce(state: State, likelihood: Likelihood, y: np.ndarray) -> Draws:
     """What is kept of a state."""
-    log_likelihood = likelihood._given(y, state.f)(state.parameters)
+    log_likelihood = likelihood.log_likelihood_given(y, state.f)(state.parameters)
     f = (
         state.f
         if len(y) <= FEWEST_PROBES
-        else state.f[..., probe_rows(len(y), likelihood._latents)]
+        else state.f[..., probe_rows(len(y), likelihood.latent_shape)]
     )
-    f = likelihood._identified(f).reshape(len(f), -1)
+    f = likelihood.identified_part(f).reshape(len(f), -1)
     return Draws(state.weights, state.parameters, f, log_likelihood, state.stats)

@@ -18,9 +18,9 @@ SCALE_SPREAD = 0.3
 def prior_start(problem: Problem, streams: Streams) -> State:
     """Standard normal weights. A vague prior's draw of a scale would be too wild to start from."""
     parameters, model = initial_parameters(problem.likelihood, problem.y, streams), problem.model
-    shapes = model._sites(problem.x.shape[1])
+    shapes = model.sample_sites(problem.x.shape[1])
     weights = {name: streams.normal(*weight.shape) for name, weight in shapes.items()}
-    for name, prior in model._inferred_scales.items():
+    for name, prior in model.inferred_scales.items():
         free = unconstrain(prior.distribution, prior.median) + SCALE_SPREAD * weights[name]
         weights[name] = np.array(constrain(prior.distribution, free)[0])
     return State(weights, parameters, np.zeros(()), {})
@@ -34,24 +34,24 @@ def continuing(init: Any, problem: Problem, num_chains: int, execution: Executio
             'init must be a posterior with weights, from fit with method "gibbs", "nuts" or "svi", '
             f"but got {getattr(init, 'method', type(init).__name__)!r}."
         )
-    if init._x.shape[1] != num_columns:
-        raise ValueError(f"init was fitted to {init._x.shape[1]} columns, but x has {num_columns}.")
+    if init.x.shape[1] != num_columns:
+        raise ValueError(f"init was fitted to {init.x.shape[1]} columns, but x has {num_columns}.")
     require_wider(model, init.model, num_columns)
-    chains = np.arange(num_chains) % init._draws_shape[0]
-    last = jax.tree.map(lambda values: values[chains, -1], init._draws)
+    chains = np.arange(num_chains) % init.draws_shape[0]
+    last = jax.tree.map(lambda values: values[chains, -1], init.draws)
     # With the earlier fit's own random numbers, a chain would end where that one ended.
     salt = tuple(np.frombuffer(last.log_likelihood[0].tobytes(), np.uint32).tolist())
     execution = Execution(execution.seed, execution.progress, execution.executor, salt=salt)
     with jax.enable_x64(True):
         fresh = prior_start(problem, Streams(execution.seeds(2 * num_chains + 1)[-num_chains:]))
         weights = widened(model, init.model, last.weights, fresh.weights, num_columns)
-        for name, weight in model._sites(num_columns).items():
-            usual = fresh.weights[name] if name in model._inferred_scales else 0.0
+        for name, weight in model.sample_sites(num_columns).items():
+            usual = fresh.weights[name] if name in model.inferred_scales else 0.0
             weights[name] = _inside(weight.prior.distribution, weights[name], usual)
         parameters, likelihood = fresh.parameters, problem.likelihood
-        for name in likelihood._inferred:
+        for name in likelihood.inferred_names:
             if np.shape(old := last.parameters.get(name)) == parameters[name].shape:
-                prior = likelihood._priors.get(name)
+                prior = likelihood.priors.get(name)
                 parameters[name] = old if prior is None else _inside(prior, old, parameters[name])
     start = State(weights, parameters, np.zeros(num_chains), {})
     return Execution(execution.seed, execution.progress, execution.executor, start, salt)

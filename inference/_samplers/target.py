@@ -96,10 +96,10 @@ class Target(Frozen):
             prior = weight.prior.distribution
             scale = weight.prior.std if prior.support is constraints.real else 1.0
             sites[name] = Site(weight.shape, prior, scale)
-        if count := self.likelihood._num_own_weights:
+        if count := self.likelihood.num_own_weights:
             sites[OWN_WEIGHTS] = Site((count,), NORMAL.distribution)
         spread = min(1.0, 2 / math.sqrt(self.rows_in_a_step))  # Of a log scale that they inform.
-        return sites | {n: Site((), p, spread) for n, p in self.likelihood._priors.items()}
+        return sites | {n: Site((), p, spread) for n, p in self.likelihood.priors.items()}
 
     @property
     def size(self) -> int:
@@ -118,10 +118,10 @@ class Target(Frozen):
         """The points of a `start`, or else dispersed ones, `(chains, size)`."""
         z = streams.normal(self.size)
         stretches, given = self.split(z), initial_parameters(self.likelihood, self.y, streams)
-        for name, prior in self.model._inferred_scales.items():
+        for name, prior in self.model.inferred_scales.items():
             stretches[name] *= SCALE_SPREAD
             stretches[name] += np.array(unconstrain(prior.distribution, prior.median))
-        given = {name: given[name] for name in self.likelihood._priors}
+        given = {name: given[name] for name in self.likelihood.priors}
         given = start.weights | start.parameters if start else given
         for name, site in self.sites.items():
             if name in given:
@@ -138,14 +138,16 @@ class Target(Frozen):
 
     def unpack(self, z: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The network's sites and all the likelihood's parameters, at points `(chains, size)`."""
-        values, likelihood = self._unravel(z), self.likelihood
+        values, likelihood = self.unravel(z), self.likelihood
         for name, site in self.sites.items():
             if site.prior is not NORMAL.distribution:
                 values[name] = np.asarray(constrain(site.prior, values[name])[0])
-        parameters = {name: np.full(len(z), value) for name, value in likelihood._fixed.items()}
-        return values, parameters | {name: values.pop(name) for name in likelihood._inferred}
+        parameters = {
+            name: np.full(len(z), value) for name, value in likelihood.fixed_parameters.items()
+        }
+        return values, parameters | {name: values.pop(name) for name in likelihood.inferred_names}
 
-    def _unravel(self, z: Array) -> dict[str, Array]:
+    def unravel(self, z: Array) -> dict[str, Array]:
         scales = {name: site.scale for name, site in self.sites.items()}
         return {n: v if scales[n] == 1 else v * scales[n] for n, v in self.split(z).items()}
 
@@ -154,7 +156,7 @@ class Target(Frozen):
 def _potential(target: Target, z: Array) -> Array:
     """Under its own `jit`, the model is traced once however often a sampler calls it."""
     log_jacobian = sum(site.size * math.log(site.scale) for site in target.sites.values())
-    return potential_energy(target.numpyro_model, (), {}, target._unravel(z)) - log_jacobian
+    return potential_energy(target.numpyro_model, (), {}, target.unravel(z)) - log_jacobian
 
 
 class WeightTarget(Target):
@@ -165,59 +167,57 @@ class WeightTarget(Target):
     @classmethod
     def build(cls, problem: Problem, collapse: bool) -> Self:
         model, x, y = problem
-        return cls(model, model._encode(x), problem.likelihood, y, collapse)
+        return cls(model, model.encode(x), problem.likelihood, y, collapse)
 
     def numpyro_model(self) -> None:
         if not self.collapse:
-            self.model._joint(self.inputs, self.likelihood, self.y)
+            self.model.sample_model(self.inputs, self.likelihood, self.y)
             return
-        block = self.model._block(sample_weights(self.network_sites()), self.inputs)
-        parameters = self.likelihood._sample_parameters()
+        block = self.model.encoded_block(sample_weights(self.network_sites()), self.inputs)
+        parameters = self.likelihood.sample_parameters()
         numpyro.factor("y", log_evidence(self.likelihood, self.y, parameters, block))
 
     @property
     def acceptance(self) -> float:
         """Weights that are sampled with their noise or scales form a funnel, with a narrow neck."""
-        has_funnel = self.model._inferred_scales or (self.likelihood._priors and not self.collapse)
+        has_funnel = self.model.inferred_scales or (self.likelihood.priors and not self.collapse)
         return 0.95 if has_funnel else super().acceptance
 
     def network_sites(self) -> dict[str, Weight]:
         collapsed = self.model.linear if self.collapse else None
-        sites = self.model._sites(self.model._num_columns(self.inputs))
+        sites = self.model.sample_sites(self.model.num_columns(self.inputs))
         return {name: weight for name, weight in sites.items() if name != collapsed}
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
         """A collapsed block is redrawn exactly."""
         model, (weights, parameters) = self.model, self.unpack(z)
-        block = model._block(weights, self.inputs)
+        block = model.encoded_block(weights, self.inputs)
         if self.collapse:
-            drawn = draw_block(block, self.likelihood._normal_form(self.y, parameters), streams)
+            drawn = draw_block(block, self.likelihood.normal_form(self.y, parameters), streams)
             weights[model.linear] = drawn.reshape(-1, *self._linear.shape)
-        flat = weights[model.linear].reshape(len(z), *self.likelihood._latents, -1)
-        f = (block.shared() if model._has_label_leg else block).apply(flat)
+        flat = weights[model.linear].reshape(len(z), *self.likelihood.latent_shape, -1)
+        f = (block.shared() if model.has_label_leg else block).apply(flat)
         return State(weights, parameters, f, stats)
 
     @property
     def stays_near_prior(self) -> bool:
-        return self.collapse and not (
-            self.likelihood._num_own_weights or self.model._inferred_scales
-        )
+        return self.collapse and not (self.likelihood.num_own_weights or self.model.inferred_scales)
 
     @property
     def floats_per_draw(self) -> int:
-        per_row = self.model._floats_per_row(self.model._num_columns(self.inputs))
+        per_row = self.model.floats_per_row(self.model.num_columns(self.inputs))
         per_row = (per_row + min(len(self.y), self._linear.size)) * count_functions(self.model)
         return self.size + len(self.y) * per_row
 
     @property
     def _linear(self) -> Weight:
-        return self.model._shapes(self.inputs)[self.model.linear]
+        return self.model.encoded_weights(self.inputs)[self.model.linear]
 
 
 def resolve_collapse(collapse: bool | None, model: Network, x: np.ndarray) -> bool:
     """Check a request to collapse; without one, do it where it is valid and pays."""
     linear = model.weights(x.shape[1])[model.linear]
-    valid = linear.prior.is_normal and model.likelihood._has_normal_form
+    valid = linear.prior.is_normal and model.likelihood.has_normal_form
     if collapse and not valid:
         raise ValueError("Collapsing needs a normal core and normal noise. Leave collapse unset.")
     side = min(linear.size, len(x))
@@ -228,8 +228,8 @@ def resolve_collapse(collapse: bool | None, model: Network, x: np.ndarray) -> bo
 
 def gradient_floats(model: Network, x: np.ndarray, collapse: bool) -> int:
     """About how many numbers one chain with gradients works with."""
-    (num_rows, num_columns), layout = x.shape, model._layout(x.shape[1])
+    (num_rows, num_columns), layout = x.shape, model.layout(x.shape[1])
     linear = model.weights(num_columns)[model.linear].size
     solve = 6 * min(linear, num_rows) * num_rows if collapse else 0
-    tape = num_rows * model._floats_per_row(num_columns) * (layout.num_sites if layout else 1)
+    tape = num_rows * model.floats_per_row(num_columns) * (layout.num_sites if layout else 1)
     return tape * count_functions(model) + solve + TREE_VECTORS * count_weights(model, num_columns)

@@ -6,12 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.optimize
 
-from ...models._kernels.axes import Axes
-from ...models._likelihoods.base import Latent, Likelihood, Normals
-from ...models._likelihoods.noise.likelihood import Calibration, Noise
-from ...models._likelihoods.noise.size import LogSize
+from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.forms import Latent, Normals
 from .._gp.sites import Observed
-from .noise_fit import Residuals, fit_size_and_shape
+from .kernel.axes import Axes
+from .noise.fit import Residuals, fit_size_and_shape
+from .noise.likelihood import Calibration, TableNoise
+from .noise.size import LogSize
 
 _MOST_ROWS, _MOST_VALUES = 10_000, 50_000
 """Of the rows, and of classes times rows. They give a factor to a few percent."""
@@ -40,7 +41,7 @@ class LeftOut(NamedTuple):
     def latent(self) -> Latent:
         """The function as the likelihood reads it."""
         observed, (means, variances) = self.observed, self.marginals
-        shape = (1, *observed.likelihood._latents, -1)
+        shape = (1, *observed.likelihood.latent_shape, -1)
         return Latent(
             means=(means + observed.offset).reshape(shape),
             variances=variances.reshape(shape),
@@ -64,9 +65,9 @@ class Calibrated(NamedTuple):
 def calibrate(errors: LeftOut) -> Calibrated:
     """A noise that the user has named stays as it is, and so do counts and a hurdle."""
     likelihood = errors.observed.likelihood
-    if likelihood._has_classes:
+    if likelihood.has_classes:
         return Calibrated(likelihood, _sharpness(errors))
-    if isinstance(likelihood, Noise) and likelihood.is_calibrated:
+    if isinstance(likelihood, TableNoise) and likelihood.is_calibrated:
         calibration = _calibration(likelihood, errors)
         return Calibrated(dataclasses.replace(likelihood, calibration=calibration))
     return Calibrated(likelihood)
@@ -88,11 +89,11 @@ def _sharpness(errors: LeftOut) -> float:
     return float(np.exp(found["x"]))
 
 
-def _calibration(noise: Noise, errors: LeftOut) -> Calibration:
+def _calibration(noise: TableNoise, errors: LeftOut) -> Calibration:
     count = len(errors.observed.rows.y)
     observed, ((means,), (variances,)), optimism = errors.thin(_MOST_ROWS)
     rows, targets = observed.rows, noise.transform.apply(observed.rows.rates)
-    stds = observed.at_rows._stds(observed.parameters) / np.sqrt(rows.weights)  # pyright: ignore
+    stds = observed.at_rows.stds(observed.parameters) / np.sqrt(rows.weights)  # pyright: ignore
     residuals = Residuals(targets - means, noise.rounding(rows.y), variances, stds, rows.censored)
     # A left-out mean falls as its own target rises, so its rank among the means would give that
     # target away. Its place among the targets does not.

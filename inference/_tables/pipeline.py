@@ -36,8 +36,8 @@ def fit_table(
     table = check_table(x, y, settings, **record)._replace(target=target)
     posterior = fit_prepared(table, execution)
     name = getattr(record.get("exposure"), "name", None)
-    described = posterior._table._replace(exposure=name and str(name))
-    return dataclasses.replace(posterior, _table=described)
+    described = posterior.table._replace(exposure=name and str(name))
+    return dataclasses.replace(posterior, table=described)
 
 
 def fit_prepared(table: Prepared, execution: Execution) -> TablePosterior:

@@ -18,7 +18,8 @@ from ...data._table.columns import listing
 from ...data._table.labels import match_labels
 from ...models._arrays import is_traced
 from ...models._checks import as_inputs, as_targets
-from ...models._likelihoods.base import Latent, Likelihood, Parameters, Predictive
+from ...models._likelihoods.base import Likelihood
+from ...models._likelihoods.forms import Latent, Parameters, Predictive
 from ...models._likelihoods.recorded import Record
 from .._posterior.base import Posterior
 from .._posterior.prediction import Prediction
@@ -41,7 +42,7 @@ _UNSEEN = 0.1
 """With more than this chance beyond all follow-up, a mean rests on the tail that was assumed."""
 
 
-@stored("TriedWidth")
+@stored("TriedWidth", "width", "gain", "error", "num_rows", "is_averaged", "weight")
 class TriedWidth(NamedTuple):
     """How a finite chain predicted rows that it had not seen, beside the limit."""
 
@@ -57,7 +58,24 @@ class TriedWidth(NamedTuple):
     """The chain's in that stack. Files of format 3 have none, since it was always a half."""
 
 
-@stored("FittedTable")
+@stored(
+    "FittedTable",
+    "columns",
+    "target",
+    "classes",
+    "named",
+    "likelihood",
+    "offset",
+    "weights",
+    "typical_noise",
+    "notes",
+    "widths",
+    "estimator",
+    "exposure",
+    "follow_up",
+    "num_sharded",
+    "sharpness",
+)
 class Table(NamedTuple):
     """What a posterior knows of its table, beside the rows."""
 
@@ -99,47 +117,48 @@ class Unusual(NamedTuple):
 class TablePosterior(Posterior):
     """What `tngp fit` and the estimators fit.
 
-    `numpyro_model()` is the whole model. `model` is only its tensor network: the open chain that
-    was sampled, or one whose limit is about the GP.
+    `numpyro_model()` is the whole model. `model` is only the open chain that was sampled, and is
+    None for the limit GP.
     """
 
-    _table: Table = dataclasses.field(repr=False)
+    table: Table = dataclasses.field(repr=False)
 
     @property
     def columns(self) -> tuple[ColumnChoice, ...]:
         """What was chosen for each input column."""
-        return self._table.columns
+        return self.table.columns
 
     @property
     def target(self) -> str:
         """The target's name."""
-        return self._table.target
+        return self.table.target
 
     @property
     def classes(self) -> tuple[str, ...] | None:
         """The labels of `probabilities`, as text. None for a numeric target."""
-        return self._table.classes
+        return self.table.classes
 
     @property
     def likelihood(self) -> str:
         """The target's distribution, in words."""
-        return self._table.likelihood._description
+        return self.table.likelihood.description
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the fit did about copies, outliers, identifiers and missing targets."""
-        return self._table.notes
+        return self.table.notes
 
     @property
     def widths(self) -> tuple[TriedWidth, ...]:
         """The finite widths that were tried, each with its `gain` over the limit."""
-        return self._table.widths
+        return self.table.widths
 
     @property
-    def noise_std(self) -> np.ndarray:
-        """Draws of a typical row's noise in the target's units, `(chains, draws)`."""
-        draws = self._parameters.get("noise_std", np.ones(self._draws_shape))
-        return self._table.typical_noise * (draws / draws.mean() if np.ptp(draws) else draws**0)
+    def noise_std(self) -> Any:
+        """A typical row's noise in the target's units: draws `(chains, draws)`, or one number."""
+        draws = self.parameters.get("noise_std", np.ones(1))
+        typical = np.float64(self.table.typical_noise)
+        return typical * draws / draws.mean() if np.ptp(draws) else typical
 
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the expected target, in its own units, `(chains, draws, rows)`.
@@ -147,8 +166,8 @@ class TablePosterior(Posterior):
         For classes and for a negative binomial they are log odds and log means. They are for one
         unit of any exposure.
         """
-        f, likelihood, parameters = self._calibrated_draws(self._as_inputs(x))
-        values = likelihood._function(f, parameters)
+        f, likelihood, parameters = self.calibrated_draws(self.read_inputs(x))
+        values = likelihood.response(f, parameters)
         return values.mT if values.ndim > 3 else values
 
     def mean_function(self) -> Callable[[Any], jax.Array]:
@@ -171,21 +190,24 @@ class TablePosterior(Posterior):
         kernel's or the cores', the likelihood's parameters, the function `f` on the likelihood's
         scale, and `y`. What the fit chose is held: the transform, and the noise's shape and size.
         """
-        table = self._table
+        table = self.table
 
         def model(
             x: Any, y: Any = None, weights: Any = None, exposure: Any = None, censored: Any = None
         ) -> None:
-            x = self._as_inputs(x)
+            x = self.read_inputs(x)
             if y is not None and not is_traced(y):
-                y = self._as_targets(y, len(x))
-            likelihood = table.likelihood._at(x, self._latent(x).pooled()[0])
+                y = self.read_targets(y, len(x))
+            likelihood = table.likelihood.at_rows(x, self.marginals(x).pooled()[0])
             f = numpyro.deterministic("f", (table.offset + self._prior_function(x)).T)
             record = Record.checked(np.zeros(len(x)), exposure, censored)
             if weights is not None:
                 weights = np.asarray(weights, float)
-                likelihood, weights = likelihood._weighted(weights), likelihood._powers(weights)
-            record.on(likelihood, weights)._observe(jnp.asarray(f).T, y)
+                likelihood, weights = (
+                    likelihood.with_weights(weights),
+                    likelihood.weight_powers(weights),
+                )
+            record.on(likelihood, weights).observe(jnp.asarray(f).T, y)
 
         return model
 
@@ -195,35 +217,35 @@ class TablePosterior(Posterior):
         Args:
             rows: Whether it holds the training rows. A finite chain predicts without them.
         """
-        Posterior.save(self if rows else self._without_rows(), path)
+        Posterior.save(self if rows else self.without_rows(), path)
 
-    def _without_rows(self) -> "TablePosterior":
+    def without_rows(self) -> "TablePosterior":
         raise ValueError(
             "This fit uses the limit GP, which predicts from its training rows. To save a model "
             "without them, fit a finite chain: give bond_dim, or --bond-dim."
         )
 
-    def _require_rows(self, purpose: str) -> None:
-        if not len(self._y):
+    def require_rows(self, purpose: str) -> None:
+        if not len(self.y):
             raise ValueError(
                 f"{purpose} needs the training rows, and this model was saved without."
             )
 
     @property
     @abc.abstractmethod
-    def _bond_dim(self) -> int:
-        """Of the chain that holds the function."""
+    def bond_dim(self) -> float:
+        """Of the chain, or `math.inf` for its limit."""
 
     @abc.abstractmethod
-    def _function_draws(self, x: np.ndarray) -> np.ndarray:
+    def function_draws(self, x: np.ndarray) -> np.ndarray:
         """Joint draws of `f`, before calibration."""
 
     @abc.abstractmethod
-    def _latent_mean(self, x: np.ndarray) -> np.ndarray:
+    def latent_mean(self, x: np.ndarray) -> np.ndarray:
         """The mean of the one function `f`, `(rows,)`."""
 
     @abc.abstractmethod
-    def _traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
+    def traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
         """The mean and the variance of `f` in JAX, for complete rows."""
 
     @abc.abstractmethod
@@ -231,30 +253,30 @@ class TablePosterior(Posterior):
         """Add the prior's sites to the running NumPyro model, and return `f`."""
 
     @property
-    def _used(self) -> list[ColumnChoice]:
+    def used_columns(self) -> list[ColumnChoice]:
         return used_columns(self.columns)
 
     def _frame(self, x: Any) -> pd.DataFrame:
         """New rows under the fitted columns' names."""
         frame, named = as_frame(x)
         numbered = isinstance(x, pd.DataFrame) and isinstance(x.columns, pd.RangeIndex)
-        if (numbered or not (named and self._table.named)) and frame.shape[1] != len(self.columns):
+        if (numbered or not (named and self.table.named)) and frame.shape[1] != len(self.columns):
             raise ValueError(
                 f"Expected {len(self.columns)} columns in x, but got {frame.shape[1]}."
             )
-        if named and self._table.named:
+        if named and self.table.named:
             return frame
         return frame.set_axis([column.name for column in self.columns], axis=1)
 
-    def _as_inputs(self, x: Any) -> np.ndarray:
+    def read_inputs(self, x: Any) -> np.ndarray:
         # Taking a column from a frame is slow beside one row's prediction, so it is done once.
         frame = dict(self._frame(x).items())
-        for column, rows, problem in self._unusual(frame):
+        for column, rows, problem in self.find_unusual(frame):
             where = f"{rows.sum():,} of {len(rows):,} rows"
             warnings.warn(f"In {where}, {column.name!r} {problem}", stacklevel=3)
         return encode(frame, self.columns)
 
-    def _unusual(self, frame: pd.DataFrame | dict) -> list[Unusual]:
+    def find_unusual(self, frame: pd.DataFrame | dict) -> list[Unusual]:
         found = []
         for column in self.columns:
             if column.name not in frame or column.kind in ("identifier", "empty"):
@@ -271,18 +293,18 @@ class TablePosterior(Posterior):
             found += _read_otherwise(column, cells, values)
         return found
 
-    def _as_targets(self, y: Any, num_rows: int) -> np.ndarray:
+    def read_targets(self, y: Any, num_rows: int) -> np.ndarray:
         y = as_codes(y, num_rows, self.classes) if self.classes else as_targets(y, num_rows)
-        self._table.likelihood._check_targets(y)
+        self.table.likelihood.check_targets(y)
         return y
 
     @property
-    def _likelihood(self) -> Likelihood:
-        return self._table.likelihood
+    def new_row_likelihood(self) -> Likelihood:
+        return self.table.likelihood
 
-    def _beyond_follow_up(self, prediction: Prediction, exposure: Any) -> str | None:
+    def follow_up_caveat(self, prediction: Prediction, exposure: Any) -> str | None:
         """A caveat, if some means depend on a tail that no training row could show."""
-        if (end := self._table.follow_up) is None:
+        if (end := self.table.follow_up) is None:
             return None
         ends = end * (1.0 if exposure is None else np.asarray(exposure, float))
         if not (rows := prediction.cdf(ends) < 1 - _UNSEEN).any():
@@ -294,77 +316,80 @@ class TablePosterior(Posterior):
         )
 
     def _predictive(self, x: np.ndarray) -> Predictive:
-        return self._observing(self._latent(x), x)
+        return self._observing(self.marginals(x), x)
 
-    def _expected(self, x: np.ndarray) -> np.ndarray:
+    def predict_mean(self, x: np.ndarray) -> np.ndarray:
         """A prediction's `mean` alone. It needs variances only where it is not linear in `f`."""
-        likelihood = self._table.likelihood
-        if likelihood._is_linear:
-            return likelihood._explained(self._table.offset + self._latent_mean(x))
-        return self._predict(x)._map(lambda predictive, _: likelihood._expected(predictive))
+        likelihood = self.table.likelihood
+        if likelihood.is_linear:
+            return likelihood.to_explained_scale(self.table.offset + self.latent_mean(x))
+        return self.predict_encoded(x).map_blocks(
+            lambda predictive, _: likelihood.expected_target(predictive)
+        )
 
     def _observing(self, latent: Latent, x: np.ndarray) -> Predictive:
-        likelihood, latent = self._table.likelihood, self._shifted(latent)
-        return likelihood._at(x, latent.pooled()[0])._predictive(latent)
+        likelihood, latent = self.table.likelihood, self._shifted(latent)
+        return likelihood.at_rows(x, latent.pooled()[0]).predictive(latent)
 
     def _shifted(self, latent: Latent) -> Latent:
         """The function as the likelihood reads it, with all the likelihood's parameters."""
-        fixed = {n: np.full(len(latent.means), v) for n, v in self._table.likelihood._fixed.items()}
-        means = self._table.offset + latent.means + self._sharpening(latent)
+        fixed = {
+            n: np.full(len(latent.means), v)
+            for n, v in self.table.likelihood.fixed_parameters.items()
+        }
+        means = self.table.offset + latent.means + self._sharpening(latent)
         return latent._replace(means=means, parameters=fixed | dict(latent.parameters))
 
     def _sharpening(self, latent: Latent) -> np.ndarray | float:
         """What the calibration adds to the function."""
-        excess = self._table.sharpness - 1
+        excess = self.table.sharpness - 1
         return excess and excess * latent.pooled()[0]
 
     def _sample(self, x: np.ndarray) -> np.ndarray:
-        return self._table.offset + self._function_draws(x)
+        return self.table.offset + self.function_draws(x)
 
-    def _calibrated_draws(self, x: np.ndarray) -> tuple[np.ndarray, Likelihood, Parameters]:
-        """Draws of the function that `_predictive` describes, with their likelihood."""
-        f, latent = self._checked_sample(x), self._latent(x)
+    def calibrated_draws(self, x: np.ndarray) -> tuple[np.ndarray, Likelihood, Parameters]:
+        """Draws of the function that `predictive` describes, with their likelihood."""
+        f, latent = self._checked_sample(x), self.marginals(x)
         f = f + self._sharpening(latent)
         mean, variance, parameters = self._shifted(latent).pooled()
-        likelihood = self._table.likelihood._at(x, mean)
-        widening = np.sqrt(likelihood._widened(variance + 1e-300, parameters) / (variance + 1e-300))
+        likelihood = self.table.likelihood.at_rows(x, mean)
+        widening = np.sqrt(likelihood.widen(variance + 1e-300, parameters) / (variance + 1e-300))
         return mean + widening * (f - mean), likelihood, parameters
 
     def _mean(self, x: Any) -> jax.Array:
-        mean, variance = self._traced(jnp.asarray(x))
-        mean = self._table.offset + self._table.sharpness * mean
-        parameters = self._typical_parameters
-        likelihood = self._table.likelihood._at(x, mean)
-        return likelihood._function(mean, parameters, likelihood._widened(variance, parameters))
+        mean, variance = self.traced(jnp.asarray(x))
+        mean = self.table.offset + self.table.sharpness * mean
+        parameters = self.typical_parameters
+        likelihood = self.table.likelihood.at_rows(x, mean)
+        return likelihood.response(mean, parameters, likelihood.widen(variance, parameters))
 
     @functools.cached_property
-    def _typical_parameters(self) -> Parameters:
-        return self._shifted(self._latent(self._x[:1])).pooled()[2]
+    def typical_parameters(self) -> Parameters:
+        return self._shifted(self.marginals(self.x[:1])).pooled()[2]
 
     def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
-        self._require_rows("to_arviz")
-        f, likelihood, typical = self._calibrated_draws(self._x)
-        parameters = {
-            n: np.full(self._draws_shape, v) for n, v in typical.items()
-        } | self._parameters
-        own = self._record.on(likelihood._weighted(self._table.weights))
-        replicated = own._simulate(f, parameters, self._rng("replicates"))
+        self.require_rows("to_arviz")
+        f, likelihood, typical = self.calibrated_draws(self.x)
+        parameters = {n: np.full(self.draws_shape, v) for n, v in typical.items()} | self.parameters
+        own = self.record.on(likelihood.with_weights(self.table.weights))
+        replicated = own.simulate(f, parameters, self._rng("replicates"))
         return (
-            self._y,
-            likelihood._function(f, typical),
-            own._log_density(self._y, f, parameters),
+            self.y,
+            likelihood.response(f, typical),
+            own.log_density(self.y, f, parameters),
             replicated,
         )
 
     def _exported_parameters(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        drawn = {name: values for name, values in self._parameters.items() if np.ptp(values)}
+        drawn = {name: values for name, values in self.parameters.items() if np.ptp(values)}
         fixed = {
-            name: values.flat[0] for name, values in self._parameters.items() if name not in drawn
+            name: values.flat[0] for name, values in self.parameters.items() if name not in drawn
         }
         if "noise_std" in drawn:
             drawn["noise_std"] = self.noise_std
         elif "noise_std" in fixed:
-            fixed["noise_std"] = self._table.typical_noise
+            fixed["noise_std"] = self.table.typical_noise
         return drawn, fixed
 
 

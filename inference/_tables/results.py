@@ -11,21 +11,18 @@ from ...models._likelihoods.recorded import Record
 from .._gp.sparse import Blocks
 from .._posterior.diagnostics import Diagnostics, judge_chains
 from .calibration import Calibrated, LeftOut, calibrate
-from .finite import chain
 from .finite.posterior import ChainTablePosterior
 from .finite.stack import StackedTablePosterior
 from .finite.width import Width
 from .limit.averaging import Average
 from .limit.fit import Fit
-from .limit.posterior import GPTablePosterior, Kernels
+from .limit.posterior import NO_NETWORK, GPTablePosterior, Kernels
 from .limit.steps import Limit
 from .posterior import Table, TriedWidth
 from .preparation.encoding import ColumnChoice, site_owners
 from .preparation.prepare import Prepared
 
 _USUAL_DRAWS = 250
-_SHOWN_LEVELS = 128
-"""The limit's `model` is never fitted, so it need not be large."""
 _TYPICAL_ROWS = 2000
 """These give a typical row's noise."""
 
@@ -39,19 +36,18 @@ def of_limit(
         calibrated = calibrate(errors)
     else:  # Nothing is sampled, so a rerun gives the same result.
         fits, errors, calibrated = [fit], limit.errors, limit.calibrated
-        diagnostics = Diagnostics(limit.problems, monte_carlo_error=0.0)
-    model, features = chain.network(table, fit, most_levels=_SHOWN_LEVELS)
-    columns = _columns(table, fit, [len(values) for values in features.feature_map.values])
+        diagnostics = Diagnostics(limit.findings, monte_carlo_error=0.0)
+    columns = _columns(table, fit, [0] * fit.rows.x.shape[1])
     return GPTablePosterior(
-        model=model,
+        model=NO_NETWORK,
         method="gp",
         diagnostics=diagnostics,
-        _seed=seed,
-        _table=_describe(table, columns, errors, calibrated)._replace(widths=tried),
-        _shape=(settings.num_chains, settings.num_samples or _USUAL_DRAWS),
-        _kernels=_kernels(limit, fits),
-        _blocks=_blocks(limit),
-        _prior=table.prior,
+        seed=seed,
+        table=_describe(table, columns, errors, calibrated)._replace(widths=tried),
+        shape=(settings.num_chains, settings.num_samples or _USUAL_DRAWS),
+        kernels=_kernels(limit, fits),
+        blocks=_blocks(limit),
+        kernel_prior=table.prior,
         **_rows(table),
     )
 
@@ -69,11 +65,11 @@ def of_chain(table: Prepared, width: Width, sampled: Any) -> ChainTablePosterior
         model=own.model,
         method=sampled.method,
         diagnostics=_of_function(sampled),
-        _seed=sampled._seed,
-        _table=described._replace(widths=width.tried, sharpness=sharpness),
-        _draws=sampled._draws,
-        _lost=own.features.lost,
-        _order=own.order,
+        seed=sampled.seed,
+        table=described._replace(widths=width.tried, sharpness=sharpness),
+        draws=sampled.draws,
+        lost_shares=own.features.lost,
+        site_order=own.order,
         **_rows(table),
     )
 
@@ -81,24 +77,23 @@ def of_chain(table: Prepared, width: Width, sampled: Any) -> ChainTablePosterior
 def of_stack(alone: ChainTablePosterior, limit: Limit, weight: float) -> StackedTablePosterior:
     """The limit has no Monte Carlo error, so the chain's counts by its weight."""
     diagnostics = dataclasses.replace(
-        alone.diagnostics,
-        problems=alone.diagnostics.problems + limit.problems,
+        alone.diagnostics.with_findings(*limit.findings),
         monte_carlo_error=weight * (alone.diagnostics.monte_carlo_error or 0.0),
     )
     fields = {field.name: getattr(alone, field.name) for field in dataclasses.fields(alone)}
     fields["diagnostics"] = diagnostics
     return StackedTablePosterior(
         **fields,
-        _weight=weight,
-        _limit_table=_describe(limit.table, alone.columns, limit.errors, limit.calibrated),
-        _kernels=_kernels(limit, [limit.fit]),
-        _blocks=_blocks(limit),
+        chain_weight=weight,
+        limit_table=_describe(limit.table, alone.columns, limit.errors, limit.calibrated),
+        kernels=_kernels(limit, [limit.fit]),
+        blocks=_blocks(limit),
     )
 
 
 def _rows(table: Prepared) -> dict[str, Any]:
     rows = table.rows.select(table.places.argsort())
-    return {"_x": rows.x, "_y": rows.y, "_record": Record(rows.exposure, rows.censored)}
+    return {"x": rows.x, "y": rows.y, "record": Record(rows.exposure, rows.censored)}
 
 
 def _kernels(limit: Limit, fits: list[Fit]) -> Kernels:
@@ -117,10 +112,10 @@ def _blocks(limit: Limit) -> Blocks:
 
 def _of_function(sampled: Any) -> Diagnostics:
     """A table's scales trade against each other and the cores, and no result depends on them."""
-    draws = sampled._draws
+    draws = sampled.draws
     values = np.dstack([draws.f, *draws.parameters.values(), draws.log_likelihood])
     found = judge_chains(values, None)
-    figures = {name: getattr(found, name) for name in ("problems", "rhat", "ess", "tail_ess")}
+    figures = {name: getattr(found, name) for name in ("findings", "rhat", "ess", "tail_ess")}
     return dataclasses.replace(sampled.diagnostics, **figures)
 
 
@@ -152,7 +147,7 @@ def _describe(
         offset=errors.observed.offset + table.shifts,
         weights=rows.weights[table.places.argsort()],
         typical_noise=float(table.settings.noise_std or _typical_noise(calibrated.apply(errors))),
-        notes=table.all_notes,
+        notes=table.notes,
         follow_up=float(rows.rates.max()) if is_cut_short else None,
         num_sharded=table.num_rows,
     )
@@ -161,6 +156,6 @@ def _describe(
 def _typical_noise(errors: LeftOut) -> float:
     """The median over the rows, in the target's units."""
     some = errors.thin(_TYPICAL_ROWS)
-    likelihood = some.observed.likelihood._at(some.observed.rows.x, some.latent.pooled()[0])
-    _, of_function, of_target = likelihood._predictive(some.latent).moments()
+    likelihood = some.observed.likelihood.at_rows(some.observed.rows.x, some.latent.pooled()[0])
+    _, of_function, of_target = likelihood.predictive(some.latent).moments()
     return float(np.median(np.sqrt(np.maximum(of_target - of_function, 0))))

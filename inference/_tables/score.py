@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models._likelihoods.base import Rows
-from ...models._likelihoods.point_mixture import normal_scores
+from ...models._likelihoods.averages.point_mixture import normal_scores
+from ...models._likelihoods.forms import Rows
 from ...models._likelihoods.recorded import Record, censored_log_density
 from .._runtime.tasks import run_tasks
 from .calibration import LeftOut, calibrate
@@ -59,11 +59,11 @@ def row_scores(errors: LeftOut) -> np.ndarray:
 def point_losses(errors: LeftOut) -> np.ndarray:
     """Each row's weighted squared error in the target's units, or else its log loss."""
     rows, latent = errors.observed.rows, errors.latent
-    own = errors.observed.likelihood._at(rows.x, latent.pooled()[0])
+    own = errors.observed.likelihood.at_rows(rows.x, latent.pooled()[0])
     likelihood = Record(rows.exposure).on(own)
-    predictive = likelihood._predictive(latent)
+    predictive = likelihood.predictive(latent)
     if _has_distances(errors):
-        losses = (likelihood._expected(predictive) - rows.y) ** 2
+        losses = (likelihood.expected_target(predictive) - rows.y) ** 2
     else:
         losses = -censored_log_density(predictive, rows.y, rows.censored)
     return _weighted(losses, rows)
@@ -74,16 +74,16 @@ def _weighted(losses: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def _has_distances(errors: LeftOut) -> bool:
-    return not errors.observed.likelihood._has_classes and errors.observed.rows.censored is None
+    return not errors.observed.likelihood.has_classes and errors.observed.rows.censored is None
 
 
 def _draws(errors: LeftOut) -> np.ndarray:
     """Of each row's target, `(draws, rows)`."""
     rows, (means, variances, parameters) = errors.observed.rows, errors.latent.pooled()
-    own = errors.observed.likelihood._at(rows.x, means)
+    own = errors.observed.likelihood.at_rows(rows.x, means)
     count = int(np.clip(_NUM_VALUES // len(rows.y), _LEAST_DRAWS, _MOST_DRAWS))
-    f = means + np.sqrt(own._widened(variances, parameters)) * normal_scores(count, own._latents)
-    return Record(rows.exposure).on(own)._simulate(f, parameters, np.random.default_rng(0))
+    f = means + np.sqrt(own.widen(variances, parameters)) * normal_scores(count, own.latent_shape)
+    return Record(rows.exposure).on(own).simulate(f, parameters, np.random.default_rng(0))
 
 
 def _ranks(values: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -17,52 +17,52 @@ class FeatureMap(Frozen):
 
     def __call__(self, x: Any) -> Array:
         """Features of shape `(rows, columns, features)`; shorter columns end in zeros."""
-        return self._encode(as_inputs(x)).transpose(2, 0, 1)
+        return self.encode(as_inputs(x)).transpose(2, 0, 1)
 
     @abc.abstractmethod
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         """Each column's number of features."""
 
     @abc.abstractmethod
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         """Map one column's values `(rows,)` to `(features, rows)`."""
 
-    def _encode(self, x: Array) -> Array:
+    def encode(self, x: Array) -> Array:
         """Map `(rows, columns)` to `(columns, most features, rows)`."""
-        flat = self._column(x.T.reshape(-1), 0)
+        flat = self.encode_column(x.T.reshape(-1), 0)
         return flat.reshape(len(flat), x.shape[1], len(x)).swapaxes(0, 1)
 
-    def _at_site(self, x: Array, site: int) -> Array:
+    def at_site(self, x: Array, site: int) -> Array:
         """One site's features, `(features, rows)`. Site `k` reads column `k mod d`."""
-        return self._column(x[:, site % x.shape[1]], site % x.shape[1])
+        return self.encode_column(x[:, site % x.shape[1]], site % x.shape[1])
 
 
 class ColumnwiseFeatures(FeatureMap):
     """Base of the feature maps that treat each column differently."""
 
-    def _encode(self, x: Array) -> Array:
-        size = max(self._sizes(x.shape[1]))
-        columns = [pad_axis(self._column(x[:, i], i), 0, size) for i in range(x.shape[1])]
+    def encode(self, x: Array) -> Array:
+        size = max(self.sizes(x.shape[1]))
+        columns = [pad_axis(self.encode_column(x[:, i], i), 0, size) for i in range(x.shape[1])]
         return namespace(*columns).stack(columns)
 
 
 class PaperFeatures(FeatureMap):
     """The paper's `phi(t) = [t, 1 - t]`, meant for `t` between 0 and 1."""
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         return (2,) * num_columns
 
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         return namespace(t).stack([t, 1 - t])
 
 
 class CosineSineFeatures(FeatureMap):
     """`phi(t) = [cos(pi t / 2), sin(pi t / 2)]`. Its unit norm keeps long chains in range."""
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         return (2,) * num_columns
 
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         xp = namespace(t)
         return xp.stack([xp.cos(np.pi / 2 * t), xp.sin(np.pi / 2 * t)])
 
@@ -75,10 +75,10 @@ class PolynomialFeatures(FeatureMap):
     def __post_init__(self) -> None:
         self.degree = as_count(self.degree, "degree")
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         return (self.degree + 1,) * num_columns
 
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         return namespace(t).stack([t**power for power in range(self.degree + 1)])
 
 
@@ -87,34 +87,34 @@ class CallableFeatures(FeatureMap):
 
     function: Callable[[Array], Array] = eqx.field(static=True)
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         shape = jax.eval_shape(jax.vmap(self.function), np.zeros(3)).shape
         if len(shape) != 2:
             raise ValueError(f"feature_map must map a number to a vector, but gave {shape[1:]}.")
         return (shape[1],) * num_columns
 
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         return call_jax(jax.vmap(self.function), t).T
 
 
 class FeatureMaps(FeatureMap):
-    """One map for each site. Its `column` arguments count the sites, and so does `_encode`."""
+    """One map for each site. Its `column` arguments count the sites, and so does `encode`."""
 
     maps: tuple[FeatureMap, ...]
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
-        return tuple(each._sizes(1)[0] for each in self.maps)
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
+        return tuple(each.sizes(1)[0] for each in self.maps)
 
-    def _column(self, t: Array, column: int) -> Array:
-        return self.maps[column]._column(t, 0)
+    def encode_column(self, t: Array, column: int) -> Array:
+        return self.maps[column].encode_column(t, 0)
 
-    def _encode(self, x: Array) -> Array:
-        size = max(self._sizes(x.shape[1]))
-        sites = [pad_axis(self._at_site(x, site), 0, size) for site in range(len(self.maps))]
+    def encode(self, x: Array) -> Array:
+        size = max(self.sizes(x.shape[1]))
+        sites = [pad_axis(self.at_site(x, site), 0, size) for site in range(len(self.maps))]
         return namespace(*sites).stack(sites)
 
-    def _at_site(self, x: Array, site: int) -> Array:
-        return self._column(x[:, site % x.shape[1]], site)
+    def at_site(self, x: Array, site: int) -> Array:
+        return self.encode_column(x[:, site % x.shape[1]], site)
 
 
 def as_feature_maps(feature_map: Any, num_sites: int) -> FeatureMap:

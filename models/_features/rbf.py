@@ -83,26 +83,26 @@ class RBFFeatures(ColumnwiseFeatures):
             )
         return _MAX_FEATURES
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         if len(self._counts) not in (1, num_columns):
             raise ValueError(
                 f"RBFFeatures was set up for {len(self._counts)} columns, but x has {num_columns}."
             )
         return self._counts * (num_columns // len(self._counts))
 
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         lengthscale, lower, upper = self._settings(column)
         nodes = _nodes(lower, upper, self._counts[column % len(self._counts)])
         if namespace(t, lengthscale, nodes) is jnp and jnp.result_type(float) == np.float32:
             return _in_float64(*(jnp.array(v, float) for v in (t, lengthscale, nodes)))
         return _nystrom(t, lengthscale, nodes)
 
-    def _encode(self, x: Array) -> Array:
+    def encode(self, x: Array) -> Array:
         if len(self._counts) == 1:
-            return FeatureMap._encode(self, x)
-        return ColumnwiseFeatures._encode(self, x)
+            return FeatureMap.encode(self, x)
+        return ColumnwiseFeatures.encode(self, x)
 
-    def _lengthscale_range(self, num_columns: int) -> np.ndarray:
+    def lengthscale_range(self, num_columns: int) -> np.ndarray:
         """The shortest resolvable and the longest useful lengthscale, `(columns, 2)`."""
         spans = np.broadcast_to(np.subtract(self.bounds[1], self.bounds[0]), num_columns)
         return spans[:, None] * np.array([1 / 30, 1000])

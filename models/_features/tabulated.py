@@ -5,6 +5,9 @@ import numpy as np
 from .._arrays import Array, namespace
 from .maps import ColumnwiseFeatures
 
+MAX_LEVELS = 2000
+"""Of a column's categories. Each has a block of its own, and their table grows with the square."""
+
 
 class TabulatedFeatures(ColumnwiseFeatures):
     """Features that are linear between knots, and constant beyond the first and the last.
@@ -23,12 +26,12 @@ class TabulatedFeatures(ColumnwiseFeatures):
         marks = [values[1:] != 0 for values in self.values]
         return [len(m) > 1 and bool((m.sum(1) == 1).all() and m.sum(0).max() == 1) for m in marks]
 
-    def _sizes(self, num_columns: int) -> tuple[int, ...]:
+    def sizes(self, num_columns: int) -> tuple[int, ...]:
         if len(self.values) != num_columns:
             raise ValueError(f"Expected {len(self.values)} columns in x, but got {num_columns}.")
         return tuple(map(len, self.values))
 
-    def _column(self, t: Array, column: int) -> Array:
+    def encode_column(self, t: Array, column: int) -> Array:
         xp = namespace(t, self.values[column])
         values = xp.array(self.values[column])
         interval, position = locate(xp.array(self.knots[column]), t)

@@ -1,404 +1,348 @@
-"""What a likelihood states. Samplers, predictions and storage ask it, and never test its class."""
+"""A likelihood is its parameters and its distribution. All that inference asks of it follows."""
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from .._arrays import Array, Frozen, namespace
-from .._priors import NORMAL
+from .._arrays import Array, Frozen
+from .._priors import as_positive_parameter, independent, typical_value
 from .._tensor.blocks import LinearBlock
-from . import quadrature
-from .normal_mixture import normal_log_density, normal_log_tail
-
-Parameters = Mapping[str, Array]
-"""A likelihood's parameters by site name. Each has the batch axes of `f`, without the rows."""
+from . import automatic
+from .averages import quadrature
+from .averages.point_mixture import Points, SimulatedMixture
+from .forms import Latent, NormalForm, Normals, Parameters, Predictive, Rows, RowTerms, Terms
 
 OWN_WEIGHTS = "noise_weights"
-"""The site of the standard normal weights that a likelihood may have for a function of its own."""
-_STEP = 1e-3
-"""Of central differences, in the standard deviations of a row's normal form."""
-
-
-class Rows(NamedTuple):
-    """The record of some training rows."""
-
-    x: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    exposure: np.ndarray | None = None
-    """It multiplies the expected target."""
-    censored: np.ndarray | None = None
-    """1 where the truth is above `y`, -1 where it is below, and otherwise 0."""
-
-    def select(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(None if values is None else values[rows] for values in self))  # pyright: ignore
-
-    @property
-    def rates(self) -> np.ndarray:
-        """The targets for each unit of exposure."""
-        return self.y if self.exposure is None else self.y / self.exposure
-
-
-class Normals(NamedTuple):
-    """An independent normal for each function at each row, `(functions, rows)`."""
-
-    means: np.ndarray
-    variances: np.ndarray
-
-    def select(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.means[:, rows], self.variances[:, rows])
-
-
-class NormalForm(NamedTuple):
-    """A likelihood that, as a function of `f`, goes as `N(target; f, variance / weight)`.
-
-    Each row's precision is thus `weight / variance`. Without weights, all rows share one, and
-    nothing else depends on the likelihood's parameters.
-    """
-
-    target: Array
-    """`(..., rows)`."""
-    variance: Array
-    """`(...)`."""
-    weights: Array | None = None
-    """`(..., rows)`."""
-
-    @property
-    def precision(self) -> Array:
-        """Each row's, `(..., rows)` or `(..., 1)`."""
-        return (1.0 if self.weights is None else self.weights) / per_row(self.variance)
-
-    def whiten(self, block: LinearBlock, rows: slice = slice(None)) -> tuple[LinearBlock, Array]:
-        """The block of these rows and their target, scaled so that all have the one `variance`."""
-        if self.weights is None:
-            return block, self.target[..., rows]
-        roots = self.weights[..., rows] ** 0.5
-        return block.scaled(roots), self.target[..., rows] * roots
-
-
-class Terms(NamedTuple):
-    """Each row's log-likelihood as a function of one latent value, `(..., rows)`."""
-
-    value: np.ndarray
-    """Up to a constant."""
-    gradient: np.ndarray
-    curvature: np.ndarray
-    """Minus the second derivative, or its expectation where that could be negative."""
-
-
-RowTerms = Callable[[np.ndarray], Terms]
-
-
-class Latent(NamedTuple):
-    """The function at some rows, as a mixture of normals.
-
-    Arrays broadcast to `(components, *latents, rows)`. A draw of the weights is a component without
-    variance.
-    """
-
-    means: np.ndarray
-    variances: np.ndarray
-    weights: np.ndarray
-    """`(components, 1)`."""
-    parameters: Parameters
-    """The likelihood's, `(components,)`."""
-
-    def pooled(self) -> tuple[np.ndarray, np.ndarray, Parameters]:
-        """The mixture's mean and variance, and each parameter's root mean square."""
-        weights, means = self.weights[:, 0], self.means
-        mean = np.tensordot(weights, means, 1)
-        variance = np.tensordot(weights, (means - mean) ** 2 + self.variances, 1)
-        return mean, variance, {n: np.sqrt(weights @ v**2) for n, v in self.parameters.items()}
-
-
-class Predictive(Protocol):
-    """The distribution of a new observation at some rows."""
-
-    def moments(self) -> np.ndarray:
-        """The expected response's mean and variance, and an observation's variance.
-
-        The shape is `(3, *latents, rows)`.
-        """
-        ...
-
-    def log_density(self, y: np.ndarray) -> np.ndarray: ...
-
-    def cdf(self, y: np.ndarray) -> np.ndarray: ...
-
-    def quantile(self, probability: float) -> np.ndarray: ...
-
-    def function_quantile(self, probability: float) -> np.ndarray:
-        """Of the expected response."""
-        ...
+"""The sample site of the standard normal weights of a likelihood's own function, if it has one."""
 
 
 class Likelihood(Frozen):
-    """The distribution of `y` given the function `f`, `(..., *latents, rows)`.
+    """The distribution of `y` given the function `f`. A subclass writes `distribution`.
 
-    Its parameters are positive numbers. Whatever involves rows is asked of `_at(x)`.
+    Its fields are its parameters, which are positive: a number fixes one, and a NumPyro prior
+    infers it, as a sample site of the field's name. Declare any other setting with
+    `equinox.field(static=True)`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import numpyro.distributions as dist
+        >>> class Gamma(Likelihood):
+        ...     shape: Any = dist.LogNormal(2.0, 1.0)
+        ...
+        ...     def distribution(self, f, shape):
+        ...         return dist.Gamma(shape, shape / jnp.exp(f))
+        >>> Gamma(5.0).parameters()
+        {'shape': 5.0}
     """
 
-    _has_normal_form: ClassVar[bool] = False
-    """Whether `_normal_form` is exact, which makes a linear block's draw exact."""
-    _is_discrete: ClassVar[bool] = False
-    _has_classes: ClassVar[bool] = False
+    site_prefix: ClassVar[str] = ""
+    """What the names of its parameters' sample sites begin with."""
+    has_normal_form: ClassVar[bool] = False
+    """Whether `normal_form` is exact, which makes a linear block's draw exact."""
+    has_classes: ClassVar[bool] = False
     """Whether its targets are labels, whose differences mean nothing."""
-    _can_be_censored: ClassVar[bool] = False
-    _bases: ClassVar[tuple[str, ...]] = ()
+    can_be_censored: ClassVar[bool] = False
+    """Whether it has a `log_tail`."""
+    base_names: ClassVar[tuple[str, ...]] = ()
     """For each function, the parameter whose log is added to it, if there is one."""
-    _is_log_concave: ClassVar[bool] = True
-    """If it is not, `_tilted` gives the expected curvature, since the true one can be negative."""
-    _description: ClassVar[str] = "normal noise of one size"
-    _scale_name: ClassVar[str] = "{}"
-    """What `_explained` gives, with `{}` for the target's name."""
+    is_log_concave: ClassVar[bool] = True
+    """If not, `tilted_terms` gives the expected curvature, since the true one can be negative."""
+    description: ClassVar[str] = "normal noise of one size"
+    scale_name: ClassVar[str] = "{}"
+    """What `to_explained_scale` gives, with `{}` for the target's name."""
 
     @abc.abstractmethod
-    def _parameters(self) -> dict[str, Any]:
-        """Each parameter by its site's name: a number, or a NumPyro prior to infer it."""
+    def distribution(self, f: Array, *args: Any, **parameters: Any) -> dist.Distribution:
+        """The NumPyro distribution of `y`, given `f` and each parameter by its name.
 
-    @abc.abstractmethod
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
-        """The distribution of `y` for one draw, which defines the likelihood."""
-
-    @abc.abstractmethod
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
-        """That distribution's log density, `(..., rows)`, from NumPy or JAX arrays."""
-
-    @abc.abstractmethod
-    def _simulate(
-        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Draws from that distribution, `(..., rows)`."""
-
-    @abc.abstractmethod
-    def _predictive(self, latent: Latent) -> Predictive:
-        """That distribution, mixed over the posterior."""
-
-    @abc.abstractmethod
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
-        """The likelihood as a normal in `f`: exactly, or roughly enough for samplers to start."""
-
-    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
-        """Plausible values of the parameters, dispersed by each chain's `uniform` number."""
-        return {}
-
-    def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
-        """What a step of HMC needs."""
-        form = self._normal_form(y, parameters)
-        if not self._has_normal_form:
-            density, step = lambda f: self._log_density(y, f, parameters), form.precision**-0.5
-            return Terms(*quadrature.differenced(density, f, _STEP * step))
-        gradient = form.precision * (form.target - f)
-        return Terms(-gradient * (form.target - f) / 2, gradient, form.precision + 0 * f)
-
-    # What only some likelihoods have.
-
-    def _check_targets(self, y: np.ndarray, name: str = "y") -> None:
-        """Refuse the first row whose target this likelihood cannot have."""
-
-    def _check_inputs(self, x: np.ndarray) -> None:
-        """Warn of training rows that this likelihood was not set up for."""
-
-    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
-        """What a positive exposure adds to `f`, and what it multiplies `y` by."""
-        if self._is_discrete:
-            raise ValueError(
-                f"An exposure multiplies a count or an amount, so it does not go with "
-                f"{self._description}."
-            )
-        return 0.0, exposure
-
-    def _log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
-        """The log chance of a value above `y` where `sides` is 1, and below it where -1."""
-        form = self._normal_form(y, parameters)
-        return normal_log_tail(sides * (form.target - f) * form.precision**0.5)
-
-    @property
-    def _latents(self) -> tuple[int, ...]:
-        """`()` if it reads one function, and `(count,)` if it reads several."""
-        return ()
-
-    def _along(self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int) -> RowTerms:
-        """The terms in one of the functions, with the others held at their values in `f`."""
-        return lambda values: self._terms(y, values, parameters)
-
-    def _identified(self, f: np.ndarray) -> np.ndarray:
-        """The linear part of `f` that the likelihood depends on."""
-        return f
-
-    def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What a rerun is judged on and its noise's variance, from `f` and its normal form's."""
-        return f, variances
-
-    def _at(self, x: Array, fitted: Array = None) -> Self:
-        """The likelihood of the rows `x`. A table's also reads the function's mean there."""
-        return self
-
-    def _select(self, rows: np.ndarray) -> Self:
-        """For some of the training rows, if it holds something for each."""
-        return self
-
-    @property
-    def _num_own_weights(self) -> int:
-        """The size of the site `OWN_WEIGHTS`."""
-        return 0
-
-    def _own_function(
-        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
-    ) -> tuple[LinearBlock, RowTerms]:
-        """The map from `OWN_WEIGHTS` to its own function, and the terms in that function."""
-        raise NotImplementedError
-
-    # What expectation propagation needs.
-
-    def _sites(self, rows: Rows, parameters: Parameters) -> Normals:
-        """The normal form of weighted rows, as pseudo-observations with their variances."""
-        shift, scale = (0.0, 1.0) if rows.exposure is None else self._exposed(rows.exposure)
-        form = self._normal_form(rows.y / scale, parameters)
-        targets = np.atleast_2d(form.target - shift)
-        return Normals(targets, np.zeros(targets.shape) + 1 / (form.precision * rows.weights))
-
-    def _powers(self, weights: np.ndarray) -> np.ndarray:
-        """A weight multiplies the precision of a noise, and is otherwise a power of `_tilted`."""
-        return np.ones(len(weights)) if self._has_normal_form else weights
-
-    def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
-        """The log of each row's likelihood, averaged over its cavity, as a function of the means.
-
-        The value is `(rows,)`, and its derivatives are `(functions, rows)`.
+        Write it in JAX, elementwise: `f` has an entry for each row, and the parameters broadcast
+        against it.
         """
-        means, variances = cavity
-        if self._has_normal_form:
-            targets, noise = self._sites(rows, parameters)
-            residuals, total = targets - means, variances + noise
-            value = normal_log_density(residuals, total).sum(0)
-            return Terms(value, residuals / total, 1 / total)
-        shift, scale = (0.0, 1.0) if rows.exposure is None else self._exposed(rows.exposure)
-        y, rough = rows.y / scale, self._sites(rows._replace(weights=np.ones(1)), parameters)
 
-        def terms(f: np.ndarray) -> Terms:
-            return self._terms(y, f + shift, parameters)
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        for field in dataclasses.fields(self):
+            if hasattr(Likelihood, field.name):
+                raise TypeError(f"Likelihood has a {field.name!r} already. Rename that of {kind}.")
+        for name in self._parameter_fields().values():
+            setattr(self, name, as_positive_parameter(getattr(self, name), f"{kind}'s", name))
+        try:
+            inspect.signature(self.distribution).bind(0.0, **self.parameters())
+        except TypeError as error:
+            raise TypeError(
+                f"{kind}.distribution must take f and the parameters {list(self.parameters())}, "
+                f"but: {error}. Declare a parameter as `name: Any = default`."
+            ) from None
 
-        value, slope, curvature = quadrature.tilted(terms, cavity, rough)
-        anywhere = rough.means[0]
-        constant = self._log_density(y, anywhere + shift, parameters) - terms(anywhere).value
-        return Terms(value + constant, slope, curvature)
+    # The parameters.
 
-    # What a table's fit needs.
+    def parameters(self) -> dict[str, Any]:
+        """Each by its sample site's name: a number, or a NumPyro prior to infer it."""
+        return {site: getattr(self, name) for site, name in self._parameter_fields().items()}
 
-    @property
-    def _unit(self) -> float:
-        """The size of one unit of `f` in the target, after any transform."""
-        return 1.0
+    def with_parameters(self, values: Parameters) -> Self:
+        """A copy with other values for some of them."""
+        names = self._parameter_fields()
+        return dataclasses.replace(self, **{names[site]: value for site, value in values.items()})
 
-    def _weighted(self, weights: np.ndarray) -> Self:
-        """At rows whose weights multiply the precision of its noise, if it has one."""
-        return self
-
-    def _widened(self, variances: Array, parameters: Parameters) -> Array:
-        """The function's variances after any calibration."""
-        return variances
-
-    def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
-        """What `sample` gives for `f`, averaged over a normal around it with these variances."""
-        return f
+    def _parameter_fields(self) -> dict[str, str]:
+        fields = [f for f in dataclasses.fields(self) if f.init and not f.metadata.get("static")]
+        return {self.site_prefix + field.name: field.name for field in fields}
 
     @property
-    def _is_linear(self) -> bool:
-        """Whether the expected target is `_explained`, whatever the function's variance."""
-        return False
-
-    def _expected(self, predictive: Any) -> np.ndarray:
-        """The first of its predictive distribution's `moments`."""
-        return predictive.moments()[0]
-
-    @property
-    def _contrasts(self) -> np.ndarray:
-        """From the functions to those that an explanation is about, `(explained, functions)`."""
-        return self._identified(np.eye(int(np.prod(self._latents))))
-
-    def _explained(self, f: Array) -> Array:
-        """Such a function on the scale that `_scale_name` names, which is linear in it."""
-        return f
-
-    @property
-    def _explained_range(self) -> tuple[float, float]:
-        """The values on that scale that a target can have."""
-        return -np.inf, np.inf
-
-    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
-        """A typical target, or the classes' probabilities, for `(..., explained, rows)`."""
-        return f
-
-    # What follows from all that.
-
-    def _given(self, y: np.ndarray, f: np.ndarray) -> Callable[[Parameters], np.ndarray]:
-        """The log-likelihood of all rows, as a function of the parameters alone."""
-        return lambda parameters: self._log_density(y, f, parameters).sum(-1)
-
-    def _is_plain_noise(self, num_rows: int) -> bool:
-        """Whether the normal form has one variance for all rows, set by one parameter."""
-        ones = dict.fromkeys(self._parameters(), np.ones(()))
-        if not self._has_normal_form or len(ones) > 1:
-            return False
-        return self._normal_form(np.zeros(num_rows), ones).weights is None
-
-    @property
-    def _priors(self) -> dict[str, dist.Distribution]:
+    def priors(self) -> dict[str, dist.Distribution]:
         """The parameters that are inferred."""
-        return {n: v for n, v in self._parameters().items() if isinstance(v, dist.Distribution)}
+        return {n: v for n, v in self.parameters().items() if isinstance(v, dist.Distribution)}
 
     @property
-    def _inferred(self) -> list[str]:
-        """Their names, and that of any weights of its own."""
-        return [*self._priors, *[OWN_WEIGHTS] * bool(self._num_own_weights)]
-
-    @property
-    def _fixed(self) -> dict[str, Any]:
+    def fixed_parameters(self) -> dict[str, Any]:
         """The parameters that are not inferred."""
-        return {n: v for n, v in self._parameters().items() if n not in self._priors}
+        return {n: v for n, v in self.parameters().items() if n not in self.priors}
 
-    def _with(self, values: Parameters) -> Self:
-        """A copy with other values for some parameters. Its first fields hold them, in order."""
-        fields = zip(self._parameters(), dataclasses.fields(self), strict=False)
-        return dataclasses.replace(self, **{f.name: values[n] for n, f in fields if n in values})
+    @property
+    def inferred_names(self) -> list[str]:
+        """Of the sample sites: the parameters with a prior, and any weights of its own."""
+        return [*self.priors, OWN_WEIGHTS] if self.num_own_weights else list(self.priors)
 
-    def _sample_parameters(self) -> dict[str, Array]:
-        """Add a site for each parameter to the running NumPyro model."""
-        sampled = {name: numpyro.sample(name, prior) for name, prior in self._priors.items()}
-        if count := self._num_own_weights:
-            prior = NORMAL.distribution.expand((count,)).to_event(1)
-            sampled[OWN_WEIGHTS] = numpyro.sample(OWN_WEIGHTS, prior)
-        return sampled | {
-            name: numpyro.deterministic(name, jnp.asarray(value, float))
-            for name, value in self._fixed.items()
-        }
+    def guess_parameters(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        """Plausible values, dispersed by each chain's `uniform` number."""
+        return {n: typical_value(v) * (0.5 + uniform) for n, v in self.parameters().items()}
 
-    def _observe(self, f: Array, y: Array | None, num_rows: int | None = None) -> None:
+    # Its part of the NumPyro model.
+
+    def observe(self, f: Array, y: Array | None, num_rows: int | None = None) -> None:
         """Add the parameters' sites and `y` to the running NumPyro model.
 
         Args:
             num_rows: Of the whole table, if these rows are a subsample of it.
         """
-        parameters = self._sample_parameters()
-        y = None if y is None else jnp.asarray(y, int if self._is_discrete else float)
+        parameters = self.sample_parameters()
+        y = None if y is None else jnp.asarray(y, int if self.is_discrete else float)
         sizes = (f.shape[-1],) if num_rows is None else (num_rows, f.shape[-1])
         with numpyro.plate("row", *sizes):
             self._sample_targets(f, y, parameters)
 
+    def sample_parameters(self) -> dict[str, Array]:
+        """Add a site for each parameter to the running NumPyro model."""
+        sampled = {name: numpyro.sample(name, prior) for name, prior in self.priors.items()}
+        if count := self.num_own_weights:
+            sampled[OWN_WEIGHTS] = numpyro.sample(OWN_WEIGHTS, independent(dist.Normal(), count))
+        return sampled | {
+            name: numpyro.deterministic(name, jnp.asarray(value, float))
+            for name, value in self.fixed_parameters.items()
+        }
+
     def _sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
-        numpyro.sample("y", self._distribution(f, parameters), obs=y)
+        numpyro.sample("y", self.distribution(f, **parameters), obs=y)
 
+    # What follows from the distribution. A built-in likelihood gives closed forms, which need no
+    # compilation. `f` is `(..., *latent_shape, rows)`, and each parameter is `(...)`.
 
-def per_row(parameter: Array) -> Array:
-    """A parameter with an axis to broadcast against the rows."""
-    return namespace(parameter).asarray(parameter)[..., None]
+    @property
+    def is_discrete(self) -> bool:
+        return automatic.is_discrete(self)
+
+    def check_targets(self, y: np.ndarray, name: str = "y") -> None:
+        """Refuse the first row whose target this likelihood cannot have."""
+        support = automatic.support(self)
+        rule = f"{type(self).__name__} takes only values in {support!r}"
+        refuse_targets(y, ~np.asarray(support(y)), name, rule)
+
+    def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+        """`(..., rows)`."""
+        return automatic.log_density(self, y, f, parameters)
+
+    def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
+        """That density with its slope and curvature in `f`, which a step of HMC needs."""
+        if self.has_normal_form:
+            return self.normal_form(y, parameters).terms(f)
+        return Terms(*automatic.terms(self, y, f, parameters))
+
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+        """The likelihood as a normal in `f`: exactly, or roughly enough for samplers to start."""
+        lower, upper = automatic.likely_range(self, y, parameters)
+        return NormalForm((lower + upper) / 2, np.ones(()), (2 / (upper - lower)) ** 2)
+
+    def simulate(
+        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draws of `y`, `(..., rows)`."""
+        return automatic.simulate(self, f, parameters, rng.integers(2**31))
+
+    def moments(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of `y`."""
+        return automatic.moments(self, f, parameters)
+
+    def cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """The chance of at most `y`. It raises `NotImplementedError` if the distribution does."""
+        return automatic.cdf(self, y, f, parameters)
+
+    def predictive(self, latent: Latent) -> Predictive:
+        """The distribution, mixed over the posterior."""
+        return SimulatedMixture(self, Points.of(latent))
+
+    def log_likelihood_given(
+        self, y: np.ndarray, f: np.ndarray
+    ) -> Callable[[Parameters], np.ndarray]:
+        """The log-likelihood of all rows, as a function of the parameters alone."""
+        return lambda parameters: self.log_density(y, f, parameters).sum(-1)
+
+    def is_plain_noise(self, num_rows: int) -> bool:
+        """Whether the normal form has one variance for all rows, set by one parameter."""
+        ones = dict.fromkeys(self.parameters(), np.ones(()))
+        if not self.has_normal_form or len(ones) > 1:
+            return False
+        return self.normal_form(np.zeros(num_rows), ones).weights is None
+
+    # What expectation propagation needs.
+
+    def pseudo_observations(self, rows: Rows, parameters: Parameters) -> Normals:
+        """The normal form of weighted rows, as pseudo-observations with their variances."""
+        shift, scale = (0.0, 1.0) if rows.exposure is None else self.exposure_effects(rows.exposure)
+        form = self.normal_form(rows.y / scale, parameters)
+        targets = np.atleast_2d(form.target - shift)
+        return Normals(targets, np.zeros(targets.shape) + 1 / (form.precision * rows.weights))
+
+    def weight_powers(self, weights: np.ndarray) -> np.ndarray:
+        """A weight multiplies the precision of a noise, or else the row's log density."""
+        return np.ones(len(weights)) if self.has_normal_form else weights
+
+    def tilted_terms(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
+        """The log of each row's likelihood, averaged over its cavity, as a function of the means.
+
+        The value is `(rows,)`, and its derivatives are `(functions, rows)`.
+        """
+        if self.has_normal_form:
+            return cavity.terms_of(self.pseudo_observations(rows, parameters))
+        shift, scale = (0.0, 1.0) if rows.exposure is None else self.exposure_effects(rows.exposure)
+        y = rows.y / scale
+        rough = self.pseudo_observations(rows._replace(weights=np.ones(1)), parameters)
+
+        def terms(f: np.ndarray) -> Terms:
+            return self.terms(y, f + shift, parameters)
+
+        value, slope, curvature = quadrature.tilted(terms, cavity, rough)
+        anywhere = rough.means[0]
+        constant = self.log_density(y, anywhere + shift, parameters) - terms(anywhere).value
+        return Terms(value + constant, slope, curvature)
+
+    # For a likelihood that reads several functions.
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
+        """`()` if it reads one function, and `(count,)` if it reads several."""
+        return ()
+
+    def terms_along(
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int
+    ) -> RowTerms:
+        """The terms in one of the functions, with the others held at their values in `f`."""
+        return lambda values: self.terms(y, values, parameters)
+
+    def slopes(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """Of each row's log density by each function, `(functions, rows)`, for one draw."""
+        each = enumerate(np.atleast_2d(f))
+        return np.array([self.terms_along(y, f, parameters, i)(own).gradient for i, own in each])
+
+    def identified_part(self, f: np.ndarray) -> np.ndarray:
+        """The linear part of `f` that the likelihood depends on."""
+        return f
+
+    def rerun_quantities(
+        self, f: np.ndarray, variances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What a rerun is judged on and its noise's variance, from `f` and its normal form's."""
+        return f, variances
+
+    # For one that depends on its rows' inputs or record. Whatever involves rows asks `at_rows(x)`.
+
+    def at_rows(self, x: Array, fitted: Array = None) -> Self:
+        """The likelihood of the rows `x`. A table's also reads the function's mean there."""
+        return self
+
+    def select_rows(self, rows: np.ndarray) -> Self:
+        """For some of the training rows, if it holds something for each."""
+        return self
+
+    def check_inputs(self, x: np.ndarray) -> None:
+        """Warn of training rows that this likelihood was not set up for."""
+
+    @property
+    def num_own_weights(self) -> int:
+        """The size of the site `OWN_WEIGHTS`."""
+        return 0
+
+    def own_function(
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
+    ) -> tuple[LinearBlock, RowTerms]:
+        """The map from `OWN_WEIGHTS` to its own function, and the terms in that function."""
+        raise NotImplementedError
+
+    def exposure_effects(self, exposure: Array) -> tuple[Array, Array]:
+        """What a positive exposure adds to `f`, and what it multiplies `y` by."""
+        if self.is_discrete:
+            raise ValueError(
+                f"An exposure multiplies a count or an amount, so it does not go with "
+                f"{type(self).__name__}."
+            )
+        return 0.0, exposure
+
+    def log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
+        """The log chance of a value above `y` where `sides` is 1, and below it where -1."""
+        raise NotImplementedError
+
+    # How its function is shown to a user, in predictions and explanations.
+
+    @property
+    def target_unit(self) -> float:
+        """The size of one unit of `f` in the target, after any transform."""
+        return 1.0
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        """At rows whose weights multiply the precision of its noise, if it has one."""
+        return self
+
+    def widen(self, variances: Array, parameters: Parameters) -> Array:
+        """The function's variances after any calibration."""
+        return variances
+
+    def response(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
+        """What `sample` gives for `f`, averaged over a normal around it with these variances."""
+        return f
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether `to_explained_scale` gives the expected target, whatever the variance."""
+        return False
+
+    def expected_target(self, predictive: Any) -> np.ndarray:
+        """The first of its predictive distribution's `moments`."""
+        return predictive.moments()[0]
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """From the functions to those that an explanation is about, `(explained, functions)`."""
+        return self.identified_part(np.eye(int(np.prod(self.latent_shape))))
+
+    def to_explained_scale(self, f: Array) -> Array:
+        """Such a function on the scale that `scale_name` names, which is linear in it."""
+        return f
+
+    @property
+    def explained_range(self) -> tuple[float, float]:
+        """The values on that scale that a target can have."""
+        return -np.inf, np.inf
+
+    def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """A typical target, or the classes' probabilities, for `(..., explained, rows)`."""
+        return f
 
 
 def refuse_targets(y: np.ndarray, bad: np.ndarray, name: str, rule: str) -> None:

@@ -1,14 +1,13 @@
 """Two classes."""
 
-from typing import Any
-
 import numpy as np
 import numpyro.distributions as dist
 import scipy.special
 
 from .._arrays import Array, namespace
-from .base import Latent, Likelihood, NormalForm, Normals, Parameters, Rows, Terms, refuse_targets
-from .point_mixture import ClassMixture, Points
+from .averages.point_mixture import ClassMixture, Points
+from .base import Likelihood, refuse_targets
+from .forms import Latent, NormalForm, Normals, Parameters, Rows, Terms
 
 STDS = np.geomspace(0.55, 8.0, 10)[:, None]
 _ORDERS = np.arange(1, 40)
@@ -21,29 +20,30 @@ Mallows, 1974). This is the trapezoidal rule in that std's log."""
 class Bernoulli(Likelihood):
     """`y` is 1 with probability `1 / (1 + exp(-f))`, and otherwise 0."""
 
-    _is_discrete = _has_classes = True
-    _description = "two classes (Bernoulli)"
-    _scale_name = "log odds of {}"
+    has_classes = True
+    description = "two classes (Bernoulli)"
+    scale_name = "log odds of {}"
 
-    def _parameters(self) -> dict[str, Any]:
-        return {}
-
-    def _check_targets(self, y: np.ndarray, name: str = "y") -> None:
-        refuse_targets(y, (y != 0) & (y != 1), name, "Bernoulli takes only 0 and 1")
-
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+    def distribution(self, f: Array) -> dist.Distribution:
         return dist.BernoulliLogits(f)
 
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+    @property
+    def is_discrete(self) -> bool:
+        return True
+
+    def check_targets(self, y: np.ndarray, name: str = "y") -> None:
+        refuse_targets(y, (y != 0) & (y != 1), name, "Bernoulli takes only 0 and 1")
+
+    def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
         return -namespace(y, f).logaddexp(0, (1 - 2 * y) * f)
 
-    def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
+    def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
         return logistic_terms(y, f)
 
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         return logistic_form(y)
 
-    def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
+    def tilted_terms(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         """As a mixture of probits, which stays accurate however wide the cavity is."""
         slopes = (2 * rows.y - 1) / np.sqrt(cavity.variances + STDS**2)
         scores = slopes * cavity.means
@@ -52,19 +52,21 @@ class Bernoulli(Likelihood):
         slope = parts.sum(0, keepdims=True)
         return Terms(value, slope, slope**2 + (parts * slopes * scores).sum(0))
 
-    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+    def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return scipy.special.expit(f)
 
-    def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = self._typical(f, {})
+    def rerun_quantities(
+        self, f: np.ndarray, variances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        chances = self.typical_target(f, {})
         return chances, (chances * (1 - chances)).mean((0, 1))
 
-    def _simulate(
+    def simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
         return rng.binomial(1, scipy.special.expit(f))
 
-    def _predictive(self, latent: Latent) -> ClassMixture:
+    def predictive(self, latent: Latent) -> ClassMixture:
         points = Points.of(latent)
         logs = scipy.special.log_expit(np.stack([-points.f, points.f], 1))
         return ClassMixture(self, points, logs)

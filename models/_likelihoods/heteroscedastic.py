@@ -9,11 +9,11 @@ import numpy as np
 import numpyro.distributions as dist
 
 from .._arrays import Array, is_traced, namespace
-from .._priors import as_positive_parameter
 from .._tensor.blocks import LinearBlock
-from .base import OWN_WEIGHTS, Latent, Likelihood, NormalForm, Parameters, RowTerms, Terms, per_row
-from .gaussian import guess_noise
-from .normal_mixture import NormalMixture, normal_log_density, normal_log_tail
+from .averages.normal_mixture import normal_log_density, normal_log_tail
+from .base import OWN_WEIGHTS
+from .forms import NormalForm, Parameters, RowTerms, Terms, per_row
+from .noise import Noise
 
 _FREQUENCIES = np.arange(1.0, 7.0)
 """Six cosines resolve one rise and fall of the noise along a column, with room to spare."""
@@ -21,7 +21,7 @@ _FAR = 5.0
 """This many half-ranges from the middle of the bounds, the cosines have all but stopped moving."""
 
 
-class Heteroscedastic(Likelihood):
+class Heteroscedastic(Noise):
     """`y = f + noise`, where the noise is normal with a log size that is additive in the columns.
 
     That size is `std * exp(variation * g(x))`. Each column adds six cosines to `g`, whose standard
@@ -40,11 +40,11 @@ class Heteroscedastic(Likelihood):
     bounds: Any = eqx.field(static=True, default=(0.0, 1.0))
     _basis: Array = eqx.field(init=False, default=None, repr=False)
 
-    _has_normal_form = _can_be_censored = True
+    def distribution(self, f: Array, **parameters: Array) -> dist.Distribution:
+        return dist.Normal(f, self.stds(parameters), validate_args=False)
 
     def __post_init__(self) -> None:
-        self.std = as_positive_parameter(self.std, "The noise's", "std")
-        self.variation = as_positive_parameter(self.variation, "The noise's", "variation")
+        super().__post_init__()
         try:
             lower, upper = np.broadcast_arrays(*(np.array(end, float) for end in self.bounds))
             valid = lower.ndim <= 1 and (np.isfinite(upper - lower) & (lower < upper)).all()
@@ -55,10 +55,7 @@ class Heteroscedastic(Likelihood):
             raise ValueError(f"bounds must be (lower, upper), in order, but got {self.bounds!r}.")
         self.bounds = tuple(tuple(np.ravel(end).tolist()) for end in (lower, upper))
 
-    def _parameters(self) -> dict[str, Any]:
-        return {"noise_std": self.std, "noise_variation": self.variation}
-
-    def _at(self, x: Array, fitted: Array = None) -> Self:
+    def at_rows(self, x: Array, fitted: Array = None) -> Self:
         xp, position = namespace(x), self._position(x)
         angles = np.pi / 2 + xp.arctan(2 * position.T[:, None])
         sizes = np.sqrt(2 / x.shape[1] / (_FREQUENCIES**-2).sum()) / _FREQUENCIES
@@ -67,7 +64,7 @@ class Heteroscedastic(Likelihood):
         object.__setattr__(bound, "_basis", basis.reshape(-1, len(x)))
         return bound
 
-    def _check_inputs(self, x: np.ndarray) -> None:
+    def check_inputs(self, x: np.ndarray) -> None:
         if not is_traced(x) and (far := np.median(abs(self._position(x)), 0) > _FAR).any():
             warnings.warn(
                 f"Column {far.argmax()} lies far outside Heteroscedastic's bounds, where the noise "
@@ -83,7 +80,7 @@ class Heteroscedastic(Likelihood):
         return (2 * x - lower - upper) / (upper - lower)
 
     @property
-    def _num_own_weights(self) -> int:
+    def num_own_weights(self) -> int:
         return 0 if self._basis is None else len(self._basis)
 
     def _log_ratio(self, parameters: Parameters) -> Array:
@@ -91,22 +88,16 @@ class Heteroscedastic(Likelihood):
         g = LinearBlock((self._basis,)).apply(parameters[OWN_WEIGHTS])
         return per_row(parameters["noise_variation"]) * g
 
-    def _stds(self, parameters: Parameters) -> Array:
+    def stds(self, parameters: Parameters) -> Array:
         log_ratio = self._log_ratio(parameters)
         return per_row(parameters["noise_std"]) * namespace(log_ratio).exp(log_ratio)
 
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
-        return dist.Normal(f, self._stds(parameters), validate_args=False)
-
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
-        return normal_log_density(y - f, self._stds(parameters) ** 2)
-
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         log_ratio = self._log_ratio(parameters)
         variance = per_row(parameters["noise_std"])[..., 0] ** 2
         return NormalForm(y, variance, namespace(log_ratio).exp(-2 * log_ratio))
 
-    def _own_function(
+    def own_function(
         self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
     ) -> tuple[LinearBlock, RowTerms]:
         residuals = (y - f) / per_row(parameters["noise_std"])
@@ -122,14 +113,5 @@ class Heteroscedastic(Likelihood):
 
         return LinearBlock((self._basis,)).scaled(per_row(parameters["noise_variation"])), terms
 
-    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
-        return {"noise_std": guess_noise(y, uniform), "noise_variation": 0.3 + 0.5 * uniform}
-
-    def _simulate(
-        self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
-    ) -> np.ndarray:
-        return rng.normal(f, self._stds(parameters))
-
-    def _predictive(self, latent: Latent) -> NormalMixture:
-        noise = self._stds(latent.parameters) ** 2
-        return NormalMixture(latent.means, latent.variances, noise, latent.weights)
+    def guess_parameters(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+        return super().guess_parameters(y, uniform) | {"noise_variation": 0.3 + 0.5 * uniform}

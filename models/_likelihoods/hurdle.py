@@ -10,21 +10,10 @@ import scipy.special
 
 from .._arrays import Array, namespace
 from .._checks import as_scale
-from .._priors import as_positive_parameter
-from . import quadrature
-from .base import (
-    Latent,
-    Likelihood,
-    NormalForm,
-    Normals,
-    Parameters,
-    Rows,
-    RowTerms,
-    Terms,
-    per_row,
-    refuse_targets,
-)
-from .point_mixture import PointMixture, Points
+from .averages import quadrature
+from .averages.point_mixture import PointMixture, Points
+from .base import Likelihood, refuse_targets
+from .forms import Latent, NormalForm, Normals, Parameters, Rows, RowTerms, Terms, per_row
 
 _REACH = 200.0
 """Logs are held within this, so that their exponentials can be multiplied."""
@@ -53,49 +42,53 @@ class Hurdle(Likelihood):
     base_amount: Any = 1.0
     ceiling: float | None = eqx.field(static=True, default=None)
 
-    _bases = ("base_rate", "base_amount")
-    _description = "0, or else a gamma amount (a hurdle)"
-    _scale_name = "log of the mean of {}"
+    base_names = ("base_rate", "base_amount")
+    description = "0, or else a gamma amount (a hurdle)"
+    scale_name = "log of the mean of {}"
 
-    def __post_init__(self) -> None:
-        for name, value in self._parameters().items():
-            setattr(self, name, as_positive_parameter(value, "The hurdle's", name))
-        self.ceiling = None if self.ceiling is None else as_scale(self.ceiling, "ceiling")
-
-    def _parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("concentration", *self._bases)}
+    def distribution(
+        self, f: Array, concentration: Array, base_rate: Array, base_amount: Array
+    ) -> dist.Distribution:
+        rate = base_rate * jnp.exp(f[0])
+        amount = base_amount * jnp.exp(f[1]) * rate / -jnp.expm1(-rate)
+        return _ZeroOrGamma(rate, concentration, concentration / amount)
 
     @property
-    def _latents(self) -> tuple[int, ...]:
+    def is_discrete(self) -> bool:
+        return False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.ceiling = None if self.ceiling is None else as_scale(self.ceiling, "ceiling")
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
         return (2,)
 
     @property
-    def _contrasts(self) -> np.ndarray:
+    def contrasts(self) -> np.ndarray:
         return np.ones((1, 2))
 
-    def _check_targets(self, y: np.ndarray, name: str = "y") -> None:
+    def check_targets(self, y: np.ndarray, name: str = "y") -> None:
         refuse_targets(y, y < 0, name, "Hurdle takes no negative amount")
 
-    def _exposed(self, exposure: Array) -> tuple[Array, Array]:
+    def exposure_effects(self, exposure: Array) -> tuple[Array, Array]:
         return namespace(exposure).log(exposure) * np.array([[1.0], [0.0]]), 1.0
-
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
-        rate, shape = parameters["base_rate"] * jnp.exp(f[0]), parameters["concentration"]
-        amount = parameters["base_amount"] * jnp.exp(f[1]) * rate / -jnp.expm1(-rate)
-        return _ZeroOrGamma(rate, shape, shape / amount)
 
     def _logs(self, f: Array, parameters: Parameters) -> list[Array]:
         """Of `n` and of `w`."""
-        xp, bases = namespace(f), (per_row(parameters[name]) for name in self._bases)
+        xp, bases = namespace(f), (per_row(parameters[name]) for name in self.base_names)
         return [(f[..., i, :] + xp.log(b)).clip(-_REACH, _REACH) for i, b in enumerate(bases)]
 
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+    def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
         (rate, size), shape = self._logs(f, parameters), per_row(parameters["concentration"])
         return _chance(y, rate).value + _amount(y, size + _events(rate)[0], shape).value
 
-    def _along(self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int) -> RowTerms:
+    def terms_along(
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int
+    ) -> RowTerms:
         held, shape = self._logs(f, parameters), per_row(parameters["concentration"])
-        base = np.log(per_row(parameters[self._bases[index]]))
+        base = np.log(per_row(parameters[self.base_names[index]]))
         events = _events(held[0])[0]
 
         def of_rate(values: np.ndarray) -> Terms:
@@ -106,18 +99,18 @@ class Hurdle(Likelihood):
 
         return (lambda values: _amount(y, values + base + events, shape)) if index else of_rate
 
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         """The expansion about half an event more than each row shows."""
         rates, amounts = (y > 0) + 0.5, np.where(y > 0, y, per_row(parameters["base_amount"]))
-        pairs = zip((rates, amounts), self._bases, strict=True)
+        pairs = zip((rates, amounts), self.base_names, strict=True)
         logs = np.broadcast_arrays(*(np.log(v / per_row(parameters[name])) for v, name in pairs))
         weights = np.stack([np.full(y.shape, 0.5), np.where(y > 0, 1.0, _NO_WEIGHT)])
         return NormalForm(np.stack(logs, -2), np.ones(()), weights)
 
-    def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
+    def tilted_terms(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         """First the chance, and then the amount, whose log mean is taken as linear in the rate."""
         y, shape, (v0, v1) = rows.y, parameters["concentration"], cavity.variances[:, None]
-        shift = 0.0 if rows.exposure is None else self._exposed(rows.exposure)[0]
+        shift = 0.0 if rows.exposure is None else self.exposure_effects(rows.exposure)[0]
         m0, m1 = np.array(self._logs(cavity.means + shift, parameters))[:, None]
         rough = np.log((y > 0) + 0.5), np.array(2.0)
         value, slope, curvature = quadrature.tilted(lambda f: _chance(y, f), (m0, v0), rough)
@@ -133,7 +126,7 @@ class Hurdle(Likelihood):
             np.r_[curvature + (narrowed * link) ** 2 * bend, bend],
         )
 
-    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+    def guess_parameters(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
         rate, amount = self.bases_for(y)
         spread = 0.5 + uniform
         return {
@@ -148,7 +141,7 @@ class Hurdle(Likelihood):
         rate = -np.log((np.sum(y == 0) + 0.5) / (len(y) + 1))
         return float(rate), float(y.mean() / rate) or 1.0
 
-    def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
+    def response(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
         return namespace(f).exp(
             sum(self._logs(self._capped(f + variances / 2, parameters), parameters))
         )
@@ -158,32 +151,32 @@ class Hurdle(Likelihood):
         excess = (sum(self._logs(f, parameters)) - np.log(self.ceiling or np.inf)).clip(0)
         return f - excess[..., None, :] * np.array([[0.0], [1.0]])
 
-    def _typical(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+    def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return np.exp(f) * parameters["base_rate"] * parameters["base_amount"]
 
-    def _simulate(
+    def simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
-        zero, mean, shape = self._parts(f, parameters)
+        zero, mean, shape = self.split_chance(f, parameters)
         return (rng.random(zero.shape) >= zero) * rng.gamma(shape, mean / shape)
 
-    def _predictive(self, latent: Latent) -> PointMixture:
+    def predictive(self, latent: Latent) -> PointMixture:
         points = Points.of(latent)
         return _HurdleMixture(self, points._replace(f=self._capped(points.f, points.parameters)))
 
-    def _parts(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, ...]:
+    def split_chance(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, ...]:
         """The chance of 0, the mean of any other amount, and the gamma's shape."""
         rate, size = self._logs(f, parameters)
         shape = per_row(parameters["concentration"])
         return np.exp(-np.exp(rate)), np.exp(size + _events(rate)[0]), shape
 
-    def _moments(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        zero, amount, shape = self._parts(f, parameters)
+    def moments(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        zero, amount, shape = self.split_chance(f, parameters)
         mean = np.exp(sum(self._logs(f, parameters)))
         return mean, mean * amount * (zero + 1 / shape)
 
-    def _cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
-        zero, mean, shape = self._parts(f, parameters)
+    def cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
+        zero, mean, shape = self.split_chance(f, parameters)
         return (y >= 0) * (
             zero + (1 - zero) * scipy.special.gammainc(shape, y.clip(0) * shape / mean)
         )
@@ -235,7 +228,7 @@ class _HurdleMixture(PointMixture):
         """Above the chance of 0, the root is sought in the amount's log."""
         from scipy.optimize import elementwise
 
-        zero, mean, _ = self.likelihood._parts(self.points.f, self.points.parameters)
+        zero, mean, _ = self.likelihood.split_chance(self.points.f, self.points.parameters)
         found = np.zeros(zero.shape[-1])
         rows = np.flatnonzero(self.points.average(zero) < probability)
 

@@ -13,21 +13,12 @@ import scipy.special
 from .._arrays import Array, namespace
 from .._checks import as_count
 from .._priors import as_positive_parameter
-from .base import (
-    Latent,
-    Likelihood,
-    NormalForm,
-    Normals,
-    Parameters,
-    Rows,
-    Terms,
-    per_row,
-    refuse_targets,
-)
+from .averages.normal_mixture import normal_log_between, normal_log_density
+from .averages.point_mixture import Points
+from .base import Likelihood, refuse_targets
 from .bernoulli import LOG_SHARES, STDS
 from .categorical import MAX_CLASSES
-from .normal_mixture import normal_log_between, normal_log_density
-from .point_mixture import Points
+from .forms import Latent, NormalForm, Normals, Parameters, Rows, Terms, per_row
 
 _FAR = 1e4
 """The outermost cut points stand this far out, in place of infinity."""
@@ -53,10 +44,18 @@ class Ordinal(Likelihood):
     base_odds: Any = eqx.field(default_factory=lambda: dist.LogNormal(0.0, 2.0))
     lowest: int | None = eqx.field(static=True, default=None)
 
-    _is_discrete = True
-    _bases = ("base_odds",)
-    _description = "ordered classes (proportional odds)"
-    _scale_name = "log odds of a higher {}"
+    base_names = ("base_odds",)
+    description = "ordered classes (proportional odds)"
+    scale_name = "log odds of a higher {}"
+
+    def distribution(self, f: Array, **parameters: Array) -> dist.Distribution:
+        cuts = self._cuts(parameters)
+        logs = _log_between(cuts[:-1], cuts[1:], jnp.asarray(f)[..., None])
+        return _Levels(logs, int(self.levels[0]))
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
 
     def __post_init__(self) -> None:
         self.num_classes = as_count(self.num_classes, "num_classes", 2)
@@ -72,30 +71,30 @@ class Ordinal(Likelihood):
         self.base_odds = as_positive_parameter(self.base_odds, "The classes'", "base_odds")
 
     @property
-    def _has_classes(self) -> bool:  # pyright: ignore
+    def has_classes(self) -> bool:  # pyright: ignore
         return self.lowest is None
 
     @property
-    def _levels(self) -> np.ndarray:
+    def levels(self) -> np.ndarray:
         return (self.lowest or 0) + np.arange(self.num_classes)
 
-    def _parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Any]:
         return {f"gap_{k}": gap for k, gap in enumerate(self.gaps, 1)} | {
             "base_odds": self.base_odds
         }
 
-    def _with(self, values: Parameters) -> Self:
-        *gaps, base_odds = (values.get(name, own) for name, own in self._parameters().items())
+    def with_parameters(self, values: Parameters) -> Self:
+        *gaps, base_odds = (values.get(name, own) for name, own in self.parameters().items())
         return dataclasses.replace(self, gaps=gaps, base_odds=base_odds)
 
-    def _check_targets(self, y: np.ndarray, name: str = "y") -> None:
-        first, *_, last = self._levels
+    def check_targets(self, y: np.ndarray, name: str = "y") -> None:
+        first, *_, last = self.levels
         rule = f"these ordered classes are the whole numbers from {first} to {last}"
-        refuse_targets(y, ~np.isin(y, self._levels), name, rule)
+        refuse_targets(y, ~np.isin(y, self.levels), name, rule)
 
     def _cuts(self, parameters: Parameters) -> Array:
         """On the scale of `f`, with one beyond each end, `(..., classes + 1)`."""
-        *gaps, odds = (per_row(parameters[name]) for name in self._parameters())
+        *gaps, odds = (per_row(parameters[name]) for name in self.parameters())
         xp = namespace(odds, *gaps)
         steps = xp.broadcast_arrays(-xp.log(odds), *gaps)
         inner, far = xp.concatenate(steps, -1).cumsum(-1), _FAR + 0 * steps[0]
@@ -103,30 +102,25 @@ class Ordinal(Likelihood):
 
     def _ends(self, y: Array, parameters: Parameters) -> tuple[Array, Array]:
         """The cut points below and above each row's class, `(..., rows)`."""
-        cuts, codes = self._cuts(parameters), (y - self._levels[0]).astype(int)
+        cuts, codes = self._cuts(parameters), (y - self.levels[0]).astype(int)
         return cuts[..., codes], cuts[..., codes + 1]
 
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
-        cuts = self._cuts(parameters)
-        logs = _log_between(cuts[:-1], cuts[1:], jnp.asarray(f)[..., None])
-        return _Levels(logs, int(self._levels[0]))
-
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+    def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
         return _log_between(*self._ends(y, parameters), f)
 
-    def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
+    def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
         lower, upper = self._ends(y, parameters)
         short, over = scipy.special.expit(lower - f), scipy.special.expit(f - upper)
         curvature = short * (1 - short) + over * (1 - over)
         return Terms(_log_between(lower, upper, f), short - over, curvature)
 
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         """At the middle of the class, or for an outer class as for `Bernoulli`."""
         lower, upper = self._ends(y, parameters)
         target = np.where(upper == _FAR, lower + 2, (lower + upper) / 2)
         return NormalForm(np.where(lower == -_FAR, upper - 2, target), np.array(4.0))
 
-    def _tilted(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
+    def tilted_terms(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         """As a mixture of probits, like `Bernoulli`'s."""
         spreads = np.sqrt(cavity.variances + STDS**2)
         scores = (np.array(self._ends(rows.y, parameters))[:, None] - cavity.means) / spreads
@@ -136,36 +130,36 @@ class Ordinal(Likelihood):
         second = ((parts[0] * scores[0] - parts[1] * scores[1]) / spreads).sum(0)
         return Terms(value, slope, slope**2 - second)
 
-    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+    def guess_parameters(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
         """Those that give the classes' shares where `f` is 0."""
-        counts = (y[:, None] == self._levels).sum(0) + 0.5
+        counts = (y[:, None] == self.levels).sum(0) + 0.5
         cuts = scipy.special.logit(counts.cumsum()[:-1] / counts.sum())
         values = (*np.diff(cuts), np.exp(-cuts[0]))
-        return {n: v * (0.5 + uniform) for n, v in zip(self._parameters(), values, strict=True)}
+        return {n: v * (0.5 + uniform) for n, v in zip(self.parameters(), values, strict=True)}
 
-    def _below(self, f: Array, parameters: Parameters) -> Array:
+    def chances_below(self, f: Array, parameters: Parameters) -> Array:
         """The chance of each class or a lower one, less the last, `(..., classes - 1, rows)`."""
         expit = scipy.special.expit if namespace(f) is np else jax.nn.sigmoid
         return expit(self._cuts(parameters)[..., 1:-1, None] - f[..., None, :])
 
-    def _typical(self, f: Array, parameters: Parameters) -> Array:
-        return self._levels[-1] - self._below(f, parameters).sum(-2)
+    def typical_target(self, f: Array, parameters: Parameters) -> Array:
+        return self.levels[-1] - self.chances_below(f, parameters).sum(-2)
 
-    def _function(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
-        if self._has_classes:
+    def response(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
+        if self.has_classes:
             return f
         scores, masses = np.polynomial.hermite_e.hermegauss(12 if np.ndim(variances) else 1)
-        values = (self._typical(f + s * variances**0.5, parameters) for s in scores)
+        values = (self.typical_target(f + s * variances**0.5, parameters) for s in scores)
         return sum(v * m for v, m in zip(values, masses / masses.sum(), strict=True))
 
-    def _simulate(
+    def simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
-        return self._levels[
-            (rng.random(f.shape)[..., None, :] > self._below(f, parameters)).sum(-2)
+        return self.levels[
+            (rng.random(f.shape)[..., None, :] > self.chances_below(f, parameters)).sum(-2)
         ]
 
-    def _predictive(self, latent: Latent) -> "_LevelMixture":
+    def predictive(self, latent: Latent) -> "_LevelMixture":
         return _LevelMixture(self, Points.of(latent))
 
 
@@ -204,29 +198,31 @@ class _LevelMixture(NamedTuple):
 
     def _cumulative(self) -> np.ndarray:
         """The chance of being below each class, and then 1, `(classes + 1, rows)`."""
-        below = self.points.average(self.likelihood._below(self.points.f, self.points.parameters))
+        below = self.points.average(
+            self.likelihood.chances_below(self.points.f, self.points.parameters)
+        )
         return np.pad(below, ((1, 1), (0, 0)), constant_values=((0, 1), (0, 0)))
 
     def probabilities(self) -> np.ndarray:
         return np.diff(self._cumulative(), axis=0)
 
     def _expected(self) -> np.ndarray:
-        return self.likelihood._typical(self.points.f, self.points.parameters)
+        return self.likelihood.typical_target(self.points.f, self.points.parameters)
 
     def moments(self) -> np.ndarray:
         mean = self.points.average(expected := self._expected())
-        spread = (self.probabilities() * (self.likelihood._levels[:, None] - mean) ** 2).sum(0)
+        spread = (self.probabilities() * (self.likelihood.levels[:, None] - mean) ** 2).sum(0)
         return np.stack([mean, self.points.average((expected - mean) ** 2), spread])
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         f, _, parameters = self.points
-        return self.points.log_average(self.likelihood._log_density(y, f, parameters))
+        return self.points.log_average(self.likelihood.log_density(y, f, parameters))
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self._cumulative()[self.likelihood._levels.searchsorted(y, "right"), range(len(y))]
+        return self._cumulative()[self.likelihood.levels.searchsorted(y, "right"), range(len(y))]
 
     def quantile(self, probability: float) -> np.ndarray:
-        return 1.0 * self.likelihood._levels[(self._cumulative()[1:] < probability).sum(0)]
+        return 1.0 * self.likelihood.levels[(self._cumulative()[1:] < probability).sum(0)]
 
     def function_quantile(self, probability: float) -> np.ndarray:
         return self.points.quantile(self._expected(), probability)

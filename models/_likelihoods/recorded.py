@@ -1,5 +1,6 @@
 """A likelihood with what is recorded beside each target: a weight, an exposure and censoring."""
 
+import functools
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,17 +10,13 @@ import numpyro.distributions as dist
 from .._arrays import Array, namespace
 from .._checks import as_targets
 from .._tensor.blocks import LinearBlock
-from .base import (
-    Latent,
-    Likelihood,
-    NormalForm,
-    Parameters,
-    Predictive,
-    RowTerms,
-    Terms,
-    refuse_targets,
-)
-from .normal_mixture import normal_log_density
+from .averages import quadrature
+from .averages.normal_mixture import normal_log_density, normal_log_tail
+from .base import Likelihood, refuse_targets
+from .forms import Latent, NormalForm, Parameters, Predictive, RowTerms, Terms
+
+_STEP = 1e-3
+"""Of central differences, in the standard deviations of a row's normal form."""
 
 
 class Record(NamedTuple):
@@ -47,8 +44,8 @@ class Record(NamedTuple):
 
     def require_fitting(self, likelihood: Likelihood) -> None:
         if self.exposure is not None:
-            likelihood._exposed(np.ones(1))
-        if self.censored is not None and not likelihood._can_be_censored:
+            likelihood.exposure_effects(np.ones(1))
+        if self.censored is not None and not likelihood.can_be_censored:
             raise ValueError(
                 "Censoring needs a continuous target with normal noise, or with Student-t noise "
                 f"of a fixed df. It does not go with {type(likelihood).__name__}."
@@ -86,133 +83,148 @@ class Recorded(Likelihood):
     exposure: Array = None
     censored: Array = None
 
-    def _select(self, rows: np.ndarray) -> "Recorded":
+    def __post_init__(self) -> None:
+        """Its fields are no parameters, and were checked as a `Record`."""
+
+    def check_targets(self, y: np.ndarray, name: str = "y") -> None:
+        self.base.check_targets(y, name)
+
+    def select_rows(self, rows: np.ndarray) -> "Recorded":
         own = (self.weights, self.exposure, self.censored)
         return Recorded(self.base, *(None if values is None else values[rows] for values in own))
 
-    def _at(self, x: Array, fitted: Array = None) -> "Recorded":
-        return Recorded(self.base._at(x, fitted), self.weights, self.exposure, self.censored)
+    def at_rows(self, x: Array, fitted: Array = None) -> "Recorded":
+        return Recorded(self.base.at_rows(x, fitted), self.weights, self.exposure, self.censored)
 
     @property
-    def _has_normal_form(self) -> bool:  # pyright: ignore
-        return self.base._has_normal_form and self.censored is None
+    def has_normal_form(self) -> bool:  # pyright: ignore
+        return self.base.has_normal_form and self.censored is None
 
     @property
-    def _is_discrete(self) -> bool:  # pyright: ignore
-        return self.base._is_discrete
+    def is_discrete(self) -> bool:
+        return self.base.is_discrete
 
     @property
-    def _latents(self) -> tuple[int, ...]:
-        return self.base._latents
+    def latent_shape(self) -> tuple[int, ...]:
+        return self.base.latent_shape
 
     @property
-    def _num_own_weights(self) -> int:
-        return self.base._num_own_weights
+    def num_own_weights(self) -> int:
+        return self.base.num_own_weights
 
-    def _is_plain_noise(self, num_rows: int) -> bool:
+    def is_plain_noise(self, num_rows: int) -> bool:
         return False
 
-    def _parameters(self) -> dict[str, Any]:
-        return self.base._parameters()
+    def parameters(self) -> dict[str, Any]:
+        return self.base.parameters()
 
-    def _identified(self, f: np.ndarray) -> np.ndarray:
-        return self.base._identified(f)
+    def identified_part(self, f: np.ndarray) -> np.ndarray:
+        return self.base.identified_part(f)
 
-    def _predicted(self, f: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.base._predicted(f, variances)
+    def rerun_quantities(
+        self, f: np.ndarray, variances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self.base.rerun_quantities(f, variances)
 
     @property
     def _effects(self) -> tuple[Array, Array]:
         """What the exposure adds to `f`, and what it multiplies `y` by."""
-        return (0.0, 1.0) if self.exposure is None else self.base._exposed(self.exposure)
+        return (0.0, 1.0) if self.exposure is None else self.base.exposure_effects(self.exposure)
 
     @property
     def _row_powers(self) -> Array:
-        return 1.0 if self.weights is None or self.base._has_normal_form else self.weights
+        return 1.0 if self.weights is None or self.base.has_normal_form else self.weights
 
-    def _guess(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
+    def guess_parameters(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
         y = y if self.exposure is None else y / self.exposure.mean()
-        if self.weights is not None and self.base._has_normal_form:
+        if self.weights is not None and self.base.has_normal_form:
             y = y * np.minimum(self.weights, 1)
-        return self.base._guess(y, uniform)
+        return self.base.guess_parameters(y, uniform)
 
-    def _normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
+    def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         shift, scale = self._effects
-        target, variance, weights = self.base._normal_form(y / scale, parameters)
+        target, variance, weights = self.base.normal_form(y / scale, parameters)
         if self.weights is not None:
             weights = self.weights * (1 if weights is None else weights)
         return NormalForm(target - shift, variance, weights)
 
-    def _log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
-        if self.weights is not None and self.base._has_normal_form:
-            return super()._log_tail(y, f, parameters, sides)
-        return self.base._log_tail(y / self._effects[1], f, parameters, sides)
+    def log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
+        if self.weights is not None and self.base.has_normal_form:
+            form = self.normal_form(y, parameters)
+            return normal_log_tail(sides * (form.target - f) * form.precision**0.5)
+        return self.base.log_tail(y / self._effects[1], f, parameters, sides)
 
-    def _log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
+    def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
         xp, (shift, scale) = namespace(y, f), self._effects
-        if self.weights is not None and self.base._has_normal_form:
-            form = self._normal_form(y, parameters)
+        if self.weights is not None and self.base.has_normal_form:
+            form = self.normal_form(y, parameters)
             logs = normal_log_density(form.target - f, 1 / form.precision)
         else:
-            logs = self.base._log_density(y / scale, f + shift, parameters)
+            logs = self.base.log_density(y / scale, f + shift, parameters)
         logs = logs - xp.log(scale)
         if self.censored is not None:
-            logs = xp.where(self.censored, self._log_tail(y, f, parameters, self.censored), logs)
+            logs = xp.where(self.censored, self.log_tail(y, f, parameters, self.censored), logs)
         return self._row_powers * logs
 
-    def _terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
-        if self.censored is not None or self._has_normal_form:
-            return super()._terms(y, f, parameters)
+    def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
+        if self.has_normal_form:
+            return self.normal_form(y, parameters).terms(f)
+        if self.censored is not None:
+            step = _STEP * self.normal_form(y, parameters).precision ** -0.5
+            density = functools.partial(self.log_density, y, parameters=parameters)
+            return Terms(*quadrature.differenced(density, f, step))
         shift, scale = self._effects
-        return self._powered(self.base._terms(y / scale, f + shift, parameters))
+        return self._powered(self.base.terms(y / scale, f + shift, parameters))
 
-    def _along(self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int) -> RowTerms:
-        if not self._latents:
-            return super()._along(y, f, parameters, index)
+    def terms_along(
+        self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int
+    ) -> RowTerms:
+        if not self.latent_shape:
+            return super().terms_along(y, f, parameters, index)
         shifts = np.broadcast_to(self._effects[0], f.shape[-2:])
-        terms = self.base._along(y, f + shifts, parameters, index)
+        terms = self.base.terms_along(y, f + shifts, parameters, index)
         return lambda values: self._powered(terms(values + shifts[index]))
 
     def _powered(self, terms: Terms) -> Terms:
         return Terms(*(self._row_powers * part for part in terms))
 
-    def _own_function(
+    def own_function(
         self, y: np.ndarray, f: np.ndarray, parameters: Parameters, censored: Array = None
     ) -> tuple[LinearBlock, RowTerms]:
-        return self.base._own_function(y / self._effects[1], f, parameters, self.censored)
+        return self.base.own_function(y / self._effects[1], f, parameters, self.censored)
 
-    def _distribution(self, f: Array, parameters: Parameters) -> dist.Distribution:
+    def distribution(self, f: Array, **parameters: Array) -> dist.Distribution:
         """Of the value before any censoring."""
         shift, scale = self._effects
-        own = self.base._distribution(f + shift, parameters)
+        own = self.base.distribution(f + shift, **parameters)
         if np.ndim(scale):
             return dist.TransformedDistribution(own, dist.transforms.AffineTransform(0.0, scale))
         return own
 
     def _sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
-        own = self._distribution(f, parameters)
+        own = self.distribution(f, **parameters)
         with numpyro.handlers.scale(scale=self._row_powers):
             if self.censored is not None and y is not None:
-                tails = self._log_tail(y, f, parameters, self.censored)
+                tails = self.log_tail(y, f, parameters, self.censored)
                 numpyro.factor("y_censored", namespace(tails).where(self.censored, tails, 0.0))
                 own = own.mask(self.censored == 0)
             numpyro.sample("y", own, obs=y)
 
-    def _simulate(
+    def simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
         shift, scale = self._effects
-        draws = self.base._simulate(f + shift, parameters, rng)
+        draws = self.base.simulate(f + shift, parameters, rng)
         return draws * scale if np.ndim(scale) else draws
 
-    def _predictive(self, latent: Latent) -> Predictive:
-        own = self.base._predictive(latent)
+    def predictive(self, latent: Latent) -> Predictive:
+        own = self.base.predictive(latent)
         return own if self.exposure is None else exposed(own, self.base, self.exposure)
 
 
 def exposed(predictive: Any, likelihood: Likelihood, exposure: np.ndarray) -> Predictive:
     """A likelihood's predictive distribution for one unit, at other exposures."""
-    shift, scale = likelihood._exposed(np.where(exposure > 0, exposure, 1.0))
+    shift, scale = likelihood.exposure_effects(np.where(exposure > 0, exposure, 1.0))
     if np.ndim(shift):
         points = predictive.points
         predictive = predictive._replace(points=points._replace(f=points.f + shift))

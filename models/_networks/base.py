@@ -31,7 +31,7 @@ from .._tensor.blocks import LinearBlock
 from .._tensor.layout import MPSLayout
 from .limit_kernel import LimitKernel
 from .random_kernel import Gram, Randomness
-from .sites import sample_weights, select_weights, site_prefix
+from .sites import ForEachFunction, sample_weights, select_weights
 
 Weights = Mapping[str, Array]
 
@@ -66,7 +66,7 @@ class Network(Frozen):
     """The name of the weights that the output is linear in."""
     scales: ClassVar[tuple[str, ...]] = ()
     """The positive fields that `fit_hyperparameters` may tune."""
-    _output_scales: ClassVar[tuple[str, ...]] = ()
+    output_scales: ClassVar[tuple[str, ...]] = ()
     """Those of them that are known to multiply the output."""
 
     def __post_init__(self) -> None:
@@ -107,8 +107,8 @@ class Network(Frozen):
         x = as_inputs(x)
         y = None if y is None else as_targets(y, len(x))
         if y is not None and not is_traced(y):
-            self.likelihood._check_targets(y)
-        self._joint(self._checked_inputs(x), self.likelihood._at(x), y)
+            self.likelihood.check_targets(y)
+        self.sample_model(self.check_and_encode(x), self.likelihood.at_rows(x), y)
 
     def latent(self, x: Any, name: str | None = None) -> Array:
         """Sample the weights inside your own NumPyro model, and return the function, `(rows,)`.
@@ -119,7 +119,11 @@ class Network(Frozen):
             name: The sites are called `NAME/...`, and `NAME/f` records the result. Each network
                 in a model needs its own name.
         """
-        return self._latent(self._checked_inputs(as_inputs(x)), site_prefix(name)).T
+        inputs = self.check_and_encode(as_inputs(x))
+        if name is None:
+            return self._sample_and_record(inputs).T
+        with numpyro.handlers.scope(prefix=name):
+            return self._sample_and_record(inputs).T
 
     def apply(self, weights: Weights, x: Any, name: str | None = None) -> Array:
         """The function at the rows of `x`: pure JAX, for `grad`, `jit` and `vmap`.
@@ -133,15 +137,15 @@ class Network(Frozen):
             Shape `(..., rows)`, at the caller's precision.
         """
         x = as_inputs(x)
-        own, batch = select_weights(self._sites(x.shape[1]), weights, site_prefix(name))
-        forward = functools.partial(self._outputs, inputs=jnp.asarray(self._encode(x)))
+        own, batch = select_weights(self.sample_sites(x.shape[1]), weights, name)
+        forward = functools.partial(self.forward_one_draw, inputs=jnp.asarray(self.encode(x)))
         for _ in batch:
             forward = jax.vmap(forward)
-        return self._rows_first(forward(own))
+        return self.rows_first(forward(own))
 
     def limit_kernel(self) -> tinygp.kernels.Kernel:
         """The covariance of the GP that this network tends to as its widths grow."""
-        self._require_fixed_scales()
+        self.require_fixed_scales()
         return LimitKernel(self)
 
     def with_width(self, width: int, *, fixed: Collection[str] = ()) -> Self:
@@ -159,75 +163,88 @@ class Network(Frozen):
             )
         return dataclasses.replace(self, **dict.fromkeys(swept, as_count(width, "width")))
 
-    # The NumPyro model, on `inputs` from `_encode`, which samplers compute once.
+    # The NumPyro model, on `inputs` from `encode`, which samplers compute once.
 
-    def _joint(
+    def sample_model(
         self, inputs: Array, likelihood: Likelihood, y: Array | None, num_rows: int | None = None
     ) -> None:
-        likelihood._observe(self._latent(inputs, ""), y, num_rows=num_rows)
+        """The function from its prior, and then `y` from the likelihood."""
+        f = self._sample_and_record(inputs)
+        likelihood.observe(f, y, num_rows)
 
-    def _latent(self, inputs: Array, prefix: str) -> Array:
-        weights = sample_weights(self._sites(self._num_columns(inputs)), prefix)
-        f = self._outputs(weights, inputs)
-        return jnp.asarray(numpyro.deterministic(f"{prefix}f", f.T)).T
+    def _sample_and_record(self, inputs: Array) -> Array:
+        f = self.sample_each_function(inputs)
+        return jnp.asarray(numpyro.deterministic("f", f.T)).T
 
-    def _sites(self, num_columns: int) -> dict[str, Weight]:
+    def sample_each_function(self, inputs: Array) -> Array:
+        """All that the likelihood reads, `(*latent_shape, rows)`."""
+        with ForEachFunction(self.sample_sites(self.num_columns(inputs))):
+            return self.sample_function(inputs)
+
+    def sample_function(self, inputs: Array) -> Array:
+        """The generative story of one function. Each built-in network's file opens with its own."""
+        return self.forward_one_draw(sample_weights(self.encoded_weights(inputs)), inputs)
+
+    def sample_sites(self, num_columns: int) -> dict[str, Weight]:
         """`weights`, with a first axis wherever the likelihood's functions have their own."""
-        latents, shapes = self.likelihood._latents, self.weights(num_columns)
-        own = [self.linear] if self._has_label_leg else shapes
+        latents, shapes = self.likelihood.latent_shape, self.weights(num_columns)
+        own = [self.linear] if self.has_label_leg else shapes
         return shapes | {n: Weight((*latents, *shapes[n].shape), shapes[n].prior) for n in own}
 
-    def _outputs(self, weights: Weights, inputs: Array) -> Array:
-        """The functions of one draw of `_sites` in JAX, `(*latents, rows)`."""
-        forward = functools.partial(self._forward, inputs=inputs)
-        apart = self.likelihood._latents and not self._has_label_leg
+    def forward_one_draw(self, weights: Weights, inputs: Array) -> Array:
+        """The functions of one draw of `sample_sites` in JAX, `(*latents, rows)`."""
+        forward = functools.partial(self.forward, inputs=inputs)
+        apart = self.likelihood.latent_shape and not self.has_label_leg
         return (jax.vmap(forward) if apart else forward)(weights)
 
-    def _rows_first(self, f: Array) -> Array:
+    def rows_first(self, f: Array) -> Array:
         """From `(..., *latents, rows)` to the public order, `(..., rows, *latents)`."""
-        return f.mT if self.likelihood._latents else f
+        return f.mT if self.likelihood.latent_shape else f
 
-    def _checked_inputs(self, x: Array) -> Array:
+    def check_and_encode(self, x: Array) -> Array:
         self.weights(x.shape[1])
         if not is_traced(x, self):
-            self._check_draws(x, jnp.result_type(float))
-        return jnp.asarray(self._encode(x))
+            self.check_draws(x, jnp.result_type(float))
+        return jnp.asarray(self.encode(x))
 
     # What inference calls. The arrays come from NumPy or JAX, and NumPy weights may lead with batch
     # axes. These defaults go through the public methods; `NumPyNetwork` needs no compilation.
 
-    def _encode(self, x: Array) -> Array:
+    def encode(self, x: Array) -> Array:
         """Turn `(rows, columns)` into `inputs`, with rows last."""
         return x.T
 
-    def _num_columns(self, inputs: Array) -> int:
+    def num_columns(self, inputs: Array) -> int:
         return len(inputs)
 
-    def _shapes(self, inputs: Array) -> dict[str, Weight]:
-        return self.weights(self._num_columns(inputs))
+    def encoded_weights(self, inputs: Array) -> dict[str, Weight]:
+        """`weights`, for the columns behind these `inputs`."""
+        return self.weights(self.num_columns(inputs))
 
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
+    def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
         """`linear_block`, for the weights as they are drawn."""
-        others = {name: weights[name] for name in self._shapes(inputs) if name != self.linear}
+        others = {
+            name: weights[name] for name in self.encoded_weights(inputs) if name != self.linear
+        }
         xp = namespace(inputs, *others.values())
         return jax.tree.map(xp.asarray, _batched_block(self, others, xp.array(inputs)))
 
-    def _kernel(self, x1: Array, x2: Array | None) -> Array:
+    def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
         """The limit kernel's matrix, or its diagonal at `x1` if `x2` is None."""
         if is_traced(x1, x2, self):
             return _covariance(self, x1, x2)
         with jax.ensure_compile_time_eval():
             return np.array(_covariance(self, *jax.tree.map(np.array, (x1, x2))), float)
 
-    def _forward(self, weights: Weights, inputs: Array) -> Array:
+    def forward(self, weights: Weights, inputs: Array) -> Array:
         """The function values, `(..., rows)`."""
-        linear, own = weights[self.linear], self._shapes(inputs)[self.linear].shape
+        linear, own = weights[self.linear], self.encoded_weights(inputs)[self.linear].shape
         flat = linear.reshape(*linear.shape[: linear.ndim - len(own)], -1)
-        block = self._block(weights, inputs)
-        return (block.shared() if self._has_label_leg else block).apply(flat)
+        block = self.encoded_block(weights, inputs)
+        return (block.shared() if self.has_label_leg else block).apply(flat)
 
-    def _floats_per_row(self, num_columns: int) -> int:
-        """About how many numbers `_forward` holds at once, for one row and one draw."""
+    def floats_per_row(self, num_columns: int) -> int:
+        """About how many numbers `forward` holds at once, for one row and one draw."""
         return 2 * sum(weight.size for weight in self.weights(num_columns).values())
 
     def _as_width(self, value: Any, name: str) -> Any:
@@ -237,79 +254,79 @@ class Network(Frozen):
         return as_scale(value, name, allow_zero="bias" in name)
 
     @property
-    def _width(self) -> int:
+    def smallest_width(self) -> int:
         """The smallest of the widths."""
         return min(jax.tree.leaves([getattr(self, name) for name in self.widths]), default=1)
 
     @property
-    def _width_label(self) -> str:
+    def width_label(self) -> str:
         sizes = {name: getattr(self, name) for name in self.widths}
         if len(set(jax.tree.leaves(sizes))) <= 1:
-            return f"width {self._width:,}"
+            return f"width {self.smallest_width:,}"
         return ", ".join(f"{name} {size}" for name, size in sizes.items())
 
     # Structure and theory that a network may have.
 
     @property
-    def _has_label_leg(self) -> bool:
+    def has_label_leg(self) -> bool:
         """Whether the likelihood's functions share all but the weights named `linear`."""
         return False
 
     @property
-    def _inferred_scales(self) -> dict[str, ScalePrior]:
+    def inferred_scales(self) -> dict[str, ScalePrior]:
         """The priors of those of `weights` that are positive scales."""
         return {}
 
-    def _require_fixed_scales(self) -> None:
-        if names := list(self._inferred_scales):
+    def require_fixed_scales(self) -> None:
+        if names := list(self.inferred_scales):
             raise NoFormula(
                 f"With a prior on {' and '.join(names)}, the limit is a mixture of GPs, and has no "
                 "one kernel or formula. Give a number in its place, or fit the finite network."
             )
 
-    def _multilinear(self, num_columns: int) -> Multilinear | None:
+    def multilinear(self, num_columns: int) -> Multilinear | None:
         """The chain, if the output is linear in each of its cores."""
         return None
 
-    def _layout(self, num_columns: int) -> MPSLayout | None:
+    def layout(self, num_columns: int) -> MPSLayout | None:
         """The chain, if the network contains one."""
         return None
 
-    def _randomness(self, num_columns: int) -> dict[str, Any]:
-        """What `_random_kernel` depends on, by name: a `Wishart`, `Normals` or `Weight`."""
+    def randomness(self, num_columns: int) -> dict[str, Any]:
+        """What `random_kernel` depends on, by name: a `Wishart`, `Normals` or `Weight`."""
         raise NoFormula(f"{type(self).__name__} has no random kernel without its weights.")
 
-    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+    def random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
         """The covariance of `f`, given everything but the last linear block."""
         raise NotImplementedError
 
-    def _four_point(self, x: np.ndarray) -> float:
+    def four_point(self, x: np.ndarray) -> float:
         """The prior's fourth moment across four rows."""
         raise NoFormula(f"{type(self).__name__} has no formula for its fourth moments.")
 
-    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+    def kurtosis(self, x: np.ndarray) -> np.ndarray:
         """The prior's kurtosis at each row; NaN where it has no variance."""
         raise NoFormula(f"{type(self).__name__} has no formula for its kurtosis.")
 
-    def _convergence_order(self) -> int:
+    def convergence_order(self) -> int:
         """The distance from the GP falls as this power of the width."""
         return 1
 
     # The range of floating point.
 
-    def _log_variance(self, x: np.ndarray) -> np.ndarray:
+    def log_variance(self, x: np.ndarray) -> np.ndarray:
         """The log variance, at each row, of the value that is at risk of under- or overflow."""
         with np.errstate(divide="ignore"):
-            return np.log(self._kernel(x, None))
+            return np.log(self.kernel_matrix(x, None))
 
     def _log_shrinkage(self, x: np.ndarray) -> float:
         """How far the log of a typical draw lies below the log of the standard deviation."""
-        layout = self._layout(x.shape[1])
+        layout = self.layout(x.shape[1])
         return layout.log_shrinkage(0.0) if layout else 0.0
 
-    def _check_draws(self, x: np.ndarray, dtype: Any) -> None:
+    def check_draws(self, x: np.ndarray, dtype: Any) -> None:
         """Refuse inputs at which draws would silently be 0 or infinite."""
-        log_std = self._log_variance(x) / 2
+        log_std = self.log_variance(x) / 2
         require_in_range(log_std, dtype, "The prior's standard deviation")
         typical = log_std - self._log_shrinkage(x)
         require_in_range(typical, np.float64, "A typical prior draw")
@@ -321,12 +338,12 @@ class Network(Frozen):
                 stacklevel=4,
             )
 
-    def _check_kernel(self, x: np.ndarray, dtype: Any = np.float64) -> None:
+    def check_kernel(self, x: np.ndarray, dtype: Any = np.float64) -> None:
         """Refuse inputs that the network cannot read, or whose variance `dtype` cannot hold."""
         self.weights(x.shape[1])
-        require_in_range(self._log_variance(x), dtype, "The kernel")
+        require_in_range(self.log_variance(x), dtype, "The kernel")
 
-    def _overridden(self) -> list[str]:
+    def find_overrides(self) -> list[str]:
         """The methods that a subclass replaced, although inference would not run its version."""
         sealed = ("__call__", "latent", "apply")
         return [name for name in sealed if defining_class(self, name) is not Network]
@@ -341,7 +358,7 @@ def require_network(model: Any) -> None:
     """Refuse anything but a network whose definition inference can follow."""
     if not isinstance(model, Network):
         raise ValueError(f"model must be a network from tngp.models, but got {model!r}.")
-    if names := model._overridden():
+    if names := model.find_overrides():
         raise ValueError(
             f"{type(model).__name__} overrides {', '.join(names)}, which tngp's samplers and "
             "theory would not follow. For another architecture, subclass Network and write "
@@ -350,14 +367,9 @@ def require_network(model: Any) -> None:
         )
 
 
-def with_width(model: Network, width: int, fixed: Collection[str]) -> Network:
-    """`model.with_width`, also for a subclass whose own version takes no `fixed`."""
-    return model.with_width(width, fixed=fixed) if fixed else model.with_width(width)
-
-
 @jax.jit
 def _batched_block(model: Network, others: Weights, inputs: Array) -> LinearBlock:
-    shapes, num_rows = model._shapes(inputs), inputs.shape[-1]
+    shapes, num_rows = model.encoded_weights(inputs), inputs.shape[-1]
     linear = shapes[model.linear]
 
     def one_draw(drawn: Weights) -> LinearBlock:

@@ -3,9 +3,11 @@
 from typing import Any, final
 
 import equinox as eqx
+import numpyro
+import numpyro.distributions as dist
 
 from .._arrays import Array
-from .._priors import Weight
+from .._priors import Weight, independent
 from .._tensor.blocks import LinearBlock
 from .._tensor.layout import CENTRE
 from .activations import Activation, activate, as_activation, lift
@@ -13,8 +15,9 @@ from .base import Weights
 from .layers import READOUT, readout_block, readout_kernel
 from .mps import FixedFeatureNetwork
 from .random_kernel import Gram, Normals, Randomness
+from .sites import sample_scale
 
-_PSI = "_psi"
+_PSI = "psi"
 """The name of the hidden units' whitened inputs."""
 
 
@@ -43,8 +46,41 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
 
     widths = ("bond_dim", "num_hidden")
     scales = ("amplitude", "output_std", "output_bias_std")
-    _output_scales = ("output_std", "output_bias_std")
+    output_scales = ("output_std", "output_bias_std")
     linear = READOUT
+
+    def sample_function(self, inputs: Array) -> Array:
+        """The generative story. The `inputs` are `phi(x_k)`, `(columns, features, rows)`."""
+        chain = self.layout(len(inputs))
+        # Each hidden unit has a middle core of its own, and they share the others.
+        middle = chain.core_arrays[CENTRE]
+        centres: Array = numpyro.sample(
+            "centre_core", independent(middle.prior.distribution, self.num_hidden, *middle.shape)
+        )
+        cores = {
+            name: numpyro.sample(name, array.distribution)
+            for name, array in chain.core_arrays.items()
+            if name != CENTRE
+        }
+        amplitude = sample_scale("amplitude", self.amplitude)
+        if self.scale_prior is not None:
+            site_scale = numpyro.sample("site_scale", independent(self.scale_prior, self.num_sites))
+            inputs = chain.scale_sites(inputs, site_scale)
+        shared = chain.contract_others(cores, inputs, amplitude)
+        psi = centres.reshape(*centres.shape[:-3], -1) @ shared.design()  # Eq. 17
+        hidden = activate(self.activation, psi)
+
+        readout: Array = numpyro.sample("readout", independent(dist.Normal(), self.num_hidden + 1))
+        w, b = readout[..., :-1, None], readout[..., -1:]
+        total = (w * hidden).sum(-2) / self.num_hidden**0.5
+        return self.output_bias_std * b + self.output_std * total  # Eq. 18
+
+    def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
+        """The limit kernel, `output_bias_std**2 + output_std**2 * T_a[K_mps]`."""
+        hidden = lift(self.activation, self._chain_kernel, x1, x2)
+        return self.output_bias_std**2 + self.output_std**2 * hidden
+
+    # The same network in the forms that the samplers and the theory use.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,34 +90,30 @@ class MPSHiddenNetwork(FixedFeatureNetwork):
         return self.num_sites // 2
 
     def weights(self, num_columns: int) -> dict[str, Weight]:
-        cores = self._layout(num_columns).weights
+        cores = self.layout(num_columns).weights
         indexed = Weight((self.num_hidden, *cores[CENTRE].shape), cores[CENTRE].prior)
         return cores | {CENTRE: indexed, READOUT: Weight((self.num_hidden + 1,))}
 
-    def _shared_block(self, weights: Weights, inputs: Array) -> LinearBlock:
+    def shared_block(self, weights: Weights, inputs: Array) -> LinearBlock:
         """The map from one unit's own core to its `psi_l`."""
-        return self._layout(len(inputs)).centre_block(weights, inputs, self._amplitude)
+        return self._centre_block(weights, inputs)
 
     def _hidden(self, weights: Weights, inputs: Array) -> Array:
         """`a(psi_l)`, `(..., num_hidden, rows)`."""
         own = weights[CENTRE].reshape(*weights[CENTRE].shape[:-3], -1)
-        return activate(self.activation, own @ self._shared_block(weights, inputs).design())
+        return activate(self.activation, own @ self.shared_block(weights, inputs).design())
 
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
+    def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
         return readout_block(self._hidden(weights, inputs), self.output_std, self.output_bias_std)
 
-    def _kernel(self, x1: Array, x2: Array | None) -> Array:
-        hidden = lift(self.activation, self._chain_kernel, x1, x2)
-        return self.output_bias_std**2 + self.output_std**2 * hidden
+    def randomness(self, num_columns: int) -> dict[str, Any]:
+        return super().randomness(num_columns) | {_PSI: Normals(self.num_hidden)}
 
-    def _randomness(self, num_columns: int) -> dict[str, Any]:
-        return super()._randomness(num_columns) | {_PSI: Normals(self.num_hidden)}
-
-    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+    def random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
         psi, _ = random[_PSI].colour(self._core_kernel(random, inputs, self._centre(), num_anchors))
         hidden = activate(self.activation, psi)
         return readout_kernel(hidden, num_anchors, self.output_std, self.output_bias_std)
 
-    def _floats_per_row(self, num_columns: int) -> int:
-        design = self._layout(num_columns).weights[CENTRE].size
-        return super()._floats_per_row(num_columns) + design + 3 * self.num_hidden
+    def floats_per_row(self, num_columns: int) -> int:
+        design = self.layout(num_columns).weights[CENTRE].size
+        return super().floats_per_row(num_columns) + design + 3 * self.num_hidden

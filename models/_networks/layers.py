@@ -4,14 +4,14 @@ from .._arrays import Array, inner, namespace
 from .._tensor.blocks import LinearBlock
 from .random_kernel import Gram
 
-UNITS = "_units"
-"""The name of the input layer's weights; each unit's last entry is its bias."""
-READOUT = "_readout"
+NEURONS = "neurons"
+"""The name of the input layer's weights; each neuron's last entry is its bias."""
+READOUT = "readout"
 """The name of the read-out's weights; the last entry is the bias."""
 
 
 def affine_inputs(x: Array, weight_std: Array, bias_std: Array) -> Array:
-    """Scaled columns and a constant, `(columns + 1, rows)`, so that `u = units @ inputs`."""
+    """Scaled columns and a constant, `(columns + 1, rows)`, so that `u = neurons @ inputs`."""
     xp = namespace(x, weight_std, bias_std)
     scaled = x.T * (weight_std / x.shape[1] ** 0.5)
     return xp.concatenate([scaled, xp.ones((1, len(x))) * bias_std])

@@ -22,7 +22,9 @@ class LimitKernel(tinygp.kernels.Kernel):
         x2 = None if X2 is None else as_inputs(X2, "x2", x1.shape[1])
         self.network.weights(x1.shape[1])
         if is_traced(x1, x2, self):
-            return self.network._kernel(jnp.asarray(x1), None if x2 is None else jnp.asarray(x2))
+            return self.network.kernel_matrix(
+                jnp.asarray(x1), None if x2 is None else jnp.asarray(x2)
+            )
         for x in (x1,) if x2 is None else (x1, x2):
-            self.network._check_kernel(x, jnp.result_type(float))
-        return jnp.asarray(self.network._kernel(x1, x2))
+            self.network.check_kernel(x, jnp.result_type(float))
+        return jnp.asarray(self.network.kernel_matrix(x1, x2))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from .._checks import NoFormula, as_inputs, as_scale, require_in_range
-from .base import Network, require_network, with_width
+from .base import Network, require_network
 
 _BOUNDLESS = 2**60
 """A width whose inverse is lost in rounding."""
@@ -29,8 +29,8 @@ def four_point(model: Network, x: Any) -> float:
     if len(x) != 4:
         raise ValueError(f"x must have 4 rows, one for each factor, but got {len(x)}.")
     with jax.enable_x64(True):
-        require_in_range(2 * model._log_variance(x), np.float64, "The fourth moment")
-        return float(model._four_point(x))
+        require_in_range(2 * model.log_variance(x), np.float64, "The fourth moment")
+        return float(model.four_point(x))
 
 
 def kurtosis(model: Network, x: Any) -> np.ndarray:
@@ -74,7 +74,7 @@ def minimum_width(
 
     @functools.cache
     def enough(width: int) -> bool:
-        return bool(_kurtosis(with_width(model, width, fixed), x).max() - 3 <= tolerance)
+        return bool(_kurtosis(model.with_width(width, fixed=fixed), x).max() - 3 <= tolerance)
 
     if fixed and not enough(_BOUNDLESS):
         raise NoFormula("The fixed widths alone keep the excess kurtosis above the tolerance.")
@@ -89,7 +89,7 @@ def minimum_width(
 
 def _checked(model: Network, x: Any) -> np.ndarray:
     require_network(model)
-    model._require_fixed_scales()
+    model.require_fixed_scales()
     x = as_inputs(x)
     model.weights(x.shape[1])
     return x
@@ -97,7 +97,7 @@ def _checked(model: Network, x: Any) -> np.ndarray:
 
 def _kurtosis(model: Network, x: np.ndarray) -> np.ndarray:
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        values = model._kurtosis(x)
+        values = model.kurtosis(x)
     if np.isnan(values).any():
         row = np.isnan(values).argmax()
         raise ValueError(f"The prior has no variance at row {row}, so it has no kurtosis there.")

@@ -12,7 +12,9 @@ from .._arrays import Array, inner, is_traced, namespace
 from .._checks import NoFormula, as_choice, as_count, as_flag
 from .._features.maps import PaperFeatures, as_feature_maps
 from .._priors import Prior, ScalePrior, site_priors
+from .._tensor.blocks import LinearBlock
 from .._tensor.layout import AMPLITUDE, SITE_SCALE, MPSLayout, cached_layout
+from .base import Weights
 from .numpy_network import NumPyNetwork
 from .random_kernel import Gram, Randomness, Wishart, bond_name, through_bonds
 
@@ -66,21 +68,21 @@ class ChainNetwork(NumPyNetwork):
         return prior.distribution
 
     @property
-    def _inferred_scales(self) -> dict[str, ScalePrior]:
+    def inferred_scales(self) -> dict[str, ScalePrior]:
         return dict(self._scale_priors)
 
     @property
-    def _amplitude(self) -> Array:
+    def typical_amplitude(self) -> Array:
         """The amplitude, or its prior's median."""
-        prior = self._inferred_scales.get(AMPLITUDE)
+        prior = self.inferred_scales.get(AMPLITUDE)
         return prior.median if prior else self.amplitude
 
     @property
-    def _has_label_leg(self) -> bool:
-        return self.share_cores and bool(self.likelihood._latents)
+    def has_label_leg(self) -> bool:
+        return self.share_cores and bool(self.likelihood.latent_shape)
 
     @property
-    def _is_residual(self) -> bool:
+    def is_residual(self) -> bool:
         return False
 
     @property
@@ -93,7 +95,7 @@ class ChainNetwork(NumPyNetwork):
         return self.bond_dim if each else (self.bond_dim,) * self._num_bonds
 
     @abc.abstractmethod
-    def _site_sizes(self, num_columns: int) -> tuple[int, ...]:
+    def site_sizes(self, num_columns: int) -> tuple[int, ...]:
         """Each site's number of features."""
 
     def _centre(self) -> int:
@@ -102,17 +104,17 @@ class ChainNetwork(NumPyNetwork):
         normal = [k for k, prior in enumerate(self._priors) if prior.is_normal]
         return min(normal, key=lambda k: abs(k - middle), default=middle)
 
-    def _layout(self, num_columns: int) -> MPSLayout:
-        chain = (self._site_sizes(num_columns), self._bonds, self.boundary, self._priors)
-        return cached_layout(*chain, self._centre(), self._is_residual, self._scale_priors)
+    def layout(self, num_columns: int) -> MPSLayout:
+        chain = (self.site_sizes(num_columns), self._bonds, self.boundary, self._priors)
+        return cached_layout(*chain, self._centre(), self.is_residual, self._scale_priors)
 
-    def _randomness(self, num_columns: int) -> dict[str, Any]:
+    def randomness(self, num_columns: int) -> dict[str, Any]:
         if self.boundary == "periodic":
             raise NoFormula(
                 "A ring has no random kernel: its state is a matrix, whose Gram matrix is not a "
                 'Markov chain. Use boundary="open".'
             )
-        layout = self._layout(num_columns)
+        layout = self.layout(num_columns)
         if any(layout.residual):
             raise NoFormula(
                 "A residual chain has no random kernel here: its identity slices make each bond's "
@@ -125,10 +127,16 @@ class ChainNetwork(NumPyNetwork):
         bonds = {bond_name(bond): Wishart(size) for bond, size in enumerate(self._bonds)}
         return bonds | {name: layout.weights[name] for name in layout.scale_priors}
 
+    def _centre_block(self, weights: Weights, features: Array) -> LinearBlock:
+        """`contract_others` for the samplers, which hold inferred scales in the features."""
+        chain = self.layout(features.shape[-3])
+        features = chain.multiplied(weights, features)
+        return chain.contract_others(weights, features, self.typical_amplitude)
+
     def _core_kernel(self, random: Randomness, features: Array, site: int, anchors: int) -> Gram:
         """The chain's covariance given every core but that of `site`."""
-        features = self._layout(features.shape[-3]).multiplied(random, features)
-        grams = Gram.of(features, anchors).affine(self._amplitude ** (2 / self.num_sites))
+        features = self.layout(features.shape[-3]).multiplied(random, features)
+        grams = Gram.of(features, anchors).affine(self.typical_amplitude ** (2 / self.num_sites))
 
         def gram(k: int) -> Gram:
             own = k % features.shape[-3]
@@ -139,9 +147,9 @@ class ChainNetwork(NumPyNetwork):
         right = through_bonds(random, self._bonds, ((gram(k), k - 1) for k in after))
         return left.times(gram(site)).times(right)
 
-    def _floats_per_row(self, num_columns: int) -> int:
+    def floats_per_row(self, num_columns: int) -> int:
         """The features, their products with an environment, and a few vectors or matrices."""
-        size, bond = max(self._site_sizes(num_columns)), max(self._bonds, default=1)
+        size, bond = max(self.site_sizes(num_columns)), max(self._bonds, default=1)
         return size + bond * (size + 3 + (4 * bond if self.boundary == "periodic" else 0))
 
 
@@ -165,20 +173,20 @@ class FixedFeatureNetwork(ChainNetwork):
             self.scale_prior = self._inferring(SITE_SCALE, self.scale_prior, "scale_prior")
 
     @property
-    def _is_residual(self) -> bool:
+    def is_residual(self) -> bool:
         return self.residual
 
-    def _site_sizes(self, num_columns: int) -> tuple[int, ...]:
+    def site_sizes(self, num_columns: int) -> tuple[int, ...]:
         if num_columns > self.num_sites:
             raise ValueError(
                 f"x has {num_columns} columns but the chain has {self.num_sites} sites. Each site "
                 f"reads one column, so num_sites must be at least {num_columns}."
             )
-        sizes = self.feature_map._sizes(num_columns)
+        sizes = self.feature_map.sizes(num_columns)
         return tuple(sizes[k % len(sizes)] for k in range(self.num_sites))
 
-    def _encode(self, x: Array) -> Array:
-        return self.feature_map._encode(x)
+    def encode(self, x: Array) -> Array:
+        return self.feature_map.encode(x)
 
     def _unit_features(self, x: Array) -> tuple[Array, Array]:
         """Features of unit norm, and the log of the factor that restores the chain's size.
@@ -186,22 +194,24 @@ class FixedFeatureNetwork(ChainNetwork):
         The norms count as constants, so gradients pass through the features alone. They are then
         right even where a site's features vanish, which stay 0. An inferred scale is at its median.
         """
-        shapes, priors = self.weights(x.shape[1]), self._inferred_scales
+        shapes, priors = self.weights(x.shape[1]), self.inferred_scales
         medians = {name: np.full(shapes[name].shape, p.median) for name, p in priors.items()}
-        features = self._layout(x.shape[1]).multiplied(medians, self._encode(x))
-        xp = namespace(features, self._amplitude)
+        features = self.layout(x.shape[1]).multiplied(medians, self.encode(x))
+        xp = namespace(features, self.typical_amplitude)
         sizes = jax.lax.stop_gradient(features) if is_traced(features) else features
         largest = xp.abs(sizes).max(1, keepdims=True)
         live = largest > 0
         largest = xp.where(live, largest, 1)
         norms = xp.sqrt(xp.where(live, ((sizes / largest) ** 2).sum(1, keepdims=True), 1))
         repeats = np.bincount(np.arange(self.num_sites) % len(features))
-        log_scale = xp.log(self._amplitude) + repeats @ (xp.log(largest) + xp.log(norms))[:, 0]
+        log_scale = (
+            xp.log(self.typical_amplitude) + repeats @ (xp.log(largest) + xp.log(norms))[:, 0]
+        )
         # A vanishing site makes the row 0 however large the others are, and not infinity times 0.
         ceiling = xp.where(live.all((0, 1)), np.inf, np.log(np.finfo(log_scale.dtype).max) / 3)
         return features / largest / norms, xp.minimum(log_scale, ceiling)
 
-    def _log_variance(self, x: np.ndarray) -> np.ndarray:
+    def log_variance(self, x: np.ndarray) -> np.ndarray:
         logs = []
         for start in range(0, len(x), _ROWS_AT_ONCE):
             with np.errstate(over="ignore", invalid="ignore"):
@@ -216,10 +226,10 @@ class FixedFeatureNetwork(ChainNetwork):
 
     def _log_shrinkage(self, x: np.ndarray) -> float:
         terms = self._identity_terms(x[:_ROWS_AT_ONCE]).mean(0) if self.residual else 0.0
-        return self._layout(x.shape[1]).log_shrinkage(terms)
+        return self.layout(x.shape[1]).log_shrinkage(terms)
 
     def _chain_kernel(self, x1: Array, x2: Array | None) -> Array:
-        """`K_mps`, as a product of correlations times the standard deviations."""
+        """`PureMPS.covariance`, kept in range as correlations times standard deviations."""
         first, log_first = self._unit_features(x1)
         xp, columns = namespace(log_first), np.arange(self.num_sites) % len(first)
         if x2 is None:

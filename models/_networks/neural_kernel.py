@@ -4,16 +4,19 @@ from typing import Any, final
 
 import equinox as eqx
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 
 from .._arrays import Array, namespace, pairings
-from .._priors import Weight
+from .._priors import Weight, independent
 from .._tensor.blocks import LinearBlock
 from .._tensor.layout import CENTRE
 from .activations import Activation, activate, as_activation, even_moments, expected_four, lift
 from .base import Multilinear, Weights
-from .layers import UNITS, affine_inputs, affine_kernel
+from .layers import NEURONS, affine_inputs, affine_kernel
 from .mps import ChainNetwork
 from .random_kernel import Gram, Randomness
+from .sites import sample_scale
 
 
 @final
@@ -41,68 +44,91 @@ class NeuralKernelMPS(ChainNetwork):
 
     widths = ("bond_dim", "phys_dim")
     scales = ("amplitude", "weight_std", "bias_std")
-    _output_scales = ("amplitude",)
+    output_scales = ("amplitude",)
     linear = CENTRE
+
+    def sample_function(self, inputs: Array) -> Array:
+        """The generative story. The `inputs` are from `encode`, `(columns + 1, rows)`."""
+        # Each site has `phys_dim` neurons. A neuron's last weight is its bias.
+        shape = (self.num_sites, self.phys_dim, len(inputs))
+        neurons = numpyro.sample("neurons", independent(dist.Normal(), *shape))
+        features = activate(self.activation, neurons @ inputs) / self.phys_dim**0.5  # Eq. 15
+
+        # The cores A_k have independent entries from `core_prior`. Like cores share one array.
+        chain = self.layout(self.num_columns(inputs))
+        cores = {
+            name: numpyro.sample(name, array.distribution)
+            for name, array in chain.core_arrays.items()
+        }
+        amplitude = sample_scale("amplitude", self.amplitude)
+        return chain.contract(cores, features, amplitude)  # Eq. 16
+
+    def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
+        """The limit kernel, `amplitude**2 * T_a[K_0]**num_sites`."""
+        site = lift(self.activation, self._input_kernel, x1, x2)
+        share = self.typical_amplitude ** (2 / self.num_sites)
+        return namespace(site).power(share * site, self.num_sites)
+
+    def encode(self, x: Array) -> Array:
+        """`[weight_std * x / sqrt(d), bias_std]`, so that a neuron's input `u` is one product."""
+        return affine_inputs(x, self.weight_std, self.bias_std)
+
+    def _input_kernel(self, x1: Array, x2: Array | None) -> Array:
+        """`K_0 = weight_std**2 * x . x' / d + bias_std**2`, the covariance of `u`."""
+        return affine_kernel(x1, x2, self.weight_std, self.bias_std)
+
+    # The same network in the forms that the samplers and the theory use.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.activation = as_activation(self.activation)
 
-    def _site_sizes(self, num_columns: int) -> tuple[int, ...]:
+    def site_sizes(self, num_columns: int) -> tuple[int, ...]:
         return (self.phys_dim,) * self.num_sites
 
     def weights(self, num_columns: int) -> dict[str, Weight]:
         units = Weight((self.num_sites, self.phys_dim, num_columns + 1))
-        return self._layout(num_columns).weights | {UNITS: units}
+        return self.layout(num_columns).weights | {NEURONS: units}
 
-    def _encode(self, x: Array) -> Array:
-        return affine_inputs(x, self.weight_std, self.bias_std)
-
-    def _num_columns(self, inputs: Array) -> int:
+    def num_columns(self, inputs: Array) -> int:
         return len(inputs) - 1
 
     def _featurise(self, units: Array, inputs: Array) -> Array:
         return activate(self.activation, units @ inputs) / self.phys_dim**0.5
 
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
-        features = self._featurise(weights[UNITS], inputs)
-        layout = self._layout(self._num_columns(inputs))
-        return layout.centre_block(weights, features, self._amplitude)
+    def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
+        features = self._featurise(weights[NEURONS], inputs)
+        return self._centre_block(weights, features)
 
-    def _input_kernel(self, x1: Array, x2: Array | None) -> Array:
-        return affine_kernel(x1, x2, self.weight_std, self.bias_std)
-
-    def _kernel(self, x1: Array, x2: Array | None) -> Array:
-        site = lift(self.activation, self._input_kernel, x1, x2)
-        return namespace(site).power(self._amplitude ** (2 / self.num_sites) * site, self.num_sites)
-
-    def _log_variance(self, x: np.ndarray) -> np.ndarray:
+    def log_variance(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             site = lift(self.activation, self._input_kernel, x, None)
-            return 2 * np.log(self._amplitude) + self.num_sites * np.log(site)
+            return 2 * np.log(self.typical_amplitude) + self.num_sites * np.log(site)
 
-    def _floats_per_row(self, num_columns: int) -> int:
-        return super()._floats_per_row(num_columns) + 2 * self.num_sites * self.phys_dim
+    def floats_per_row(self, num_columns: int) -> int:
+        return super().floats_per_row(num_columns) + 2 * self.num_sites * self.phys_dim
 
-    def _multilinear(self, num_columns: int) -> Multilinear:
-        return Multilinear(self._layout(num_columns), self._amplitude, None, UNITS, self._featurise)
+    def multilinear(self, num_columns: int) -> Multilinear:
+        return Multilinear(
+            self.layout(num_columns), self.typical_amplitude, None, NEURONS, self._featurise
+        )
 
-    def _randomness(self, num_columns: int) -> dict[str, Any]:
-        return super()._randomness(num_columns) | {UNITS: self.weights(num_columns)[UNITS]}
+    def randomness(self, num_columns: int) -> dict[str, Any]:
+        return super().randomness(num_columns) | {NEURONS: self.weights(num_columns)[NEURONS]}
 
-    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
-        features = self._featurise(random[UNITS], inputs)
+    def random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        features = self._featurise(random[NEURONS], inputs)
         return self._core_kernel(random, features, self.num_sites - 1, num_anchors)
 
-    def _four_point(self, x: np.ndarray) -> float:
+    def four_point(self, x: np.ndarray) -> float:
         pairs = pairings(lift(self.activation, self._input_kernel, x, x))
         together = expected_four(self.activation, self._input_kernel(x, x))
-        site = (pairs + (together - pairs) / self.phys_dim) * self._amplitude ** (
+        site = (pairs + (together - pairs) / self.phys_dim) * self.typical_amplitude ** (
             4 / self.num_sites
         )
-        return self._layout(x.shape[1]).four_point(np.tile(site, (self.num_sites, 1)))
+        return self.layout(x.shape[1]).four_point(np.tile(site, (self.num_sites, 1)))
 
-    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+    def kurtosis(self, x: np.ndarray) -> np.ndarray:
         second, fourth = even_moments(self.activation, self._input_kernel(x, None))
         site = 1 + (fourth / second**2 - 1) / self.phys_dim
-        return self._layout(x.shape[1]).kurtosis() * site**self.num_sites
+        return self.layout(x.shape[1]).kurtosis() * site**self.num_sites

@@ -19,20 +19,20 @@ class NumPyNetwork(Network):
     def linear_block(self, weights: Weights, x: Array) -> LinearBlock:
         shapes = self.weights(x.shape[1])
         drawn = {name: weights[name] * shapes[name].prior.std for name in weights.keys() & shapes}
-        *others, last = self._block(drawn, self._encode(x)).factors
+        *others, last = self.encoded_block(drawn, self.encode(x)).factors
         return LinearBlock((*others, last * shapes[self.linear].prior.std))
 
     def covariance(self, x1: Array, x2: Array) -> Array:
-        self._require_fixed_scales()
-        return self._kernel(x1, x2)
+        self.require_fixed_scales()
+        return self.kernel_matrix(x1, x2)
 
     @abc.abstractmethod
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock: ...
+    def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock: ...
 
     @abc.abstractmethod
-    def _kernel(self, x1: Array, x2: Array | None) -> Array: ...
+    def kernel_matrix(self, x1: Array, x2: Array | None) -> Array: ...
 
-    def _overridden(self) -> list[str]:
+    def find_overrides(self) -> list[str]:
         ours = [kind for kind in type(self).__mro__ if kind.__module__.startswith(str(__package__))]
         methods = {name for kind in ours for name, value in vars(kind).items() if callable(value)}
         sealed = {name for name in methods if name == "__call__" or not name.startswith("__")}

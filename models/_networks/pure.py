@@ -3,14 +3,16 @@
 from typing import final
 
 import numpy as np
+import numpyro
 
 from .._arrays import Array, pairings
-from .._priors import Weight
+from .._priors import Weight, independent
 from .._tensor.blocks import LinearBlock
 from .._tensor.layout import CENTRE
 from .base import Multilinear, Weights
 from .mps import FixedFeatureNetwork
 from .random_kernel import Gram, Randomness
+from .sites import sample_scale
 
 
 @final
@@ -47,8 +49,31 @@ class PureMPS(FixedFeatureNetwork):
 
     widths = ("bond_dim",)
     scales = ("amplitude",)
-    _output_scales = ("amplitude",)
+    output_scales = ("amplitude",)
     linear = CENTRE
+
+    def sample_function(self, inputs: Array) -> Array:
+        """The generative story. The `inputs` are `phi(x_k)`, `(columns, features, rows)`."""
+        chain = self.layout(len(inputs))
+        # The cores A_k have independent entries from `core_prior`. Like cores share one array.
+        cores = {
+            name: numpyro.sample(name, array.distribution)
+            for name, array in chain.core_arrays.items()
+        }
+        amplitude = sample_scale("amplitude", self.amplitude)
+        if self.scale_prior is not None:
+            site_scale = numpyro.sample("site_scale", independent(self.scale_prior, self.num_sites))
+            inputs = chain.scale_sites(inputs, site_scale)
+        return chain.contract(cores, inputs, amplitude)
+
+    def covariance(self, x1: Array, x2: Array) -> Array:
+        """The limit kernel, `amplitude**2 * prod_k phi(x_k) . phi(x'_k)`."""
+        self.require_fixed_scales()
+        by_column = self.encode(x1).mT @ self.encode(x2)
+        by_site = by_column[np.arange(self.num_sites) % len(by_column)]
+        return self.amplitude**2 * by_site.prod(0)
+
+    # The same network in the forms that the samplers and the theory use.
 
     def _centre(self) -> int:
         """The output is linear only in a whole core, and an open residual chain has its ends."""
@@ -56,30 +81,30 @@ class PureMPS(FixedFeatureNetwork):
         return self.num_sites - 1 if at_end else super()._centre()
 
     def weights(self, num_columns: int) -> dict[str, Weight]:
-        return self._layout(num_columns).weights
+        return self.layout(num_columns).weights
 
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
-        return self._layout(len(inputs)).centre_block(weights, inputs, self._amplitude)
+    def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
+        return self._centre_block(weights, inputs)
 
-    def _kernel(self, x1: Array, x2: Array | None) -> Array:
+    def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
         return self._chain_kernel(x1, x2)
 
-    def _multilinear(self, num_columns: int) -> Multilinear:
-        return Multilinear(self._layout(num_columns), self._amplitude, self.feature_map)
+    def multilinear(self, num_columns: int) -> Multilinear:
+        return Multilinear(self.layout(num_columns), self.typical_amplitude, self.feature_map)
 
-    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+    def random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
         return self._core_kernel(random, inputs, self.num_sites - 1, num_anchors)
 
-    def _four_point(self, x: np.ndarray) -> float:
+    def four_point(self, x: np.ndarray) -> float:
         features, log_std = self._unit_features(x)
         features = features[np.arange(self.num_sites) % len(features)]
         terms = pairings(features.mT @ features), features[:, 0].prod(-1)
-        return self._layout(x.shape[1]).four_point(*terms) * np.exp(log_std.sum())
+        return self.layout(x.shape[1]).four_point(*terms) * np.exp(log_std.sum())
 
-    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+    def kurtosis(self, x: np.ndarray) -> np.ndarray:
         terms = self._identity_terms(x) if self.residual else 0.0
-        values = self._layout(x.shape[1]).kurtosis(terms)
-        return np.where(np.isneginf(self._log_variance(x)), np.nan, values)
+        values = self.layout(x.shape[1]).kurtosis(terms)
+        return np.where(np.isneginf(self.log_variance(x)), np.nan, values)
 
-    def _convergence_order(self) -> int:
+    def convergence_order(self) -> int:
         return 2 if self.boundary == "periodic" else 1

@@ -102,7 +102,7 @@ def solve_lower(factor: Array, right: Array) -> Array:
 
 
 def bond_name(bond: int) -> str:
-    return f"_bond{bond}"
+    return f"bond_{bond}"
 
 
 def through_bonds(

@@ -4,13 +4,15 @@ from typing import Any, final
 
 import equinox as eqx
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 
 from .._arrays import Array, pairings
-from .._priors import Weight
+from .._priors import Weight, independent
 from .._tensor.blocks import LinearBlock
 from .activations import Activation, activate, as_activation, even_moments, expected_four, lift
 from .base import Weights
-from .layers import READOUT, UNITS, affine_inputs, affine_kernel, readout_block, readout_kernel
+from .layers import NEURONS, READOUT, affine_inputs, affine_kernel, readout_block, readout_kernel
 from .numpy_network import NumPyNetwork
 from .random_kernel import Gram, Randomness
 
@@ -33,8 +35,34 @@ class ShallowNetwork(NumPyNetwork):
 
     widths = ("num_hidden",)
     scales = ("weight_std", "bias_std", "output_std", "output_bias_std")
-    _output_scales = ("output_std", "output_bias_std")
+    output_scales = ("output_std", "output_bias_std")
     linear = READOUT
+
+    def sample_function(self, inputs: Array) -> Array:
+        """The generative story. The `inputs` are from `encode`, `(columns + 1, rows)`."""
+        shape = (self.num_hidden, len(inputs))  # A neuron's last weight is its bias.
+        neurons = numpyro.sample("neurons", independent(dist.Normal(), *shape))
+        hidden = activate(self.activation, neurons @ inputs)
+
+        readout: Array = numpyro.sample("readout", independent(dist.Normal(), self.num_hidden + 1))
+        w, b = readout[..., :-1, None], readout[..., -1:]
+        total = (w * hidden).sum(-2) / self.num_hidden**0.5
+        return self.output_bias_std * b + self.output_std * total
+
+    def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
+        """The limit kernel, `output_bias_std**2 + output_std**2 * T_a[K_0]`."""
+        hidden = lift(self.activation, self._input_kernel, x1, x2)
+        return self.output_bias_std**2 + self.output_std**2 * hidden
+
+    def encode(self, x: Array) -> Array:
+        """`[weight_std * x / sqrt(d), bias_std]`, so that a neuron's input `u` is one product."""
+        return affine_inputs(x, self.weight_std, self.bias_std)
+
+    def _input_kernel(self, x1: Array, x2: Array | None) -> Array:
+        """`K_0 = weight_std**2 * x . x' / d + bias_std**2`, the covariance of `u`."""
+        return affine_kernel(x1, x2, self.weight_std, self.bias_std)
+
+    # The same network in the forms that the samplers and the theory use.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,48 +70,38 @@ class ShallowNetwork(NumPyNetwork):
 
     def weights(self, num_columns: int) -> dict[str, Weight]:
         return {
-            UNITS: Weight((self.num_hidden, num_columns + 1)),
+            NEURONS: Weight((self.num_hidden, num_columns + 1)),
             READOUT: Weight((self.num_hidden + 1,)),
         }
 
-    def _encode(self, x: Array) -> Array:
-        return affine_inputs(x, self.weight_std, self.bias_std)
-
-    def _num_columns(self, inputs: Array) -> int:
+    def num_columns(self, inputs: Array) -> int:
         return len(inputs) - 1
 
-    def _block(self, weights: Weights, inputs: Array) -> LinearBlock:
-        hidden = activate(self.activation, weights[UNITS] @ inputs)
+    def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
+        hidden = activate(self.activation, weights[NEURONS] @ inputs)
         return readout_block(hidden, self.output_std, self.output_bias_std)
 
-    def _input_kernel(self, x1: Array, x2: Array | None) -> Array:
-        return affine_kernel(x1, x2, self.weight_std, self.bias_std)
-
-    def _kernel(self, x1: Array, x2: Array | None) -> Array:
-        hidden = lift(self.activation, self._input_kernel, x1, x2)
-        return self.output_bias_std**2 + self.output_std**2 * hidden
-
-    def _log_variance(self, x: np.ndarray) -> np.ndarray:
+    def log_variance(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.log(self._input_kernel(x, None))
 
-    def _floats_per_row(self, num_columns: int) -> int:
+    def floats_per_row(self, num_columns: int) -> int:
         return 4 * self.num_hidden
 
-    def _randomness(self, num_columns: int) -> dict[str, Any]:
-        return {UNITS: self.weights(num_columns)[UNITS]}
+    def randomness(self, num_columns: int) -> dict[str, Any]:
+        return {NEURONS: self.weights(num_columns)[NEURONS]}
 
-    def _random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
-        hidden = activate(self.activation, random[UNITS] @ inputs)
+    def random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
+        hidden = activate(self.activation, random[NEURONS] @ inputs)
         return readout_kernel(hidden, num_anchors, self.output_std, self.output_bias_std)
 
-    def _four_point(self, x: np.ndarray) -> float:
+    def four_point(self, x: np.ndarray) -> float:
         pairs = pairings(lift(self.activation, self._input_kernel, x, x))
         together = expected_four(self.activation, self._input_kernel(x, x))
         cumulant = self.output_std**4 * (together - pairs).sum() / self.num_hidden
-        return pairings(self._kernel(x, x)).sum() + cumulant
+        return pairings(self.kernel_matrix(x, x)).sum() + cumulant
 
-    def _kurtosis(self, x: np.ndarray) -> np.ndarray:
+    def kurtosis(self, x: np.ndarray) -> np.ndarray:
         second, fourth = even_moments(self.activation, self._input_kernel(x, None))
         cumulant = 3 * self.output_std**4 * (fourth - second**2) / self.num_hidden
-        return 3 + cumulant / self._kernel(x, None) ** 2
+        return 3 + cumulant / self.kernel_matrix(x, None) ** 2

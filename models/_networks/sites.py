@@ -1,40 +1,59 @@
-"""A network's weights as NumPyro sites: sampling them, and finding them among a run's draws."""
+"""A network's weights as sample sites: drawing them, and finding them among a run's draws."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpyro
+import numpyro.distributions as dist
+from numpyro.primitives import Messenger
 
 from .._arrays import Array
-from .._priors import Weight
+from .._priors import Weight, independent
 
 _SAME_FEATURES = "If an RBF lengthscale is sampled, set num_features."
 
 
-def sample_weights(shapes: Mapping[str, Weight], prefix: str = "") -> dict[str, Array]:
-    """Add a site for each array of weights to the running NumPyro model."""
-    weights: dict[str, Array] = {}
-    for name, weight in shapes.items():
-        prior = weight.prior.distribution.expand(weight.shape).to_event(len(weight.shape))
-        weights[name] = numpyro.sample(prefix + name, prior)
-        if weights[name].shape != weight.shape:
+def sample_weights(weights: Mapping[str, Weight]) -> dict[str, Array]:
+    """Add a sample site for each array of weights to the running NumPyro model."""
+    return {name: numpyro.sample(name, weight.distribution) for name, weight in weights.items()}
+
+
+def sample_scale(name: str, scale: Any) -> Array:
+    """A number as it is, or a draw from a prior."""
+    return numpyro.sample(name, scale) if isinstance(scale, dist.Distribution) else scale
+
+
+class ForEachFunction(Messenger):
+    """An effect handler that tells a story of one function for all that a likelihood reads.
+
+    Like a plate, it gives sample sites a first axis: those whose shape in `sites` has one.
+    """
+
+    def __init__(self, sites: Mapping[str, Weight]) -> None:
+        super().__init__()
+        self.sites = sites
+
+    def process_message(self, msg: dict) -> None:
+        if msg["type"] == "sample":
+            self.shape = self.sites[msg["name"]].shape
+            if len(self.shape) > msg["fn"].event_dim:
+                msg["fn"] = independent(msg["fn"], self.shape[0])
+
+    def postprocess_message(self, msg: dict) -> None:
+        if msg["type"] == "sample" and jnp.shape(msg["value"]) != self.shape:
             raise ValueError(
-                f"The site {prefix + name!r} must have shape {weight.shape}, but got "
-                f"{weights[name].shape}. Call a network outside any plate, and give Predictive "
+                f"The site {msg['name']!r} must have shape {self.shape}, but got "
+                f"{jnp.shape(msg['value'])}. Call a network outside any plate, and give Predictive "
                 f"batch_ndims=2 for (chains, draws). {_SAME_FEATURES}"
             )
-    return weights
-
-
-def site_prefix(name: str | None) -> str:
-    """What the names of a named network's sites begin with."""
-    return "" if name is None else f"{name}/"
 
 
 def select_weights(
-    shapes: Mapping[str, Weight], given: Mapping[str, Array], prefix: str
+    shapes: Mapping[str, Weight], given: Mapping[str, Array], network: str | None
 ) -> tuple[dict[str, Array], tuple[int, ...]]:
     """A network's own weights as JAX arrays, and the batch axes that they share."""
+    prefix = "" if network is None else f"{network}/"
     if missing := [prefix + name for name in shapes if prefix + name not in given]:
         raise ValueError(f"weights lacks the sites {missing}; it has {list(given)}.")
     own = {name: jnp.array(given[prefix + name], float) for name in shapes}

@@ -18,7 +18,7 @@ def require_wider(wide: Network, narrow: Network, num_columns: int) -> None:
     if alike:
         widths = {name: getattr(narrow, name) for name in wide.widths}
         same = (dataclasses.replace(wide, **widths), narrow)
-        first, second = ({n: w.shape for n, w in m._sites(num_columns).items()} for m in same)
+        first, second = ({n: w.shape for n, w in m.sample_sites(num_columns).items()} for m in same)
         alike = first == second
     if not alike:
         raise ValueError(
@@ -44,7 +44,7 @@ def widened(
     is fresh, so that the new part has a gradient.
     """
     found = jax.tree.map(np.copy, fresh)
-    layout, old_layout = wide._layout(num_columns), narrow._layout(num_columns)
+    layout, old_layout = wide.layout(num_columns), narrow.layout(num_columns)
     chain = layout.weights.keys() - layout.scale_priors if layout else set()
     for name in found.keys() - chain:
         old = weights[name]

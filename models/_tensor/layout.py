@@ -16,9 +16,9 @@ from .._priors import Prior, ScalePrior, Weight
 from .blocks import LinearBlock
 from .contraction import Open, Ring
 
-CENTRE = "_centre"
+CENTRE = "centre_core"
 """The name of the central core's array."""
-SLICES = "_slices"
+RESIDUAL_CORES = "residual_cores"
 """What the names of the residual cores' arrays begin with."""
 AMPLITUDE, SITE_SCALE = "amplitude", "site_scale"
 """The names of the scales that have a prior."""
@@ -34,6 +34,8 @@ class MPSLayout:
     central core has an array of its own, since it is collapsed or carries the hidden index.
 
     Attributes:
+        core_arrays: The arrays that hold the cores, by their sample sites' names.
+        weights: Those, and the scales that are inferred.
         residual: For each site, whether its core's first slice is the identity. Its weights are
             then the other slices.
         scale_priors: By name, those of the amplitude and the sites' scales that are inferred.
@@ -70,9 +72,10 @@ class MPSLayout:
         self.weights = {CENTRE: Weight(self.shapes[centre], priors[centre])}
         self._places: dict[int, tuple[str, int]] = {}
         for number, ((shape, prior, is_residual), sites) in enumerate(groups.items()):
-            name = f"{SLICES if is_residual else '_cores'}{number}"
+            name = f"{RESIDUAL_CORES if is_residual else 'cores'}_{number}"
             self.weights[name] = Weight((len(sites), *shape), prior)
             self._places |= {k: (name, i) for i, k in enumerate(sites)}
+        self.core_arrays = dict(self.weights)
         for name, prior in scale_priors:
             self.weights[name] = Weight((count,) * (name == SITE_SCALE), prior)
 
@@ -115,7 +118,14 @@ class MPSLayout:
 
     def scales(self, amplitude: Array) -> Array:
         """The factor on each site's features: its share of the amplitude over `sqrt(D_k)`."""
-        return amplitude ** (1 / self.num_sites) / np.array(self._divisors)
+        share = namespace(amplitude).asarray(amplitude)[..., None] ** (1 / self.num_sites)
+        return share / np.array(self._divisors)
+
+    def scale_sites(self, features: Array, site_scale: Array) -> Array:
+        """Each site's own features, with those after the first times its scale."""
+        columns = np.arange(self.num_sites) % features.shape[-3]
+        is_first = np.arange(features.shape[-2])[:, None] == 0
+        return features[..., columns, :, :] * (is_first + ~is_first * site_scale[..., None, None])
 
     def multipliers(self, weights: Mapping[str, Array]) -> Array:
         """The inferred scales' factor on each feature, `(..., sites, most features)`.
@@ -199,19 +209,25 @@ class MPSLayout:
         identity = np.eye(self.bonds[site]).ravel() * self._divisors[site]
         return self.block(left, features[..., :1, :], right).apply(identity)
 
-    def centre_block(
-        self, weights: Mapping[str, Array], features: Array, amplitude: Array
+    def contract(self, cores: Mapping[str, Array], features: Array, amplitude: Array) -> Array:
+        """`amplitude * Tr prod_k (sum_j features[k, j] * A_k[j] / sqrt(D_k))`, `(..., rows)`."""
+        centre = cores[CENTRE]
+        others = self.contract_others(cores, features, amplitude)
+        return others.apply(centre.reshape(*centre.shape[:-3], -1))
+
+    def contract_others(
+        self, cores: Mapping[str, Array], features: Array, amplitude: Array
     ) -> LinearBlock:
-        """Contract every core but the central one."""
-        count, centre, scales = self.num_sites, self.centre, self.scales(amplitude)
-        features = self.multiplied(weights, features)
-        own = self.site_features(features, centre) * scales[centre]
-        product = functools.partial(self._product, weights, features, scales)
-        before, after = list(range(centre)), list(range(centre + 1, count))
+        """The same without the central core, as the linear map from that core to the output."""
+        scales = self.scales(amplitude)[..., None, None]
+        product = functools.partial(self._product, cores, features, scales)
+        before = list(range(self.centre))
+        after = list(range(self.centre + 1, self.num_sites))
         if self.is_ring:
             before, after = after + before, []
         left, left_exponent = product(1, before)
         right, right_exponent = product(-1, after[::-1])
+        own = self.site_features(features, self.centre) * scales[..., self.centre, :, :]
         if max(len(before), len(after)) > _LONGEST_UNROLLED:
             own = own * 2.0 ** (left_exponent + right_exponent)[..., None, :]
         return self.block(left, own, right)
@@ -227,7 +243,7 @@ class MPSLayout:
         """The environment of `sites`, and the power of two that was taken out of each row."""
 
         def site(k: int) -> tuple[Array, Array]:
-            return self.core(weights, k), self.site_features(features, k) * scales[k]
+            return self.core(weights, k), self.site_features(features, k) * scales[..., k, :, :]
 
         environment = None
         if len(sites) <= _LONGEST_UNROLLED:
@@ -250,8 +266,10 @@ class MPSLayout:
             if left == right and namespace(state[0]) is not np:
                 size = max(self.shapes[k][0] for k in run)
                 cores = self._stack(weights, run, size - self.residual[run[0]])
-                scaled = jnp.asarray(features)[run % len(features), :size] * scales[run, None, None]
-                state = jax.lax.scan(functools.partial(step, run[0]), state, (cores, scaled))[0]
+                own = jnp.asarray(features)[..., run % features.shape[-3], :size, :]
+                scaled = own * scales[..., run, :, :]
+                items = jnp.moveaxis(cores, -4, 0), jnp.moveaxis(scaled, -3, 0)
+                state = jax.lax.scan(functools.partial(step, run[0]), state, items)[0]
             else:
                 for k in run:
                     state = step(k, state, site(k))[0]
@@ -260,10 +278,11 @@ class MPSLayout:
     def _stack(self, weights: Mapping[str, Array], sites: np.ndarray, size: int) -> Array:
         """The cores of sites with like bonds in one array, padded to `size` features."""
         places = [self._places[k] for k in sites]
-        arrays = {name: pad_axis(weights[name], 1, size) for name, _ in places}
-        starts = dict(zip(arrays, np.cumsum([0, *map(len, arrays.values())]), strict=False))
-        joined = jnp.concatenate(list(arrays.values()))
-        return joined[np.array([starts[name] + index for name, index in places])]
+        arrays = {name: pad_axis(weights[name], -3, size) for name, _ in places}
+        counts = [array.shape[-4] for array in arrays.values()]
+        starts = dict(zip(arrays, np.cumsum([0, *counts]), strict=False))
+        joined = jnp.concatenate(list(arrays.values()), -4)
+        return joined[..., np.array([starts[name] + index for name, index in places]), :, :, :]
 
 
 cached_layout = functools.lru_cache(maxsize=64)(MPSLayout)

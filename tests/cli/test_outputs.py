@@ -76,7 +76,7 @@ def test_a_full_disk_is_found_before_the_fit(monkeypatch):
 def test_earlier_outputs_are_replaced_and_missing_letters_get_one_note():
     for seed in (1, 2):
         result = run(f"{FIT} --out new/model --report page --seed {seed}")
-        assert load("new/model")._seed == seed
+        assert load("new/model").seed == seed
         assert result.stderr.count("Warning") <= 1
 
 

@@ -18,7 +18,7 @@ from tngp import models
 from tngp.inference import explain, fit, load
 from tngp.inference._posterior import schema
 from tngp.inference.estimator import MPSRegressor
-from tngp.plots._tables import setting
+from tngp.plots._table.text import setting
 
 pytestmark = [
     pytest.mark.arviz,
@@ -62,7 +62,7 @@ CASES = {
 
 
 def quick(model, method="gibbs"):
-    y = X.sum(1).round() if model.likelihood._is_discrete else X.sum(1)
+    y = X.sum(1).round() if model.likelihood.is_discrete else X.sum(1)
     return fit(model, X, y, method, **SHORT)
 
 
@@ -228,7 +228,7 @@ def test_newer_and_foreign_files_are_told_apart(saved):
 
 
 def test_damage_is_refused(saved):
-    whole, y = saved.read_bytes(), load(saved)._y.tobytes()
+    whole, y = saved.read_bytes(), load(saved).y.tobytes()
     one_value = whole.replace(y, y[:8] + y[:8] + y[16:])
     other_name = whole.replace(b'"north"', b'"n\xffrth"')
     for content in (

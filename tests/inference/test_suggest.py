@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from tngp.cli import app
 from tngp.inference import suggest
-from tngp.inference._explain.subjects import interpolated
-from tngp.inference._suggest import batch
-from tngp.inference._suggest.search import maxima
-from tngp.inference._suggest.space import Space
-from tngp.inference._suggest.surrogate import Surrogate
+from tngp.inference._tables.explain.subjects import interpolated
+from tngp.inference._tables.suggest import batch
+from tngp.inference._tables.suggest.search import maxima
+from tngp.inference._tables.suggest.space import Space
+from tngp.inference._tables.suggest.surrogate import Surrogate
 
 FIGURES = ["mean", "std", "chance_to_improve"]
 SOLVENTS = {"water": 0.0, "ethanol": 1.0, "dmso": 3.0}
@@ -77,7 +77,7 @@ def test_a_run_under_way_turns_the_batch_elsewhere():
 def test_one_result_far_above_the_rest_is_not_set_aside():
     x, y = reactions(60)
     y[7] += 100
-    assert Surrogate.fit(x, y, Space.of(x, None, {}, {}), 1, 0).posterior._y.max() == y[7]
+    assert Surrogate.fit(x, y, Space.of(x, None, {}, {}), 1, 0).posterior.y.max() == y[7]
 
 
 def test_a_target_of_0_and_1_gives_probabilities():
@@ -126,8 +126,8 @@ def test_the_search_finds_the_maxima_that_listing_does():
     posterior = Surrogate.fit(
         runs, effects[:, range(5), codes].prod(-1).sum(0), space, 1, 0
     ).posterior
-    anchors = np.r_[posterior._x, space.sample(200, rng)]
-    network = interpolated(posterior._gps[0], anchors, 100, posterior._used, np.eye(1), rng)
+    anchors = np.r_[posterior.x, space.sample(200, rng)]
+    network = interpolated(posterior.gps[0], anchors, 100, posterior.used_columns, np.eye(1), rng)
     listed, found = (
         network.along(rows)(0, rows[:, 0])[:, 0]
         for rows in (space.rows, maxima(network, space.factors))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....models._features.tabulated import locate
-from ....models._likelihoods.base import NormalForm
+from ....models._likelihoods.forms import NormalForm
 from ....models._networks.base import Multilinear, Network
 from ....models._tensor.blocks import LinearBlock
 from .rows import Rows

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ....models._likelihoods.base import NormalForm
+from ....models._likelihoods.forms import NormalForm
 from ....models._tensor.blocks import LinearBlock
 from .rows import Rows
 

@@ -6,7 +6,7 @@ is linear in their number.
 
 import numpy as np
 
-from ....models._likelihoods.base import NormalForm
+from ....models._likelihoods.forms import NormalForm
 from ..._runtime.linalg import add_noise
 from ..._runtime.streams import Streams
 from ..conditional import draw_from_sums

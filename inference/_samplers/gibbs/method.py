@@ -51,7 +51,7 @@ class Gibbs(WeightMethod):
 
     def working_floats(self, model: Network, x: np.ndarray) -> int:
         if (structure := swept_chain(model, x.shape[1])) is None:
-            return gradient_floats(model, x, collapse=model.likelihood._has_normal_form)
+            return gradient_floats(model, x, collapse=model.likelihood.has_normal_form)
         return rows_for(structure, x).working_floats(structure, len(x)) * count_functions(model)
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
@@ -69,14 +69,14 @@ class Gibbs(WeightMethod):
 
 def swept_chain(model: Network, num_columns: int) -> Multilinear | None:
     """The chain that sweeps walk along. They move one function at a time, so none may be shared."""
-    return None if model._has_label_leg else model._multilinear(num_columns)
+    return None if model.has_label_leg else model.multilinear(num_columns)
 
 
 def start_sweeps(
     problem: Problem, streams: Streams, num_warmup: int, start: State | None = None
 ) -> Sweeps:
     """Sweeps that are tempered if narrow. Without a `start`, they are also scouted or annealed."""
-    structure, powers = problem.model._multilinear(problem.x.shape[1]), ladder(problem)
+    structure, powers = problem.model.multilinear(problem.x.shape[1]), ladder(problem)
     assert structure is not None
     if len(powers) > 1:  # The exchanges set the pace here, and over-relaxation gains nothing.
         if start is None:
@@ -85,7 +85,7 @@ def start_sweeps(
             copies = jax.tree.map(lambda values: values.repeat(len(powers), 0), start)
         return Sweeps(problem, streams.repeated(len(powers)), copies, ladder=powers)
     fixed_features, has_bonds = structure.feature_weights is None, structure.layout.num_sites > 1
-    exact = problem.model.likelihood._has_normal_form
+    exact = problem.model.likelihood.has_normal_form
     relaxes = exact and fixed_features and has_bonds and not is_wide(structure, len(problem.y))
     hot = 0 if start else num_warmup // (2 if exact else 4)  # HMC needs the rest to adapt.
     start, style = start or prior_start(problem, streams), OVER_RELAXED if relaxes else PLAIN
@@ -106,7 +106,7 @@ def _scout(problem: Problem, streams: Streams, num_steps: int, count: int) -> St
         raise_if_cancelled()
         scouts.step()
     state = scouts.state()
-    fit = problem.model.likelihood._given(problem.y, state.f)(state.parameters)
+    fit = problem.model.likelihood.log_likelihood_given(problem.y, state.f)(state.parameters)
     best = (-fit).reshape(len(streams), num_scouts).argsort(1)[:, :count]
     rows = (best + num_scouts * np.arange(len(streams))[:, None]).ravel()
     return jax.tree.map(lambda values: values[rows], state)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....models._likelihoods.base import Likelihood, NormalForm, Parameters, RowTerms
+from ....models._likelihoods.base import Likelihood
+from ....models._likelihoods.forms import NormalForm, Parameters, RowTerms
 from ....models._tensor.layout import AMPLITUDE
 from ..._runtime.linalg import ROUNDING
 from ..._runtime.streams import Streams
@@ -44,19 +45,19 @@ class SweepState:
 
     def values(self) -> np.ndarray:
         """All the functions, `(chains, *latents, rows)`."""
-        if self.likelihood._latents:
+        if self.likelihood.latent_shape:
             return np.stack([cursor.values() for cursor in self.cursors], 1)
         return self.cursor.values()
 
     def terms(self) -> RowTerms:
         """The likelihood as the current function sees it."""
-        return self.likelihood._along(self.y, self.held, self.parameters, self.index)  # pyright: ignore
+        return self.likelihood.terms_along(self.y, self.held, self.parameters, self.index)  # pyright: ignore
 
     def normal_form(self) -> NormalForm:
         """The likelihood as the weights see it: tempered, and early in warm-up, heated."""
-        form = self.likelihood._normal_form(self.y, self.parameters)
+        form = self.likelihood.normal_form(self.y, self.parameters)
         form = one_function(
-            form, self.index if self.likelihood._latents else None, len(self.powers)
+            form, self.index if self.likelihood.latent_shape else None, len(self.powers)
         )
         variance = form.variance / self.powers
         if self.heat > 0:
@@ -71,7 +72,7 @@ class SweepState:
 
     def log_likelihood(self) -> Callable[[np.ndarray], np.ndarray]:
         """Of the current function's values, as the weights see it, up to a constant."""
-        if self.likelihood._has_normal_form or self.heat > 0:
+        if self.likelihood.has_normal_form or self.heat > 0:
             form = self.normal_form()
             return lambda f: -(form.precision * (form.target - f) ** 2).sum(-1) / 2
         terms = self.terms()
@@ -128,7 +129,7 @@ def move_neurons(state: SweepState) -> None:
 
     def log_likelihood(candidate: np.ndarray) -> np.ndarray:
         (block,) = cursor.blocks_with([cursor.rows.featurise(cursor.site, candidate)])
-        if state.likelihood._has_normal_form:
+        if state.likelihood.has_normal_form:
             return log_fit(block, form)
         return state.terms()(block.apply(cursor.core.reshape(len(units), -1))).value.sum(-1)
 
@@ -164,7 +165,7 @@ def move_scale(state: SweepState, name: str, reads_rows: bool = True) -> None:
 
 def move_parameters(state: SweepState) -> None:
     """Update the likelihood's parameters, given the function."""
-    given = state.likelihood._given(state.y, state.values())
+    given = state.likelihood.log_likelihood_given(state.y, state.values())
     _slice_each(state, lambda parameters: state.powers * given(parameters))
 
 
@@ -181,14 +182,14 @@ def move_noise_without_core(state: SweepState) -> None:
     One eigendecomposition serves every noise that the slice tries.
     """
     cursor, likelihood = state.cursor, state.likelihood
-    target = likelihood._normal_form(state.y, state.parameters).target
+    target = likelihood.normal_form(state.y, state.parameters).target
     values, vectors = np.linalg.eigh(cursor.block().gram())
     values = np.maximum(values, ROUNDING * values[..., -1:])
     squares = ((target - cursor.offset())[..., None, :] @ vectors)[..., 0, :] ** 2
-    perfect_fit = likelihood._given(state.y, target)
+    perfect_fit = likelihood.log_likelihood_given(state.y, target)
 
     def log_likelihood(parameters: Parameters) -> np.ndarray:
-        variance = (likelihood._normal_form(state.y, parameters).variance / state.powers)[:, None]
+        variance = (likelihood.normal_form(state.y, parameters).variance / state.powers)[:, None]
         misfit = (squares / (values + variance) + np.log1p(values / variance)).sum(-1) / 2
         return state.powers * perfect_fit(parameters) - misfit
 

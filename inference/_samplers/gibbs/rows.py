@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ....models._likelihoods.base import NormalForm
+from ....models._likelihoods.forms import NormalForm
 from ....models._networks.base import Multilinear, Network
 from ....models._tensor.blocks import LinearBlock
 from ..conditional import design_sums, prefers_weight_space
@@ -26,7 +26,7 @@ class Rows:
         self._cache: dict[int, list[np.ndarray]] = {}
         self._caches = _count_features(structure, len(x)) <= _MAX_CACHED_FEATURES
         if structure.feature_map is None:
-            self.inputs, length = model._encode(x), len(x)
+            self.inputs, length = model.encode(x), len(x)
         else:
             length = max(MIN_BLOCK_ROWS, BLOCK_FLOATS // self._floats_per_row())
         self.slices = [slice(start, start + length) for start in range(0, len(x), length)]
@@ -59,7 +59,7 @@ class Rows:
             return [self.featurise(site, weights[self.structure.feature_weights][:, site])]
         if site in self._cache:
             return self._cache[site]
-        encode = self.structure.feature_map._at_site
+        encode = self.structure.feature_map.at_site
         blocks = [encode(self.x[rows], site) * self.scales[site] for rows in self.slices]
         if self._caches:
             self._cache[site] = blocks

@@ -71,20 +71,22 @@ class Sweeps:
         style: Style = PLAIN,
     ) -> None:
         model, x, y = problem
-        structure, likelihood = model._multilinear(x.shape[1]), problem.likelihood
+        structure, likelihood = model.multilinear(x.shape[1]), problem.likelihood
         assert structure is not None
         layout, parameters = structure.layout, dict(start.parameters)
         rows = rows_for(structure, x)(model, structure, x)
-        cursors = [Cursor(rows, weights) for weights in each_function(start, likelihood._latents)]
+        cursors = [
+            Cursor(rows, weights) for weights in each_function(start, likelihood.latent_shape)
+        ]
         self.cursor, self.num_adapting = cursors[0], num_warmup
         _require_same_function(problem, self.cursor)
         powers = np.tile(ladder, len(streams) // len(ladder))
         self.current = moves.SweepState(cursors, likelihood, y, parameters, powers, streams)
         self.num_rungs, self.stride = len(ladder), _stride(structure, len(y), style)
 
-        inferred, steps = bool(likelihood._priors), [BlockStep() for _ in cursors]
+        inferred, steps = bool(likelihood.priors), [BlockStep() for _ in cursors]
         pinned = len(y) <= min(layout.largest_core, _MAX_ROWS_FOR_COLLAPSED_NOISE)
-        collapsed = inferred and pinned and likelihood._is_plain_noise(len(y))
+        collapsed = inferred and pinned and likelihood.is_plain_noise(len(y))
 
         def at_site(site: int, gauge: Gauge) -> list[moves.Move]:
             without_core = _chosen(
@@ -94,7 +96,7 @@ class Sweeps:
             # A core that was integrated out has no old value to over-relax from.
             relaxation = 0.0 if without_core else style.relaxation
             draw = functools.partial(moves.draw_core, relaxation=relaxation)
-            if not likelihood._has_normal_form:
+            if not likelihood.has_normal_form:
                 draw = functools.partial(moves.move_core, steps=steps)
             scales = [functools.partial(moves.move_scale, name=n) for n in scales_of(site, layout)]
             return [*without_core, draw, *scales, *leaving(site, layout, gauge, style.one_way)]
@@ -106,14 +108,14 @@ class Sweeps:
         self.after_pass = _chosen(
             (Exchange(len(ladder)), len(ladder) > 1),
             (moves.move_parameters, inferred and not collapsed),
-            (move_own_function, likelihood._num_own_weights > 0),
+            (move_own_function, likelihood.num_own_weights > 0),
         )
 
     def step(self, num_cores: int | None = None) -> None:
         state = self.current
         state.adapting, self.num_adapting = self.num_adapting > 0, self.num_adapting - 1
         self._make(self.before_pass)
-        state.held = state.values() if state.likelihood._latents else None
+        state.held = state.values() if state.likelihood.latent_shape else None
         for index, at_site in enumerate(self.at_site):
             state.index = index
             for _ in range(num_cores or self.stride):
@@ -129,7 +131,7 @@ class Sweeps:
     def weights(self) -> dict[str, np.ndarray]:
         """Of every copy. The next step may overwrite them."""
         weights, cursors = self.cursor.weights, self.current.cursors
-        if not self.current.likelihood._latents:
+        if not self.current.likelihood.latent_shape:
             return weights
         return {name: np.stack([cursor.weights[name] for cursor in cursors], 1) for name in weights}
 
@@ -195,7 +197,7 @@ def is_wide(structure: Multilinear, num_rows: int) -> bool:
 def _require_same_function(problem: Problem, cursor: Cursor) -> None:
     """Sweeps contract the chain themselves, so check that they compute what the model does."""
     model, x, _ = problem
-    own = model._forward(cursor.weights, model._encode(x[:_CHECKED_ROWS]))
+    own = model.forward(cursor.weights, model.encode(x[:_CHECKED_ROWS]))
     swept = cursor.values()[:, :_CHECKED_ROWS]
     if not (abs(swept - own) <= 1e-6 * abs(own).max(-1, keepdims=True)).all():
         raise ValueError(

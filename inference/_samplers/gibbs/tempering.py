@@ -26,15 +26,17 @@ def ladder(problem: Problem) -> list[float]:
     likelihood but plain normal noise.
     """
     model, x, y = problem
-    layout, likelihood = model._layout(x.shape[1]), model.likelihood
+    layout, likelihood = model.layout(x.shape[1]), model.likelihood
     if layout is None or layout.num_sites == 1 or not layout.largest_core < len(y) <= _MAX_ROWS:
         return [1.0]
-    if not likelihood._is_plain_noise(len(y)):
+    if not likelihood.is_plain_noise(len(y)):
         return [1.0]
-    if likelihood._priors:
+    if likelihood.priors:
         lowest = _HOTTEST_ROWS / len(y)
     else:  # Until the noise is half the targets' size.
-        lowest = likelihood._normal_form(y, likelihood._fixed).variance / (np.mean(y**2) / 4 or 1)
+        lowest = likelihood.normal_form(y, likelihood.fixed_parameters).variance / (
+            np.mean(y**2) / 4 or 1
+        )
     spacing = 2.2 / math.sqrt(len(y))  # About half of the swaps succeed.
     rungs = np.clip(1 + round(-math.log(lowest) / spacing), 1, _MAX_RUNGS)
     return np.exp(-spacing * np.arange(rungs)).tolist()
@@ -49,7 +51,9 @@ class Exchange:
 
     def __call__(self, state: SweepState) -> None:
         powers = state.powers
-        fit = state.likelihood._given(state.y, state.cursor.values())(state.parameters)
+        fit = state.likelihood.log_likelihood_given(state.y, state.cursor.values())(
+            state.parameters
+        )
         firsts = np.arange(0, len(powers), self.num_rungs)[:, None]
         order = firsts + (-powers).reshape(-1, self.num_rungs).argsort(1)
         cold, hot = order[:, self.parity : -1 : 2], order[:, self.parity + 1 :: 2]

@@ -36,9 +36,7 @@ class HMCWithinGibbs:
     def __init__(
         self, problem: Problem, streams: Streams, num_warmup: int, start: State | None = None
     ) -> None:
-        self.target = WeightTarget.build(
-            problem, collapse=problem.model.likelihood._has_normal_form
-        )
+        self.target = WeightTarget.build(problem, collapse=problem.model.likelihood.has_normal_form)
         self.on_device = jax.device_put(self.target)
         self.streams, self.num_warmup = streams, num_warmup
         self.count, self.hmc = 0, HMC(_LENGTHS, _MAX_STEPS, _FIRST_ANGLE, self.target.acceptance)

@@ -59,6 +59,6 @@ def measure_drift(problem: Problem, draws: Draws, streams: Streams) -> float:
         for _ in range(_DRIFTING_STEPS):
             sweeps.step()
         after.append(evaluate(model, sweeps.state().weights, between))
-    before, after = (model.likelihood._identified(np.concatenate(f)) for f in (before, after))
+    before, after = (model.likelihood.identified_part(np.concatenate(f)) for f in (before, after))
     change = (after - before) / np.where(after.std(0) > 0, after.std(0), 1)
     return float(np.sqrt(max(0, np.mean(change.mean(0) ** 2 - change.var(0) / count))))

@@ -14,6 +14,7 @@ from ....models._networks.base import Network
 from ..._posterior.base import Posterior
 from ..._posterior.diagnostics import Diagnostics, judge_guide, judge_minibatches
 from ..._posterior.draws import Draws, probe_rows
+from ..._posterior.findings import Failure
 from ..._posterior.sampled import SampledPosterior
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import progress_bar, run_tasks
@@ -49,7 +50,7 @@ class SVI(WeightMethod):
             )
         if self.batch_size is None:
             collapse, size = resolve_collapse(self.collapse, model, x), None
-            sweeps = int(sweepable and (collapse or not model.likelihood._has_normal_form))
+            sweeps = int(sweepable and (collapse or not model.likelihood.has_normal_form))
             usual = ("mean-field", _USUAL_STEPS, sweeps)
         elif self.collapse:
             raise ValueError("Collapsing needs all the rows at once. Leave out it or batch_size.")
@@ -73,7 +74,9 @@ class SVI(WeightMethod):
 
     def _guide_floats(self, model: Network, x: np.ndarray) -> int:
         size = count_weights(model, x.shape[1])
-        axes = correlated_axes(tuple(weight.shape for weight in model._sites(x.shape[1]).values()))
+        axes = correlated_axes(
+            tuple(weight.shape for weight in model.sample_sites(x.shape[1]).values())
+        )
         factors = {"low-rank": RANK * size, "full-rank": size**2, "mean-field": 0}
         factors["kronecker"] = sum(length**2 for *_, length in axes)
         # Each comes with a gradient, Adam's two moments and an average, and all are copied.
@@ -86,7 +89,7 @@ class SVI(WeightMethod):
         ]
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
-        if not diagnostics._elbo_has_settled:
+        if not diagnostics.elbo_has_settled:
             return "Raise num_steps."
         return 'A normal guide cannot hold this posterior. Use method="auto", which is exact.'
 
@@ -123,14 +126,14 @@ class MinibatchSVI(SVI):
 
     def working_floats(self, model: Network, x: np.ndarray) -> int:
         batch = x[: self.batch_size]
-        chunks = 3 * CHUNK * len(batch) * model._encode(x[:1]).size
+        chunks = 3 * CHUNK * len(batch) * model.encode(x[:1]).size
         sweeps = Gibbs().working_floats(model, x) if self.num_sweeps else 0
         return gradient_floats(model, batch, False) + chunks + sweeps + self._guide_floats(model, x)
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
-        if any("sweeps" in found for found in diagnostics.problems):
+        if diagnostics.failed(Failure.DRIFT):
             return "Raise num_sweeps."
-        if not diagnostics._elbo_has_settled:
+        if not diagnostics.elbo_has_settled:
             return "Raise num_steps."
         return "Raise num_chains, since each has a guide of its own, or num_steps."
 
@@ -176,7 +179,7 @@ class MinibatchSVI(SVI):
             execution.start_of(seeds),
             advance or (lambda _: None),
         )
-        count, latents = len(problem.y), problem.model.likelihood._latents
+        count, latents = len(problem.y), problem.model.likelihood.latent_shape
         rows = np.arange(count) if self.num_sweeps else probe_rows(count, latents)
         target, alone = Batch.of(problem, rows, size), dataclasses.replace(schedule, num_chains=1)
         execution = dataclasses.replace(execution, salt=(*execution.salt, 1 + chain))

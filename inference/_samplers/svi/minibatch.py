@@ -14,7 +14,7 @@ import optax
 from numpyro import infer
 
 from ....models._arrays import Array
-from ....models._tensor.layout import SLICES
+from ....models._tensor.layout import RESIDUAL_CORES
 from ..._posterior.draws import probe_rows
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import raise_if_cancelled
@@ -46,12 +46,17 @@ class Batch(WeightTarget):
     @classmethod
     def of(cls, problem: Problem, rows: np.ndarray, batch_size: int) -> Self:
         model, x = problem.model, problem.x[rows]
-        known = (model, model._encode(x), model.likelihood._select(rows)._at(x), problem.y[rows])
+        known = (
+            model,
+            model.encode(x),
+            model.likelihood.select_rows(rows).at_rows(x),
+            problem.y[rows],
+        )
         return cls(*known, False, rows, len(problem.y), batch_size)
 
     def numpyro_model(self) -> None:
         with numpyro.handlers.substitute(data={"row": self.rows}):
-            self.model._joint(self.inputs, self.likelihood, self.y, self.num_rows)
+            self.model.sample_model(self.inputs, self.likelihood, self.y, self.num_rows)
 
     @property
     def rows_in_a_step(self) -> int:
@@ -85,7 +90,7 @@ def fit_guide_in_batches(
     probes = Batch.of(problem, probe_rows(len(problem.y)), batch_size)
     z = probes.initial(streams, start)[0]
     for name, stretch in probes.split(z).items():
-        stretch *= _FIRST_SLICES if start is None and name.startswith(SLICES) else 1
+        stretch *= _FIRST_SLICES if start is None and name.startswith(RESIDUAL_CORES) else 1
     is_wide = needs_float64(problem.select(probes.rows))
     chunks = _chunks(problem, batch_size, np.random.default_rng(streams.jax_keys()[0]))
     setup = (tuple(site.shape for site in probes.sites.values()), kind)
@@ -112,7 +117,7 @@ def fit_guide_in_batches(
 
 
 def needs_float64(problem: Problem) -> bool:
-    logs = problem.model._log_variance(problem.x)
+    logs = problem.model.log_variance(problem.x)
     return bool(abs(logs[np.isfinite(logs)]).max(initial=0) > _FLOAT32_REACH)
 
 

@@ -9,23 +9,24 @@ import numpyro.distributions as dist
 
 from .... import models
 from ....models._checks import as_count
-from ....models._likelihoods.base import Rows
-from ....models._likelihoods.noise.likelihood import Noise
-from ....models._likelihoods.noise.shape import Shape
-from ....models._likelihoods.noise.transform import Transform
+from ....models._features.tabulated import MAX_LEVELS
+from ....models._likelihoods.averages.shape import Shape
+from ....models._likelihoods.forms import Rows
 from ....models._likelihoods.recorded import Record
-from ....models._tensor.layout import SLICES
+from ....models._tensor.layout import RESIDUAL_CORES
 from ..._runtime.streams import Streams
 from ..._samplers.fit import Plan, make_plan
 from ..._samplers.gibbs.method import Gibbs
 from ..._samplers.gibbs.sweeps import Sweeps
-from ..._samplers.langevin import Langevin
 from ..._samplers.runner import Problem, Schedule, State
 from ..._samplers.start import prior_start
 from ..limit.fit import Fit
+from ..noise.likelihood import TableNoise
+from ..noise.transform import Transform
 from ..preparation.encoding import ColumnChoice, site_owners, used_columns
 from ..preparation.prepare import Prepared
-from .features import MAX_LEVELS, SiteFeatures, chain_amplitude, on_knots
+from .features import SiteFeatures, chain_amplitude, on_knots
+from .langevin import Langevin
 from .order import chain_order
 
 USUAL_BOND = 8
@@ -69,7 +70,7 @@ class Chain(NamedTuple):
         around = {"amplitude": math.log(model.amplitude), "scale_prior": 0.0}
         model = dataclasses.replace(
             model,
-            residual=min(model._site_sizes(len(order))) > 1,
+            residual=min(model.site_sizes(len(order))) > 1,
             share_cores=_has_many_classes(fit) and not table.num_rows,
             **{n: dist.LogNormal(v, _SCALE_SPREAD, validate_args=False) for n, v in around.items()},
         )
@@ -82,12 +83,15 @@ class Chain(NamedTuple):
     @classmethod
     def _of_rows(cls, fit: Fit, model: Any, features: SiteFeatures, order: np.ndarray) -> Self:
         weights, (_, x, y) = fit.rows.weights, chain_problem(fit, model, order)
-        lost = features.lost_share(x) * (model._amplitude / fit.observed.likelihood._unit) ** 2
+        lost = (
+            features.lost_share(x)
+            * (model.typical_amplitude / fit.observed.likelihood.target_unit) ** 2
+        )
         record = Record(fit.rows.exposure)
-        if model.likelihood._has_normal_form:  # Under a noise, the rows are their sites.
+        if model.likelihood.has_normal_form:  # Under a noise, the rows are their sites.
             weights = fit.observed.parameters["noise_std"] ** 2 / (fit.sites.variances[0] + lost)
             record = Record(
-                None, fit.rows.censored if fit.observed.likelihood._has_normal_form else None
+                None, fit.rows.censored if fit.observed.likelihood.has_normal_form else None
             )
         own = record.on(model.likelihood, None if np.allclose(weights, 1) else weights)
         return cls(
@@ -135,7 +139,7 @@ def _on_own_scale(limit: Fit) -> Fit:
     noise describes what the limit missed, which a chain is to learn.
     """
     noise, rows = limit.observed.likelihood, limit.rows
-    if not isinstance(noise, Noise) or noise.family == "student-t":
+    if not isinstance(noise, TableNoise) or noise.family == "student-t":
         return limit
     noise = dataclasses.replace(noise, shape=Shape.normal(), size=None)
     if rows.censored is None:
@@ -149,7 +153,6 @@ def network(
     fit: Fit,
     least: int | None = None,
     order: np.ndarray | None = None,
-    most_levels: int = MAX_LEVELS,
 ) -> tuple[Any, SiteFeatures]:
     """The open chain whose limit is the fit's kernel, and its features."""
     settings, kernel, own = table.settings, fit.kernel, fit.observed.likelihood
@@ -165,14 +168,14 @@ def network(
     detectable = 4 * noise / (table.num_rows or len(fit.rows.y))
     missed = 4 * noise / min(table.budget.search_rows, len(fit.rows.y)) - detectable
     x = fit.rows.x[:, order]
-    features = SiteFeatures.of(kernel, x, counts, detectable, max(missed, 0.0), most_levels)
-    scale = own._unit  # An untransformed target then keeps its units in the network.
-    if isinstance(own, Noise):
+    features = SiteFeatures.of(kernel, x, counts, detectable, max(missed, 0.0))
+    scale = own.target_unit  # An untransformed target then keeps its units in the network.
+    if isinstance(own, TableNoise):
         prior = dist.InverseGamma(1.0, scale * _NOISE_RATE, validate_args=False)
         own = models.Gaussian(settings.noise_std or prior)
-    elif own._bases:
+    elif own.base_names:
         bases = np.exp(np.ravel(fit.observed.offset)).tolist()
-        own = own._with(dict(zip(own._bases, bases, strict=True)))
+        own = own.with_parameters(dict(zip(own.base_names, bases, strict=True)))
     bond = settings.bond_dim if settings.is_finite and settings.bond_dim else USUAL_BOND
     model = models.PureMPS(
         len(counts),
@@ -188,21 +191,21 @@ def network(
 def chain_problem(fit: Fit, model: Any, order: np.ndarray | slice = slice(None)) -> Problem:
     """The rows as the network reads them. Under a noise, their targets are their sites' means."""
     likelihood, y = fit.observed.likelihood, fit.rows.y
-    if isinstance(likelihood, Noise):
-        y = fit.sites.means[0] * likelihood._unit
+    if isinstance(likelihood, TableNoise):
+        y = fit.sites.means[0] * likelihood.target_unit
     return Problem(model, on_knots(model.feature_map, fit.rows.x[:, order]), y)
 
 
 def chain_offset(fit: Fit) -> Any:
     """What the likelihood adds to the network's output. Otherwise the chain learns the level."""
-    return fit.observed.offset if fit.observed.likelihood._bases else 0.0
+    return fit.observed.offset if fit.observed.likelihood.base_names else 0.0
 
 
 def start_sweeps(
     problem: Problem, streams: Streams, num_warmup: int = 0, start: State | None = None
 ) -> Sweeps:
     """Sweeps from the `start`, or else from an independent one for each chain."""
-    hot = 0 if start or problem.model.likelihood._has_normal_form else min(3, num_warmup)
+    hot = 0 if start or problem.model.likelihood.has_normal_form else min(3, num_warmup)
     start = start or flat_start(problem, streams)
     return Sweeps(problem, streams, start, num_annealed=hot, num_warmup=num_warmup)
 
@@ -212,7 +215,7 @@ def flat_start(problem: Problem, streams: Streams) -> State:
 
     From the prior, a long chain starts as a wild function of low rank, and sweeps can stall there.
     """
-    start, layout = prior_start(problem, streams), problem.model._layout(problem.x.shape[1])
+    start, layout = prior_start(problem, streams), problem.model.layout(problem.x.shape[1])
     assert layout is not None
     for core, is_residual in zip(layout.cores(start.weights), layout.residual, strict=True):
         core[..., 1 - is_residual :, :, :] *= 0.3
@@ -225,8 +228,8 @@ def descent_start(problem: Problem, streams: Streams) -> State:
     """A flatter start, where gradients are smooth. Its scales are the limit's."""
     start = flat_start(problem, streams)
     for name, values in start.weights.items():
-        values *= 1 / 3 if name.startswith(SLICES) else 1
-    for name, prior in problem.model._inferred_scales.items():
+        values *= 1 / 3 if name.startswith(RESIDUAL_CORES) else 1
+    for name, prior in problem.model.inferred_scales.items():
         start.weights[name][...] = prior.median
     return start
 
@@ -258,13 +261,13 @@ def _is_mostly_overhead(model: Any, num_rows: int) -> bool:
 
 def sweep_work(model: Any, num_rows: int) -> float:
     """A sweep's time, in multiplications. Memory traffic and Python count at their like in time."""
-    features, left, right = np.array(model._layout(model.num_sites).shapes, float).T
-    by_level = np.array(model.feature_map.has_levels) & model.likelihood._has_normal_form
+    features, left, right = np.array(model.layout(model.num_sites).shapes, float).T
+    by_level = np.array(model.feature_map.has_levels) & model.likelihood.has_normal_form
     sizes, count = np.where(by_level, 1, features) * left * right, np.where(by_level, features, 1)
     side = np.minimum(sizes, num_rows)
     overhead, factorising, filling = 3e7, count * side**3 / 3, count * 80 * side**2
     pairs = left * (left + 1) * right * (right + 1) / 4
     summing = num_rows * (2500 + 5 * pairs + 100 * features * left)
-    cost_of_hmc = 1 if model.likelihood._has_normal_form else 3
+    cost_of_hmc = 1 if model.likelihood.has_normal_form else 3
     total = float((overhead + factorising + filling + summing).sum())
-    return total * cost_of_hmc * math.prod(model.likelihood._latents)
+    return total * cost_of_hmc * math.prod(model.likelihood.latent_shape)

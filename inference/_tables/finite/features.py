@@ -18,9 +18,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ....models._arrays import Array, namespace
-from ....models._features.tabulated import TabulatedFeatures, locate
-from ....models._kernels.definition import CONSTANT, OFF
-from ....models._kernels.product import ProductKernel
+from ....models._features.tabulated import MAX_LEVELS, TabulatedFeatures, locate
+from ..kernel.definition import CONSTANT, OFF
+from ..kernel.product import ProductKernel
 
 _NUM_QUANTILES = 49
 """Knots where the rows are. With the even ones, twice a site's most features, to resolve them."""
@@ -30,8 +30,6 @@ _BEYOND = 2.0 ** np.arange(-5, 2)
 """Knots outside the training range, in its own length. At the last, nothing is known."""
 _INNER_FEATURES, _OUTER_FEATURES = 12, 64
 """The most eigenfunctions that are chosen for a site. An end core has only one bond."""
-MAX_LEVELS = 2000
-"""Of a column's categories. Each has a block of its own, and their table grows with the square."""
 _MOST_KNOTS = 128
 """Eigenfunctions are computed at so many of the commonest knots."""
 
@@ -54,20 +52,18 @@ class SiteFeatures(NamedTuple):
         counts: Sequence[int | None],
         detectable: float,
         missed: float = 0.0,
-        most_levels: int = MAX_LEVELS,
     ) -> Self:
         """Without a count, features are kept until the rest's share is not `detectable`.
 
         Args:
             missed: The share of the variance that the kernel's search could have missed at a site.
-            most_levels: A column with more categories gets eigenfunctions in place of indicators.
         """
         sites, total = [], chain_amplitude(kernel) ** 2
         for site, (column, count) in enumerate(zip(x.T, counts, strict=True)):
             factor = _Factor(kernel.select([site]), kernel.amplitude**2 / total, total, missed)
             knots = _knots(factor.kernel, column[~np.isnan(column)])
             mass = knot_mass(knots, column)
-            if kernel.axes.categorical[site] and 2 < len(knots) - 2 <= most_levels and not count:
+            if kernel.axes.categorical[site] and 2 < len(knots) - 2 <= MAX_LEVELS and not count:
                 values = _indicators(factor, mass)
             else:
                 most = _OUTER_FEATURES if site in (0, len(counts) - 1) else _INNER_FEATURES

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ....models._likelihoods.base import Normals
+from ....models._likelihoods.forms import Normals
 from ....models._networks.widening import widened
 from ..._posterior.draws import evaluate, probe_rows
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import raise_if_cancelled
 from ..._samplers.gibbs.sweeps import Sweeps
-from ..._samplers.langevin import LangevinChain
 from ..._samplers.runner import Problem, State
 from ..calibration import LeftOut
 from .chain import Chain, chain_offset, descent_start, flat_start, start_sweeps, sweep_work
+from .langevin import LangevinChain
 
 NUM_FOLDS = 4
 _MOST_HELD, MOST_FITTED = 600, 50_000
@@ -69,7 +69,7 @@ def run_fold(problem: Problem, stages: Sequence[Stage], fold: Fold) -> Fold:
             if step >= stage.num_warmup:
                 draws.append(jax.tree.map(np.copy, sampler.weights()))
         weights, state = jax.tree.map(lambda *parts: np.concatenate(parts), *draws), sampler.state()
-        f = own.model.likelihood._identified(evaluate(own.model, weights, problem.x[fold.held]))
+        f = own.model.likelihood.identified_part(evaluate(own.model, weights, problem.x[fold.held]))
         fold = fold._replace(
             width=stage.width,
             in_batches=stage.in_batches,
@@ -97,15 +97,15 @@ def _in_batches(
     """A wider chain starts afresh, since its first steps are long enough to forget any start."""
     streams = Streams([seed])
     start = (stage.width == fold.width and fold.state) or descent_start(problem, streams)
-    shown = problem.select(probe_rows(len(problem.y), problem.model.likelihood._latents))
+    shown = problem.select(probe_rows(len(problem.y), problem.model.likelihood.latent_shape))
     return LangevinChain(shown, streams, start, problem, stage.num_warmup)
 
 
 def fold_errors(chain: Chain, folds: Sequence[Fold]) -> LeftOut:
     """At the folds' held rows, under the likelihood's parameters as the folds have drawn them."""
     fit, held = chain.fit, np.concatenate([fold.held for fold in folds])
-    unit, parameters = fit.observed.likelihood._unit, dict(fit.observed.parameters)
-    for name in fit.observed.likelihood._priors:
+    unit, parameters = fit.observed.likelihood.target_unit, dict(fit.observed.parameters)
+    for name in fit.observed.likelihood.priors:
         values = np.concatenate([np.ravel(f.state.parameters[name]) for f in folds if f.state])
         parameters[name] = float(values.mean()) / unit
     f = np.concatenate([fold.f for fold in folds], -1) / unit  # pyright: ignore

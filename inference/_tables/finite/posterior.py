@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....models._arrays import Array
-from ....models._likelihoods.base import Latent, Parameters
-from ....models._networks.sites import sample_weights
+from ....models._likelihoods.forms import Latent, Parameters
 from ..._posterior.draws import Draws, pooled
 from ..._posterior.prediction import BLOCK_FLOATS
 from ..._posterior.sampled import SampledPosterior
-from ..._posterior.schema import stored
+from ..._posterior.schema import POSTERIOR_FIELDS, stored
 from ..._runtime.tasks import run_tasks
 from ..posterior import TablePosterior
 from ..preparation.encoding import site_owners
 from .features import SiteFeatures, on_knots
 
+CHAIN_FIELDS = (*POSTERIOR_FIELDS, "_table", "_draws", "_lost", "_order")
 _SMOOTHING = 0.2
 """The share of the draws' variance that smooths each: enough to close the gaps between hundreds."""
 _NUM_QUANTILES = 256
@@ -36,15 +36,15 @@ def smoothed(f: np.ndarray, lost: np.ndarray, parameters: Parameters) -> Latent:
     return Latent(means, (_SMOOTHING * f.var(0) + lost)[None], weights, parameters)
 
 
-@stored("FiniteTablePosterior")
+@stored("FiniteTablePosterior", *CHAIN_FIELDS)
 @dataclasses.dataclass(frozen=True, eq=False)
 class ChainTablePosterior(TablePosterior):
     """What is fitted where a finite chain is asked for, or predicts better than its limit."""
 
-    _draws: Draws = dataclasses.field(repr=False)
-    _lost: tuple[np.ndarray, ...] = dataclasses.field(repr=False)
+    draws: Draws = dataclasses.field(repr=False)
+    lost_shares: tuple[np.ndarray, ...] = dataclasses.field(repr=False)
     """The share of the prior variance that each site's features lack, at each of its knots."""
-    _order: np.ndarray = dataclasses.field(repr=False)
+    site_order: np.ndarray = dataclasses.field(repr=False)
     """The table's site at each of the chain's."""
 
     _least_variance = 1.0
@@ -54,108 +54,107 @@ class ChainTablePosterior(TablePosterior):
     def site_columns(self) -> tuple[str, ...]:
         """The column that each site of `model` reads, which is the order of `cores()`."""
         owners = site_owners(self.columns)
-        return tuple(owners[site].name for site in self._order)
+        return tuple(owners[site].name for site in self.site_order)
 
     def _on_knots(self, x: np.ndarray) -> np.ndarray:
         model: Any = self.model
-        return on_knots(model.feature_map, x[:, self._order])
+        return on_knots(model.feature_map, x[:, self.site_order])
 
-    def _without_rows(self) -> "ChainTablePosterior":
+    def without_rows(self) -> "ChainTablePosterior":
         """Each column keeps its quantiles, shuffled apart, for `explain` to average over."""
-        if not len(self._y):
+        if not len(self.y):
             return self
-        count, rng = min(_NUM_QUANTILES, len(self._x)), np.random.default_rng(0)
-        places = ((np.arange(count) + 0.5) / count * len(self._x)).astype(int)
+        count, rng = min(_NUM_QUANTILES, len(self.x)), np.random.default_rng(0)
+        places = ((np.arange(count) + 0.5) / count * len(self.x)).astype(int)
         return dataclasses.replace(
             self,
-            _x=rng.permuted(np.sort(self._x, 0)[places], axis=0),
-            _y=self._y[:0],
-            _record=self._record.select(slice(0)),
-            _table=self._table._replace(weights=self._y[:0]),
-            _draws=self._draws._replace(f=self._draws.f[..., :0]),
+            x=rng.permuted(np.sort(self.x, 0)[places], axis=0),
+            y=self.y[:0],
+            record=self.record.select(slice(0)),
+            table=self.table._replace(weights=self.y[:0]),
+            draws=self.draws._replace(f=self.draws.f[..., :0]),
         )
 
     @functools.cached_property
     def _chain(self) -> SampledPosterior:
-        known = (self.model, self.method, self.diagnostics, self._x, self._y, self._seed)
-        return SampledPosterior(*known, self._draws)
+        known = (self.model, self.method, self.diagnostics, self.x, self.y, self.seed)
+        return SampledPosterior(*known, self.draws)
 
     @property
-    def _scale(self) -> float:
-        return self._table.likelihood._unit
+    def target_unit(self) -> float:
+        return self.table.likelihood.target_unit
 
     @property
-    def _bond_dim(self) -> int:
-        return self.model._width
+    def bond_dim(self) -> int:
+        return self.model.smallest_width
 
     @property
-    def _parameters(self) -> dict[str, np.ndarray]:
-        drawn = dict(self._draws.parameters)
-        for name in self.model.likelihood._bases:  # The table has them, as its offset.
+    def parameters(self) -> dict[str, np.ndarray]:
+        drawn = dict(self.draws.parameters)
+        for name in self.model.likelihood.base_names:  # The table has them, as its offset.
             drawn.pop(name)
         for name in drawn.keys() & {"noise_std", "noise_scale"}:
-            drawn["noise_std"] = drawn.pop(name) / self._scale
+            drawn["noise_std"] = drawn.pop(name) / self.target_unit
         return drawn
 
     @property
-    def _draws_shape(self) -> tuple[int, int]:
-        return self._draws.shape
+    def draws_shape(self) -> tuple[int, int]:
+        return self.draws.shape
 
     @property
-    def _floats_per_row(self) -> int:
-        return self._chain._floats_per_row
+    def floats_per_row(self) -> int:
+        return self._chain.floats_per_row
 
     def weights(self) -> dict[str, np.ndarray]:
         return self._chain.weights()
 
     def _weights(self) -> dict[str, np.ndarray]:
-        return self._draws.weights
+        return self.draws.weights
 
     def _weights_to_export(self) -> dict[str, np.ndarray]:
-        return self._draws.weights
+        return self.draws.weights
 
-    def _stats(self) -> dict[str, np.ndarray]:
-        return self._chain._stats()
+    def sample_stats(self) -> dict[str, np.ndarray]:
+        return self._chain.sample_stats()
 
-    def _lost_variance(self, x: np.ndarray) -> np.ndarray:
+    def lost_variance(self, x: np.ndarray) -> np.ndarray:
         """The prior variance that the network lacks where it has seen no rows, `(rows,)`."""
         return self._lost_at(self._on_knots(x))
 
     def _lost_at(self, x: Any) -> Any:
         """The same for rows as the features read them, in NumPy or in JAX."""
         model: Any = self.model
-        share = SiteFeatures(model.feature_map, self._lost).lost_share(x)
-        return share * max((model._amplitude / self._scale) ** 2, self._least_variance)
+        share = SiteFeatures(model.feature_map, self.lost_shares).lost_share(x)
+        return share * max((model.typical_amplitude / self.target_unit) ** 2, self._least_variance)
 
-    def _function(self, x: np.ndarray) -> np.ndarray:
-        f = self._chain._function(self._on_knots(x)) / self._scale
-        return self._identified(np.concatenate(f)).reshape(f.shape)
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        f = self._chain.evaluate(self._on_knots(x)) / self.target_unit
+        return self.identified_part(np.concatenate(f)).reshape(f.shape)
 
-    def _identified(self, f: Array) -> Array:
+    def identified_part(self, f: Array) -> Array:
         """The part of some draws, `(draws, *latents, rows)`, that the likelihood depends on."""
-        return self.model.likelihood._identified(f)
+        return self.model.likelihood.identified_part(f)
 
-    def _latent_mean(self, x: np.ndarray) -> np.ndarray:
-        parts = np.array_split(x, 1 + len(x) * self._floats_per_row // BLOCK_FLOATS)
-        return np.concatenate(run_tasks(lambda rows: self._function(rows).mean((0, 1)), parts))
+    def latent_mean(self, x: np.ndarray) -> np.ndarray:
+        parts = np.array_split(x, 1 + len(x) * self.floats_per_row // BLOCK_FLOATS)
+        return np.concatenate(run_tasks(lambda rows: self.evaluate(rows).mean((0, 1)), parts))
 
-    def _latent(self, x: np.ndarray) -> Latent:
-        f = np.concatenate(self._function(x))
-        return smoothed(f, self._lost_variance(x), pooled(self._parameters))
+    def marginals(self, x: np.ndarray) -> Latent:
+        f = np.concatenate(self.evaluate(x))
+        return smoothed(f, self.lost_variance(x), pooled(self.parameters))
 
-    def _function_draws(self, x: np.ndarray) -> np.ndarray:
-        f = self._function(x)
+    def function_draws(self, x: np.ndarray) -> np.ndarray:
+        f = self.evaluate(x)
         shared = self._rng("lost variance").standard_normal((*f.shape[:-1], 1))
-        return f + shared * np.sqrt(self._lost_variance(x))
+        return f + shared * np.sqrt(self.lost_variance(x))
 
-    def _traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
+    def traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
         model: Any = self.model
         knots = model.feature_map.knots
-        x = jnp.minimum(x[:, self._order], np.array([own[-2] for own in knots]))
-        f = self._identified(self._chain._traced_draws(x) / self._scale)
+        x = jnp.minimum(x[:, self.site_order], np.array([own[-2] for own in knots]))
+        f = self.identified_part(self._chain.traced_draws(x) / self.target_unit)
         return f.mean(0), f.var(0) + self._lost_at(x)
 
     def _prior_function(self, x: np.ndarray) -> jax.Array:
-        model: Any = self.model
-        inputs = model._checked_inputs(self._on_knots(x))
-        return model._outputs(sample_weights(model._sites(x.shape[1])), inputs) / self._scale
+        inputs = self.model.check_and_encode(self._on_knots(x))
+        return self.model.sample_each_function(inputs) / self.target_unit

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....models._likelihoods.base import Normals
+from ....models._likelihoods.forms import Normals
 from ..._gp.partition import Partition
 from ..._gp.sparse import SparseGP
 from ..._runtime.tasks import progress_bar, run_tasks
-from ..._samplers.langevin import langevin_work
 from ..._samplers.runner import Execution
 from ..calibration import LeftOut
 from ..limit.steps import Limit
@@ -19,6 +18,7 @@ from ..preparation.prepare import Prepared
 from ..score import gain, point_losses, row_scores
 from .chain import Chain, crowded_column, sweep_work
 from .folds import MOST_FITTED, NUM_FOLDS, Fold, Stage, fold_errors, make_folds, run_fold
+from .langevin import langevin_work
 from .stack import on_scale_of, stack
 
 _BONDS = (3, 4, 6, 8, 12, 16, 24)
@@ -76,7 +76,7 @@ def try_width(limit: Limit, execution: Execution) -> Width | None:
 def given_width(limit: Limit, execution: Execution) -> Width:
     """The chain that the user asked for, alone. Its folds are no longer than its chains."""
     chain, most = Chain.of(limit.table, limit.fit), limit.table.settings.num_samples
-    stages = _stages(chain.model.bond_dim, chain.model._has_label_leg)
+    stages = _stages(chain.model.bond_dim, chain.model.has_label_leg)
     if most:
         stages = [
             s._replace(num_warmup=min(s.num_warmup, most), num_draws=min(s.num_draws, most))
@@ -148,7 +148,7 @@ def _affordable_stages(chain: Chain, table: Prepared) -> list[Stage]:
     num_rows, budget = len(table.rows.y), table.budget
     # A fold takes no more rows as the table grows, so it gets no more of the budget.
     batch_seconds = min(budget.seconds, budget.effort * _BATCH_SECONDS)
-    has_label_leg = chain.model._has_label_leg
+    has_label_leg = chain.model.has_label_leg
     swept, batched = [], []
     for bond in _bonds(num_rows):
         model = chain.model.with_width(bond)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....models._likelihoods.base import Normals
+from ....models._likelihoods.forms import Normals
 from ..._gp.evidence import Evaluation, Evidence
 from ..._posterior.diagnostics import STEADY, Diagnostics, rerun_error
+from ..._posterior.findings import Failure
 from ..._runtime.tasks import progress_bar, run_tasks
 from ..._samplers.runner import Execution
 from ..calibration import LeftOut
@@ -162,12 +163,14 @@ def _average(target: _Target, draws: list[list[Evaluation]]) -> Average:
     each = [fit.errors for fit in fits]
     errors = _pooled(each)
     likelihood = errors.observed.at_rows
-    means = np.array([likelihood._expected(likelihood._predictive(own.latent)) for own in each])
-    variances = likelihood._predictive(errors.latent).moments()[2]
+    means = np.array(
+        [likelihood.expected_target(likelihood.predictive(own.latent)) for own in each]
+    )
+    variances = likelihood.predictive(errors.latent).moments()[2]
     error = rerun_error(means.reshape(len(kept), -1, *means.shape[1:]), variances)
-    problems = () if error <= STEADY else ("the average over kernels is not yet steady",)
+    findings = () if error <= STEADY else (Failure.UNSTEADY_AVERAGE(),)
     errors = errors._replace(optimism=target.fit.errors.optimism)
-    return Average(fits, errors, Diagnostics(problems, thinning=thinning, monte_carlo_error=error))
+    return Average(fits, errors, Diagnostics(findings, thinning=thinning, monte_carlo_error=error))
 
 
 def _pooled(each: list[LeftOut]) -> LeftOut:

@@ -7,17 +7,17 @@ from typing import NamedTuple, Self
 import numpy as np
 import numpyro.distributions as dist
 
-from ....models._kernels.prior import KernelPrior
-from ....models._kernels.product import ProductKernel
-from ....models._likelihoods.base import Normals, Rows
-from ....models._likelihoods.noise.likelihood import Noise
-from ....models._likelihoods.noise.size import LogSize
+from ....models._likelihoods.forms import Normals, Rows
 from ..._gp.dense import DenseSolver
 from ..._gp.evidence import Evaluation, Evidence, Parameter
 from ..._gp.partition import Partition
 from ..._gp.sites import Observed, propagate
 from ..._runtime.tasks import run_tasks
 from ..calibration import LeftOut
+from ..kernel.prior import KernelPrior
+from ..kernel.product import ProductKernel
+from ..noise.likelihood import TableNoise
+from ..noise.size import LogSize
 
 Blocks = Sequence[np.ndarray]
 """The rows of each block. Blocks are taken to be independent."""
@@ -64,7 +64,7 @@ class Fit(NamedTuple):
     def size(self) -> LogSize | None:
         """The noise's, if it may vary."""
         likelihood = self.observed.likelihood
-        return likelihood.size if isinstance(likelihood, Noise) else None
+        return likelihood.size if isinstance(likelihood, TableNoise) else None
 
     @property
     def one_block(self) -> Blocks:
@@ -119,9 +119,9 @@ class Fit(NamedTuple):
     def evidence(self, blocks: Blocks, with_size: bool = True) -> Evidence:
         """A mixture of normals has no evidence of its own, so its pseudo-observations are held."""
         observed = self.observed
-        if not observed.likelihood._is_log_concave:
+        if not observed.likelihood.is_log_concave:
             return Evidence(self.prior, observed.held(self.sites), [_NOISE_FACTOR], blocks)
-        priors = observed.likelihood._priors
+        priors = observed.likelihood.priors
         free = [Parameter(name, _BOUNDS, prior) for name, prior in priors.items()]
         if self.size is None or not with_size:
             return Evidence(self.prior, observed, free, blocks)
@@ -133,7 +133,7 @@ class Fit(NamedTuple):
         """The fit at an evaluation of its evidence."""
         point, parameters, weights = evidence.split(evaluation.point)
         likelihood = self.observed.likelihood
-        if not likelihood._is_log_concave:
+        if not likelihood.is_log_concave:
             parameters = {n: v * parameters[n] for n, v in self.observed.parameters.items()}
         if self.size and evidence.size:
             likelihood = dataclasses.replace(likelihood, size=self.size._replace(weights=weights))

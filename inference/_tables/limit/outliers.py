@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ....models._kernels.product import ProductKernel
-from ....models._likelihoods.noise.likelihood import Noise
+from ..kernel.product import ProductKernel
+from ..noise.likelihood import TableNoise
 from .fit import Fit
 
 _GROSS = 5.0
@@ -26,7 +26,7 @@ def handful(num_rows: int) -> int:
 def find_outliers(fit: Fit, most: int) -> np.ndarray:
     """The places of at most so many rows."""
     noise = fit.observed.likelihood
-    is_robust = isinstance(noise, Noise) and noise.family != "normal"
+    is_robust = isinstance(noise, TableNoise) and noise.family != "normal"
     if most <= 0 or not is_robust or fit.rows.censored is not None:
         return np.zeros(0, int)
     (x, _, weights, *_), kernel = fit.rows, fit.kernel

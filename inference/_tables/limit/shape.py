@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from ....models._likelihoods.noise.likelihood import Noise
-from ..noise_fit import Residuals, fit_size_and_shape, fit_student
+from ..noise.fit import Residuals, fit_size_and_shape, fit_student
+from ..noise.likelihood import TableNoise
 from ..score import choose
 from .fit import Fit
 from .search import Search, search
@@ -20,11 +20,11 @@ def fit_shape(normal: Search) -> Fit:
     """The fit under the mixture, unless normal noise has the better held-out score."""
     fit, blocks = normal.fit, normal.blocks
     noise = fit.observed.likelihood
-    if not isinstance(noise, Noise) or noise.family == "normal":
+    if not isinstance(noise, TableNoise) or noise.family == "normal":
         return fit
     for number in range(_ROUNDS):
         fit = _refit_noise(fit)
-        if fit.observed.likelihood._has_normal_form:
+        if fit.observed.likelihood.has_normal_form:
             return normal.fit
         fit = fit.propagate(blocks)
         if number == 0:
@@ -38,7 +38,7 @@ def _refit_noise(fit: Fit) -> Fit:
     """With the noise that the left-out errors show."""
     observed, rows = fit.observed, fit.rows
     noise, std = observed.likelihood, observed.parameters["noise_std"]
-    assert isinstance(noise, Noise)
+    assert isinstance(noise, TableNoise)
     (means,), (variances,) = fit.left_out
     residuals = Residuals(
         values=noise.transform.apply(rows.rates) - means,

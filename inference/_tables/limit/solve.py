@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....models._likelihoods.base import Normals
+from ....models._likelihoods.forms import Normals
 from ..._gp.dense import DenseSolver
 from ..._gp.partition import members
 from ..._gp.sites import propagate
@@ -27,7 +27,7 @@ class Solution(NamedTuple):
 def solve(fit: Fit, budget: Budget, show: bool) -> Solution:
     if _has_detail(fit, budget):
         budget = budget.for_detail()
-    is_mixture = not fit.observed.likelihood._is_log_concave
+    is_mixture = not fit.observed.likelihood.is_log_concave
     if is_mixture and budget.num_inducing:
         return _solve_once(_in_blocks(fit, budget.block_rows), budget)
     if len(fit.rows.y) > budget.block_rows and not fit.observed.is_exact:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._gp.search import Outcome
 from ..._gp.sparse import SparseGP
+from ..._posterior.findings import Failure, Finding
 from ..._runtime.tasks import progress_bar
 from ..calibration import Calibrated, LeftOut, calibrate
 from ..preparation.prepare import Prepared
@@ -24,7 +25,7 @@ class Limit:
     """Without any rows that were set aside."""
     fit: Fit
     gp: SparseGP
-    problems: tuple[str, ...]
+    findings: tuple[Finding, ...]
     """What did not converge."""
 
     @functools.cached_property
@@ -57,11 +58,9 @@ def _fit_once(table: Prepared, show: bool) -> Limit:
         done(1)
         fit = searched.fit if table.settings.is_lean else fit_shape(searched)
     solution = solve.solve(fit.extend(table.rows, np.concatenate(places)), table.budget, show)
-    problems = []
+    findings = []
     if searched.outcome is not Outcome.SETTLED:
-        problems.append(f"the kernel's search {searched.outcome.value}")
+        findings.append(Failure.SEARCH(outcome=searched.outcome.value))
     if solution.change > solve.TOLERANCE:
-        problems.append(
-            f"expectation propagation still moved by {solution.change:.2f} standard deviations"
-        )
-    return Limit(table, solution.fit, solution.gp, tuple(problems))
+        findings.append(Failure.EP_MOVING(change=solution.change))
+    return Limit(table, solution.fit, solution.gp, tuple(findings))

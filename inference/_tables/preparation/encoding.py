@@ -12,7 +12,9 @@ from ....data._table.columns import listing
 from ....data._table.dates import NO_ZONE, in_zone, is_date, read_dates, zone_name
 from ....data._table.labels import distinct_labels, label_key, match_loosely
 from ....models._arrays import Array, namespace
+from ..._posterior.findings import Finding
 from ..._posterior.schema import stored
+from .notes import ColumnNote
 
 _YEAR = 365.2425
 CYCLES = {"hour": 1.0, "weekday": 7.0, "season": _YEAR}
@@ -25,7 +27,21 @@ _DISTINCT, _LEAST_ROWS = 0.95, 10
 """Text that is distinct in this share of at least so many rows is an identifier."""
 
 
-@stored("ColumnChoice")
+@stored(
+    "ColumnChoice",
+    "name",
+    "categories",
+    "lower",
+    "upper",
+    "num_features",
+    "warp",
+    "lengthscale",
+    "roughness",
+    "kind",
+    "sites",
+    "date_order",
+    "zone",
+)
 @dataclasses.dataclass(frozen=True)
 class ColumnChoice:
     """What the pipeline made of one input column. One that is left out has no features or kernel.
@@ -65,7 +81,7 @@ def used_columns(columns: Sequence[ColumnChoice]) -> list[ColumnChoice]:
     return [column for column in columns if column.sites]
 
 
-def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], list[str]]:
+def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], list[Finding]]:
     """Each column's kind and range, and notes on those that need one."""
     columns, notes = [], []
     for place, (name, cells) in enumerate(frame.items()):
@@ -82,15 +98,12 @@ def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], lis
         column = dataclasses.replace(column, lower=lower, upper=upper, sites=sites)
         if not len(known):
             column = ColumnChoice(column.name, None, 0.0, 0.0, kind="empty", sites=())
-            notes.append(f"Left out column {name!r}, which is empty.")
+            notes.append(ColumnNote.EMPTY(name=name))
         elif _is_identifier(column, known):
             column = ColumnChoice(column.name, None, 0.0, 0.0, kind="identifier", sites=())
-            notes.append(f"Left out column {name!r}, which identifies the rows.")
+            notes.append(ColumnNote.IDENTIFIER(name=name))
         elif place == 0 and column.kind == "number" and _counts_rows(known):
-            notes.append(
-                f"Column {name!r} counts the rows. If it is only a label, leave it out: in a "
-                "sorted table it flatters the fit."
-            )
+            notes.append(ColumnNote.COUNTS_ROWS(name=name))
         columns.append(column)
     return tuple(columns), notes
 

@@ -11,19 +11,21 @@ from ....data._table.columns import row_listing
 from ....data._table.reader import MAX_COLUMNS
 from ....models import Hurdle
 from ....models._checks import as_choice, as_count, as_scale
-from ....models._kernels.axes import Axes
-from ....models._kernels.prior import KernelPrior
-from ....models._likelihoods.base import Rows
+from ....models._likelihoods.forms import Rows
 from ....models._likelihoods.recorded import Record
 from ..._gp.sites import Observed
+from ..._posterior.findings import Finding
 from ..._runtime.memory import MAX_FIT_ROWS, MAX_POINTWISE, require_memory
 from ..budget import Budget
+from ..kernel.axes import Axes
+from ..kernel.prior import KernelPrior
 from .copies import merge_copies
 from .encoding import ColumnChoice, describe_columns, encode, site_owners, used_columns
 from .frames import as_frame
+from .notes import RowNote
 from .order import canonical_order
 from .target import LIKELIHOODS, candidates, classes_of, in_order, read_target
-from .weights import as_log_odds, as_weights, class_factors, rule_note, scaled_weights
+from .weights import as_log_odds, as_weights, class_factors, scaled_weights
 
 _MAX_MINUTES, _NOISE_RANGE = 1e6, (1e-100, 1e100)
 _LOG_ODDS = 5.0
@@ -104,7 +106,7 @@ class Prepared(NamedTuple):
     columns: tuple[ColumnChoice, ...]
     named: bool
     classes: tuple[str, ...] | None
-    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
     rows: Rows
     """In their `canonical_order`."""
     places: np.ndarray
@@ -138,12 +140,13 @@ class Prepared(NamedTuple):
         )
 
     @property
-    def all_notes(self) -> tuple[str, ...]:
-        if not self.aside:
-            return self.notes
-        rows = row_listing([label for _, label in self.aside])
-        reason = "whose target lies far from its neighbours' and from what they predict"
-        return (*self.notes, f"Set aside {rows}, {reason}. Check it.")
+    def notes(self) -> tuple[str, ...]:
+        """The findings in words, and last any gross errors."""
+        findings = list(self.findings)
+        if self.aside:
+            rows = row_listing([label for _, label in self.aside])
+            findings.append(RowNote.GROSS_ERRORS(rows=rows))
+        return tuple(finding.words for finding in findings)
 
     def per_site(self, name: str, convert: Callable) -> list:
         """Each site's entry of a setting."""
@@ -170,9 +173,7 @@ def prepare(
         raise ValueError("A given noise needs a numeric target, but this one holds classes.")
     notes, usable = [], ~np.isnan(y) & (weights > 0) & record.informative(len(y))
     if np.isnan(y).any():
-        notes.append(
-            f"Skipped {row_listing(frame.index[np.isnan(y)].tolist())}, whose target is missing."
-        )
+        notes.append(RowNote.NO_TARGET(rows=row_listing(frame.index[np.isnan(y)].tolist())))
     if usable.sum() < 2:
         raise ValueError(
             f"A fit needs at least 2 rows with a target and a weight, but got {usable.sum()} "
@@ -194,12 +195,10 @@ def prepare(
     with_record = np.column_stack([x, *(values for values in record if values is not None)])
     kept, merged, repeats = merge_copies(with_record, y, weights)
     if len(kept) < len(y):
-        notes.append(
-            f"{len(y) - len(kept):,} rows repeat another row, exactly or but for rounding or one "
-            "cell. They add weight to it, but say nothing about the noise."
-        )
+        notes.append(RowNote.COPIES(count=len(y) - len(kept)))
     repeats &= are_events
-    notes += rule_note(weights, repeats)
+    if repeats and weights.max() > 1:
+        notes.append(RowNote.WHOLE_WEIGHTS(total=weights.sum()))
     factors, shifts = class_factors(y, weights, labels, settings.class_weight), 0.0
     if factors is not None and settings.ordered is not None:  # One function cannot shift a class.
         merged, repeats = merged * factors[y[kept].astype(int)], False
@@ -230,7 +229,7 @@ def prepare(
         num_informative=len(kept) - num_usual,
         scale=_LOG_ODDS if labels else 1.0,
     )
-    sizes = (len(kept), len(sites), math.prod(first.likelihood._latents))
+    sizes = (len(kept), len(sites), math.prod(first.likelihood.latent_shape))
     budget = Budget.of(*sizes, settings.minutes)
     require_memory(
         budget.floats(*sizes), f"This fit of {sizes[0]:,} rows", "Use fewer rows or columns."
@@ -240,7 +239,7 @@ def prepare(
         columns=columns,
         named=named,
         classes=classes,
-        notes=(*notes, *column_notes),
+        findings=(*notes, *column_notes),
         rows=rows,
         places=kept[order],
         labels=frame.index.to_numpy()[kept[order]],

@@ -12,13 +12,14 @@ from .... import models
 from ....data._table.columns import listing
 from ....data._table.labels import distinct_labels, label, match_labels
 from ....models._checks import as_targets
-from ....models._kernels.axes import Axes
-from ....models._likelihoods.base import Rows, refuse_targets
+from ....models._likelihoods.base import refuse_targets
 from ....models._likelihoods.categorical import MAX_CLASSES
-from ....models._likelihoods.noise.likelihood import Noise
-from ....models._likelihoods.noise.size import LogSize
-from ....models._likelihoods.noise.transform import Transform
+from ....models._likelihoods.forms import Rows
 from ..._gp.sites import Observed
+from ..kernel.axes import Axes
+from ..noise.likelihood import TableNoise
+from ..noise.size import LogSize
+from ..noise.transform import Transform
 from .weights import as_log_odds
 
 LIKELIHOODS = ("auto", "normal", "student-t", "counts", "classes", "hurdle", "ordinal")
@@ -126,15 +127,17 @@ def candidates(
     plain, first = Transform().standardising(y), {"noise_std": _FIRST_NOISE}
     if settings.noise_std:
         std = settings.noise_std / plain.scale
-        return [Observed(rows, Noise(plain, axes, "normal", std), {"noise_std": std})]
+        return [Observed(rows, TableNoise(plain, axes, "normal", std), {"noise_std": std})]
     if likelihood != "auto" or np.ptp(y) == 0:
-        return [Observed(rows, Noise(plain, axes, likelihood if np.ptp(y) else "normal"), first)]
+        return [
+            Observed(rows, TableNoise(plain, axes, likelihood if np.ptp(y) else "normal"), first)
+        ]
     positive = bool(y.min() >= 0) and not (
         rows.censored is not None and (y[rows.censored < 0] == 0).any()
     )
     size = None if settings.is_lean else _first_size(rows, axes)
     noises = [
-        Noise(transform.standardising(y), axes, positive=positive, size=size)
+        TableNoise(transform.standardising(y), axes, positive=positive, size=size)
         for transform in Transform.candidates(y)
     ]
     if rows.censored is not None:  # For times, the log is the classical scale.
@@ -153,7 +156,7 @@ def _first_size(rows: Rows, axes: Axes) -> LogSize:
     return size.without_terms() if is_piled else size
 
 
-def _with_other_kinds(rows: Rows, noises: list[Noise]) -> list[Observed]:
+def _with_other_kinds(rows: Rows, noises: list[TableNoise]) -> list[Observed]:
     """Noises, and whichever of counts, a hurdle and ordered classes the targets look like."""
     y, first = rows.y, {"noise_std": _FIRST_NOISE}
     whole = not (y % 1).any() and bool(abs(y).max() < _LARGEST_WHOLE)
@@ -190,7 +193,7 @@ def _bounds(y: np.ndarray) -> tuple[float | None, float | None]:
 
 def _as_counts(rows: Rows) -> Observed:
     """A larger mean needs a larger concentration for the same excess over a Poisson."""
-    models.NegativeBinomial()._check_targets(rows.y, "The target")
+    models.NegativeBinomial().check_targets(rows.y, "The target")
     mean = rows.y.mean() + 0.5 / len(rows.y)
     more = float(np.log1p(mean)) / 2
     prior = dist.LogNormal(2.0 + more, float(np.hypot(1.5, more)), validate_args=False)
@@ -201,9 +204,9 @@ def _as_counts(rows: Rows) -> Observed:
 
 def _as_hurdle(rows: Rows) -> Observed:
     hurdle = models.Hurdle(ceiling=float(rows.rates.max()) or None)
-    hurdle._check_targets(rows.y, "The target")
+    hurdle.check_targets(rows.y, "The target")
     levels = np.log(np.divide(hurdle.bases_for(rows.y), [_mean_exposure(rows), 1]))
-    return Observed(rows, hurdle, {"concentration": 1.0} | hurdle._fixed, levels[:, None])
+    return Observed(rows, hurdle, {"concentration": 1.0} | hurdle.fixed_parameters, levels[:, None])
 
 
 def _mean_exposure(rows: Rows) -> float:
@@ -223,8 +226,10 @@ def _as_levels(rows: Rows) -> Observed:
 
 def _as_ordinal(rows: Rows, count: int, lowest: int | None) -> Observed:
     ordinal = models.Ordinal(count, base_odds=1.0, lowest=lowest)
-    shares = ordinal._guess(rows.y, np.array(0.5))
-    return Observed(rows, ordinal, shares | ordinal._fixed, float(np.log(shares["base_odds"])))
+    shares = ordinal.guess_parameters(rows.y, np.array(0.5))
+    return Observed(
+        rows, ordinal, shares | ordinal.fixed_parameters, float(np.log(shares["base_odds"]))
+    )
 
 
 def _as_classes(rows: Rows, classes: tuple[str, ...]) -> Observed:

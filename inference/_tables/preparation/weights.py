@@ -29,14 +29,6 @@ def as_weights(weights: Any, num_rows: int) -> np.ndarray:
     return 1.0 * (weights > 0) if np.ptp(weights[weights > 0]) == 0 else weights
 
 
-def rule_note(weights: np.ndarray, repeats: bool) -> list[str]:
-    note = (
-        f"The weights are whole numbers, so they count repeats: {weights.sum():,.0f} rows in all. "
-        "If they only say how much a row matters, divide them by their mean."
-    )
-    return [note] * bool(repeats and weights.max() > 1)
-
-
 def scaled_weights(
     y: np.ndarray, weights: np.ndarray, num_classes: int, repeats: bool
 ) -> tuple[np.ndarray, np.ndarray | float]:

@@ -12,11 +12,11 @@ from tngp.inference._gp.dense import DenseSolver
 from tngp.inference._gp.evidence import Evidence, Parameter
 from tngp.inference._gp.search import Outcome, maximise
 from tngp.inference._gp.sites import Observed, propagate
-from tngp.models._kernels import levels
-from tngp.models._kernels.axes import Axes
-from tngp.models._kernels.prior import KernelPrior
-from tngp.models._kernels.product import ProductKernel
-from tngp.models._likelihoods.base import Rows
+from tngp.inference._tables.kernel import levels
+from tngp.inference._tables.kernel.axes import Axes
+from tngp.inference._tables.kernel.prior import KernelPrior
+from tngp.inference._tables.kernel.product import ProductKernel
+from tngp.models._likelihoods.forms import Rows
 
 pytestmark = pytest.mark.usefixtures("x64")
 NOISE = Parameter("noise_std", (1e-6, 10), dist.HalfNormal(1.0))
@@ -79,27 +79,30 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
     monkeypatch.setattr(_evidence, "_SITE_TOLERANCE", 1e-7)
     monkeypatch.setattr(_evidence, "_MOST_PASSES", 100)
     x, rng = np.linspace(0, 1, 6)[:, None], np.random.default_rng(0)
-    rows, fixed = Rows(x, np.array(y, float), np.ones(6) * weights), likelihood._fixed
+    rows, fixed = Rows(x, np.array(y, float), np.ones(6) * weights), likelihood.fixed_parameters
     prior, observed = (
         KernelPrior.of(Axes.of(x, [False]), x, [None]),
-        Observed(rows, likelihood, likelihood._fixed),
+        Observed(rows, likelihood, likelihood.fixed_parameters),
     )
     evidence = Evidence(
-        prior, observed, [Parameter(n, (1e-3, 1e3)) for n in likelihood._fixed], [np.arange(6)]
+        prior,
+        observed,
+        [Parameter(n, (1e-3, 1e3)) for n in likelihood.fixed_parameters],
+        [np.arange(6)],
     )
     own = prior.point(ProductKernel(prior.axes, prior.centres, 1.5))
     found = evidence(evidence.point(own), observed.first_sites())
 
     f = rng.multivariate_normal(
-        np.zeros(6), prior.kernel(own).matrix(x), (400_000, *likelihood._latents)
+        np.zeros(6), prior.kernel(own).matrix(x), (400_000, *likelihood.latent_shape)
     )
-    logs = likelihood._log_density(rows.y, f, likelihood._fixed) @ rows.weights
+    logs = likelihood.log_density(rows.y, f, likelihood.fixed_parameters) @ rows.weights
     exact = scipy.special.logsumexp(logs) - np.log(len(logs))
     assert found.value - prior.log_prior(own)[0] == pytest.approx(
         exact, abs=0.1 * len(found.sites.means)
     )
     expected = np.tensordot(
-        scipy.special.softmax(logs), likelihood._typical(f.reshape(len(f), -1, 6), fixed), 1
+        scipy.special.softmax(logs), likelihood.typical_target(f.reshape(len(f), -1, 6), fixed), 1
     )
     precisions = 1 / found.left_out.variances + 1 / found.sites.variances
     means = (
@@ -108,7 +111,7 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
     )
     draws = means + rng.normal(size=(200_000, *means.shape)) / np.sqrt(precisions)
     np.testing.assert_allclose(
-        likelihood._typical(draws, fixed).mean(0), expected, atol=0.02, rtol=0.03
+        likelihood.typical_target(draws, fixed).mean(0), expected, atol=0.02, rtol=0.03
     )
 
     # The gradient is that of the evidence itself, whose sites move with the kernel.
@@ -148,7 +151,7 @@ def test_a_stalled_search_is_not_a_settled_one(random_kernel, monkeypatch):
 
 def passes_and_level(likelihood, y, matrix, offset, tolerance):
     rows = Rows(np.zeros((len(y), 1)), y, np.ones(len(y)))
-    observed = Observed(rows, likelihood, likelihood._fixed, offset)
+    observed = Observed(rows, likelihood, likelihood.fixed_parameters, offset)
     solver, calls = DenseSolver(matrix), []
 
     def solve(sites):

@@ -9,10 +9,10 @@ from tngp.inference._gp import sparse
 from tngp.inference._gp.dense import DenseSolver
 from tngp.inference._gp.partition import Partition
 from tngp.inference._gp.sparse import SparseGP
-from tngp.models._kernels.axes import Axes
-from tngp.models._kernels.definition import Hyperparameters
-from tngp.models._kernels.product import ProductKernel
-from tngp.models._likelihoods.base import Normals
+from tngp.inference._tables.kernel.axes import Axes
+from tngp.inference._tables.kernel.definition import Hyperparameters
+from tngp.inference._tables.kernel.product import ProductKernel
+from tngp.models._likelihoods.forms import Normals
 
 
 def test_a_large_marginal_likelihood_and_its_gradient():

@@ -79,7 +79,7 @@ def test_wishart_chain_draws_like_the_weights(bond_dim):
     """At 4 rows these bonds take the direct, the Bartlett and the Cholesky branches."""
     model, x = PureMPS(5, bond_dim, boundary="open", amplitude=2.0), X[:4]
     weights = prior.draw_weights(model.weights(5), 20_000, np.random.default_rng(1))
-    direct, chained = model._forward(weights, model._encode(x)), sample_prior(model, x, 20_000)
+    direct, chained = model.forward(weights, model.encode(x)), sample_prior(model, x, 20_000)
     for statistic in (lambda f: f[:, 0], lambda f: f[:, 1] * f[:, 2], lambda f: (f * f).sum(1)):
         assert scipy.stats.ks_2samp(statistic(direct), statistic(chained)).pvalue > 1e-3
 

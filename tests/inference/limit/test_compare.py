@@ -9,11 +9,11 @@ import scipy.stats
 from tngp import data
 from tngp.inference import compare, fit, load, sample_prior
 from tngp.inference._limit.compare import Sweep, plan_jobs
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._samplers.runner import Schedule
 from tngp.models import Gaussian, PureMPS
 from tngp.plots import plot_elbo, plot_errors, plot_gap, plot_posteriors
-from tngp.plots._tables import comparison_footnotes, comparison_table
+from tngp.plots._text import comparison_footnotes, comparison_table
 
 MODEL, ROWS = PureMPS(3, 2, amplitude=1.5, likelihood=Gaussian(0.2)), data.curve()
 unconverged = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -49,7 +49,7 @@ def test_the_monte_carlo_error_is_the_spread_over_seeds():
 def test_rows_are_held_out_and_failures_reach_the_verdict():
     result = compare(MODEL, ROWS.x, ROWS.y, [2], num_samples=10, progress=False)
     assert len(result.x_test) == 2
-    assert not np.isin(result.x_test, result.gp._x).any()
+    assert not np.isin(result.x_test, result.gp.x).any()
     assert "did not converge" in result.verdict()
 
 

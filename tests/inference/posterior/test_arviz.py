@@ -9,7 +9,7 @@ import scipy.stats
 from tngp import data
 from tngp.inference import fit
 from tngp.inference._posterior.arviz_export import smoothed_weights
-from tngp.inference._posterior.diagnostics import rhat_and_ess, tail_ess
+from tngp.inference._posterior.mixing import rhat_and_ess, tail_ess
 from tngp.inference._posterior.netcdf import as_bytes
 from tngp.models import PureMPS
 
@@ -57,7 +57,7 @@ def test_summary_loo_and_plots(method):
 
 def test_netcdf_export_opens_in_arviz(tmp_path):
     posterior = fitted("gibbs")
-    (tmp_path / "fit.nc").write_bytes(as_bytes(posterior._groups(weights=True, shift=10.0)))
+    (tmp_path / "fit.nc").write_bytes(as_bytes(posterior.arviz_groups(weights=True, shift=10.0)))
     opened = az.from_netcdf(tmp_path / "fit.nc")
     np.testing.assert_allclose(opened["posterior"]["f"], posterior.sample(ROWS.x) + 10)
     assert opened["sample_stats"]["core_norm"].dims == ("chain", "draw", "site")

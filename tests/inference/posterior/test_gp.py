@@ -138,8 +138,8 @@ def test_hyperparameters_are_recovered_under_any_likelihood(likelihood, start, n
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(300, 1))
     size = 3.0 if name is None else 1.0
-    y = likelihood._simulate(
-        size * np.sin(9 * x[:, 0]), jax.tree.map(np.array, likelihood._fixed), rng
+    y = likelihood.simulate(
+        size * np.sin(9 * x[:, 0]), jax.tree.map(np.array, likelihood.fixed_parameters), rng
     )
     model = PureMPS(
         1, 1, amplitude=20.0, feature_map=RBFFeatures(1.0, (0, 1), 24), likelihood=start

@@ -23,12 +23,12 @@ from tngp.cli import _shards, app
 from tngp.data._table import columns
 from tngp.data._table.reader import read_training
 from tngp.inference import explain, fit, load
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.cluster import local_cluster
 from tngp.inference._runtime.shards import Shards
 from tngp.inference._runtime.streams import Streams
-from tngp.inference._samplers.gibbs import sharded
 from tngp.inference._samplers.runner import Problem
+from tngp.inference._samplers.shards import sweeps as sharded
 from tngp.inference._samplers.start import prior_start
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
@@ -111,12 +111,12 @@ def test_sums_are_those_of_the_design_however_the_rows_are_split(
     shards = Shards.of(range(len(parts)), None).map(lambda number, _: parts[number])
     sums = sharded.total(shards, sharded.block_sums, sharded.Request(model, state, None, 0, site))
     # The function is linear in a core, so its values for each unit core are the design.
-    size = model._layout(3).core(state.weights, site).size
+    size = model.layout(3).core(state.weights, site).size
     units = jax.tree.map(lambda values: values.repeat(size, 0), state.weights)
-    model._layout(3).core(units, site)[...] = np.eye(size).reshape(
-        size, *model._layout(3).shapes[site]
+    model.layout(3).core(units, site)[...] = np.eye(size).reshape(
+        size, *model.layout(3).shapes[site]
     )
-    design = model._forward(units, model._encode(x))
+    design = model.forward(units, model.encode(x))
     np.testing.assert_allclose(sums.products[0], design @ design.T / 0.25, atol=1e-10)
     np.testing.assert_allclose(sums.projection[0], design @ y / 0.25, atol=1e-10)
 
@@ -140,7 +140,7 @@ def test_fit_on_dask_arrays_agrees_with_the_local_fit(name):
         fit(model, da.from_array(x[order], (1700, 1)), da.from_array(y[order], 1700), **options),
     )
     draws = [
-        np.dstack([p.sample(x[:5]), *(p._parameters[n] for n in likelihood._priors)]) for p in both
+        np.dstack([p.sample(x[:5]), *(p.parameters[n] for n in likelihood.priors)]) for p in both
     ]
     errors = np.hypot(*(d.std((0, 1)) / np.sqrt(rhat_and_ess(d)[1]) for d in draws))
     assert (abs(draws[0].mean((0, 1)) - draws[1].mean((0, 1))) < 4 * errors).all()
@@ -152,7 +152,7 @@ def test_a_folder_is_fitted_scored_and_saved_without_its_rows(fitted):
     posterior, text = load(out), " ".join(result.stdout.split())
     assert "On 120 held-out rows" in text
     assert "Fitted 600 rows with bond dimension 3" in text
-    assert (len(posterior._y), os.listdir(out.parent)) == (0, ["m.nc"])
+    assert (len(posterior.y), os.listdir(out.parent)) == (0, ["m.nc"])
     ours = posterior.predict(new)
     local = (
         MPSRegressor(**SHORT)

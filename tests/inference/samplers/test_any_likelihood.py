@@ -16,7 +16,7 @@ from numpyro.infer import Predictive
 from tngp import models
 from tngp.inference import _samplers, compare, fit, sample_prior
 from tngp.inference._limit.prior import draw_weights
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import linear_block
 from tngp.inference._samplers.gibbs import rows as _rows
@@ -31,7 +31,7 @@ NUMBERS = np.array([0.9, -0.4, 0.3, 2.5, 0.1, -0.8])
 
 
 def varying_noise(p):
-    basis = models.Heteroscedastic()._at(X[:6])._basis
+    basis = models.Heteroscedastic().at_rows(X[:6])._basis
     return p["noise_std"] * np.exp(0.5 * p["noise_weights"] @ basis)
 
 
@@ -80,9 +80,9 @@ NETWORKS = {
 
 
 def prior_parameters(likelihood, count, rng):
-    drawn = {name: rng.gamma(6, 1 / 8, count) for name in likelihood._priors}
-    drawn |= {name: np.full(count, value) for name, value in likelihood._fixed.items()}
-    if size := likelihood._num_own_weights:
+    drawn = {name: rng.gamma(6, 1 / 8, count) for name in likelihood.priors}
+    drawn |= {name: np.full(count, value) for name, value in likelihood.fixed_parameters.items()}
+    if size := likelihood.num_own_weights:
         drawn["noise_weights"] = rng.normal(size=(count, size))
     return drawn
 
@@ -97,19 +97,19 @@ def statistics(f, parameters):
 def importance_sampling(network, name, limit):
     likelihood, y, log_density = CASES[name]
     model, rng = NETWORKS[network](), np.random.default_rng(1)
-    count = NUM_PROPOSALS * int(np.prod(likelihood._latents))
+    count = NUM_PROPOSALS * int(np.prod(likelihood.latent_shape))
     if limit:
         with jax.enable_x64(True):
             f = rng.multivariate_normal(np.zeros(8), np.array(model.limit_kernel()(X, X)), count)
     else:
         f = sample_prior(model, X, count)
-    f = f.reshape(NUM_PROPOSALS, -1, 8).mT if likelihood._latents else f
-    drawn = prior_parameters(likelihood._at(X), NUM_PROPOSALS, rng)
+    f = f.reshape(NUM_PROPOSALS, -1, 8).mT if likelihood.latent_shape else f
+    drawn = prior_parameters(likelihood.at_rows(X), NUM_PROPOSALS, rng)
     columns = {key: value.reshape(NUM_PROPOSALS, -1) for key, value in drawn.items()}
     with np.errstate(all="ignore"):
         logs = np.nan_to_num(log_density(y, f[:, :6], columns).sum(-1), nan=-np.inf)
     weights = scipy.special.softmax(logs)
-    values = statistics(f, [drawn[key] for key in likelihood._at(X)._inferred])
+    values = statistics(f, [drawn[key] for key in likelihood.at_rows(X).inferred_names])
     mean = weights @ values
     return mean, np.sqrt(weights**2 @ (values - mean) ** 2)
 
@@ -119,7 +119,9 @@ def worst_score(network, name, method, **options):
     model = NETWORKS[network](likelihood=likelihood)
     options = {"num_warmup": 150, "num_samples": 500, "progress": False} | options
     posterior = fit(model, X[:6], y, method, **options)
-    drawn = [np.concatenate(posterior._parameters[key]) for key in likelihood._at(X)._inferred]
+    drawn = [
+        np.concatenate(posterior.parameters[key]) for key in likelihood.at_rows(X).inferred_names
+    ]
     values = statistics(np.concatenate(posterior.sample(X)), drawn)
     ess = rhat_and_ess(values.reshape(4, -1, values.shape[-1]))[1]
     assert ess.min() > 100
@@ -165,20 +167,20 @@ def geweke(name, num_rows, num_steps=3000):
     """Alternate a sweep with fresh data. Return the worst z-score against the prior."""
     model, rng = NETWORKS["pure"](likelihood=CASES[name][0]), np.random.default_rng(0)
     x, values = rng.uniform(size=(num_rows, 2)), []
-    likelihood = model.likelihood._at(x)
+    likelihood = model.likelihood.at_rows(x)
     start = State(
-        draw_weights(model._sites(2), 1, rng), prior_parameters(likelihood, 1, rng), 0, {}
+        draw_weights(model.sample_sites(2), 1, rng), prior_parameters(likelihood, 1, rng), 0, {}
     )
     with jax.enable_x64(True):
         streams = Streams([np.random.SeedSequence(1)])
         sweeps = Sweeps(Problem(model, x, np.zeros(num_rows)), streams, start)
         for _ in range(num_steps):
             state = sweeps.state()
-            sweeps.current.y = likelihood._simulate(state.f, state.parameters, rng)[0]
+            sweeps.current.y = likelihood.simulate(state.f, state.parameters, rng)[0]
             squares = [np.mean(w**2) for w in state.weights.values()]
             own = [np.mean(state.parameters["noise_weights"] ** 2)] if name == "varying" else []
             values.append(
-                [*squares, *own, *(state.parameters[n][0] / 0.75 for n in likelihood._priors)]
+                [*squares, *own, *(state.parameters[n][0] / 0.75 for n in likelihood.priors)]
             )
             sweeps.step()
     values = np.array(values)[None]

@@ -13,7 +13,7 @@ import scipy.stats
 from tngp.inference import fit, sample_prior
 from tngp.inference._limit.prior import draw_weights
 from tngp.inference._posterior import bartlett
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import slice_sampling as _slice
 from tngp.inference._samplers import target as _target
@@ -38,7 +38,7 @@ def geweke(model, num_rows, num_steps=12_000, style=_gibbs.PLAIN):
     rng = np.random.default_rng(0)
     x, values = rng.uniform(size=(num_rows, 3)), []
     start = State(draw_weights(model.weights(3), 1, rng), {"noise_std": np.array([0.75])}, None, {})
-    f = model._forward(start.weights, model._encode(x))
+    f = model.forward(start.weights, model.encode(x))
     with jax.enable_x64(True):
         streams = Streams([np.random.SeedSequence(1)])
         sweeps = _gibbs.Sweeps(Problem(model, x, f[0]), streams, start, style=style)
@@ -47,7 +47,7 @@ def geweke(model, num_rows, num_steps=12_000, style=_gibbs.PLAIN):
             state.y = rng.normal(f[0], state.parameters["noise_std"])
             sweeps.step()
             f, noise = (
-                model._forward(cursor.weights, model._encode(x)),
+                model.forward(cursor.weights, model.encode(x)),
                 state.parameters["noise_std"][0],
             )
             misfit = np.mean((state.y - f) ** 2) / noise**2
@@ -145,7 +145,7 @@ def calibration(model, num_rows, method, num_fits=120, **options):
     rng = np.random.default_rng(0)
     x, ranks = rng.uniform(size=(num_rows + 1, 2)), []
     for seed, f in enumerate(sample_prior(model, x, num_fits)):
-        noise = rng.gamma(6, 1 / 8) if model.likelihood._priors else model.likelihood.std
+        noise = rng.gamma(6, 1 / 8) if model.likelihood.priors else model.likelihood.std
         y = rng.normal(f[1:], noise)
         lengths = {"num_chains": 1, "num_warmup": 50, "num_samples": 75, "progress": False}
         posterior = fit(model, x[1:], y, method, seed=seed, **lengths, **options)

@@ -8,7 +8,7 @@ from tngp.inference._samplers import conditional
 from tngp.inference._samplers.gibbs import binned as _binned
 from tngp.inference._samplers.runner import Problem
 from tngp.inference._tables.finite import chain
-from tngp.models._likelihoods.base import NormalForm
+from tngp.models._likelihoods.forms import NormalForm
 from tngp.models._tensor.blocks import LinearBlock
 
 VARIANCE, NUM_DRAWS = 0.5, 200

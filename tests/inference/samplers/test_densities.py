@@ -159,8 +159,8 @@ def test_the_neurons_density(num_rows, monkeypatch):
 def test_the_log_likelihood_that_is_kept_and_exchanged(model):
     problem, state, values, _ = start(model, 3)
     prior = sum(dist.Normal().log_prob(values[name]).sum() for name in model.weights(2))
-    prior += sum(p.log_prob(values[name]) for name, p in model.likelihood._priors.items())
+    prior += sum(p.log_prob(values[name]) for name, p in model.likelihood.priors.items())
     f, likelihood = state.cursor.values(), model.likelihood
     expected = pytest.approx(joint(problem, values) - prior)
-    assert likelihood._given(problem.y, f)(state.parameters)[0] == expected
-    assert likelihood._log_density(problem.y, f, state.parameters).sum() == expected
+    assert likelihood.log_likelihood_given(problem.y, f)(state.parameters)[0] == expected
+    assert likelihood.log_density(problem.y, f, state.parameters).sum() == expected

@@ -17,7 +17,7 @@ from tngp import data
 from tngp.inference import ConvergenceWarning, fit
 from tngp.inference._runtime import memory
 from tngp.models import Gaussian, MPSHiddenNetwork, PureMPS, RBFFeatures
-from tngp.models._likelihoods.normal_mixture import NormalMixture
+from tngp.models._likelihoods.averages.normal_mixture import NormalMixture
 
 MODEL = PureMPS(2, 4, likelihood=Gaussian(0.3))
 X = np.array([[0, 1], [1, 1], [1, 0], [2, 1], [0, 2]], float)

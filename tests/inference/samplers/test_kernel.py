@@ -12,9 +12,9 @@ import scipy.stats
 from tngp import data
 from tngp.inference import ConvergenceWarning, compare, fit, load, mean_correction
 from tngp.inference._posterior import bartlett
-from tngp.inference._posterior.diagnostics import rhat_and_ess
 from tngp.inference._posterior.draws import Draws
 from tngp.inference._posterior.kernel import KernelPosterior
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime import memory
 from tngp.inference._samplers.fit import choose_method
 from tngp.inference._samplers.runner import Schedule
@@ -38,7 +38,7 @@ def error(draws):
 def without_data(model, x, count):
     """Prior draws of the sites, under so much noise that the posterior is the prior."""
     rng, sites = np.random.default_rng(0), {}
-    for name, source in model._randomness(x.shape[1]).items():
+    for name, source in model.randomness(x.shape[1]).items():
         sites[name] = rng.normal(size=(1, count, *bartlett.site(source, len(x)).shape))
         if isinstance(source, Wishart):
             degrees = source.degrees - np.arange(min(source.degrees, len(x)))
@@ -61,11 +61,11 @@ def test_the_random_kernel_draws_new_rows_like_the_weights(model, x64):
     """With 3 training and 3 new rows, the bonds lie below, between and above both counts."""
     x, count = np.random.default_rng(0).uniform(-1, 2, size=(6, 2)), 20_000
     posterior = without_data(model, x[:3], count)
-    joint, latent = posterior.sample(x)[0], posterior._latent(x[3:])
+    joint, latent = posterior.sample(x)[0], posterior.marginals(x[3:])
     single = np.random.default_rng(1).normal(latent.means, np.sqrt(latent.variances))
     rng = np.random.default_rng(2)
     weights = {n: rng.normal(size=(count, *w.shape)) for n, w in model.weights(2).items()}
-    direct = model._forward(weights, model._encode(x))
+    direct = model.forward(weights, model.encode(x))
     pairs = [(single[:, i], direct[:, 3 + i]) for i in range(3)]
     for statistic in (lambda f: f[:, 5], lambda f: f[:, 0] * f[:, 4], lambda f: f[:, 3] - f[:, 5]):
         pairs.append((statistic(joint), statistic(direct)))
@@ -107,7 +107,7 @@ def test_it_agrees_with_the_weights_sampler(model):
     x = np.array([-0.3, 0.2, 0.55, 1.4])
     both = [fit(model, ROWS.x, ROWS.y, method, progress=False) for method in ("kernel", "gibbs")]
     draws = [np.dstack([f := p.sample(x), f**2]) for p in both]
-    if model.likelihood._priors:
+    if model.likelihood.priors:
         draws = [np.dstack([d, p.noise_std]) for d, p in zip(draws, both, strict=True)]
     difference = draws[0].mean((0, 1)) - draws[1].mean((0, 1))
     assert (abs(difference) < 4 * np.hypot(*map(error, draws))).all()
@@ -141,7 +141,7 @@ def test_it_exports_saves_and_leaves_one_out(tmp_path):
     posterior, exact = wide(), fit(CHAIN, ROWS.x, ROWS.y, "gp")
     exported = posterior.to_arviz()
     assert exported["posterior"]["f"].shape == (*exported["sample_stats"]["energy"].shape, 12)
-    np.testing.assert_allclose(posterior._leave_one_out()[0], exact.leave_one_out(), atol=0.05)
+    np.testing.assert_allclose(posterior.left_out_densities()[0], exact.leave_one_out(), atol=0.05)
     posterior.save(tmp_path / "p.nc")
     again = load(tmp_path / "p.nc")
     np.testing.assert_array_equal(again.sample([0.2, 0.9]), posterior.sample([0.2, 0.9]))
@@ -174,7 +174,7 @@ def test_its_posterior_names_what_it_lacks():
     with pytest.raises(ValueError, match='method="kernel" has no weights'):
         wide().cores()
     with pytest.warns(UserWarning, match="no weights to export"):
-        wide()._groups(weights=True)
+        wide().arviz_groups(weights=True)
     rough = without_data(ShallowNetwork(2, activation="relu"), np.zeros((1, 9)), 2)
     with pytest.raises(ValueError, match="jointly at up to 500 rows"):
         rough.sample(np.random.default_rng(0).normal(size=(501, 9)))

@@ -12,8 +12,8 @@ from numpyro.infer.util import log_density
 
 from tngp import models
 from tngp.inference import fit, load, sample_prior
-from tngp.inference._posterior.diagnostics import rhat_and_ess
-from tngp.models._likelihoods.base import Normals, Rows
+from tngp.inference._posterior.mixing import rhat_and_ess
+from tngp.models._likelihoods.forms import Normals, Rows
 from tngp.models._likelihoods.recorded import Record
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
@@ -79,7 +79,7 @@ def statistics(f, parameter):
 @functools.cache
 def importance_sampling(name, limit):
     (likelihood, rows, oracle), rng = CASES[name], np.random.default_rng(1)
-    shape = (COUNT, *likelihood._latents)
+    shape = (COUNT, *likelihood.latent_shape)
     with jax.enable_x64(True):
         covariance = np.array(network().limit_kernel()(X, X))
     if limit:
@@ -105,8 +105,8 @@ def test_samplers_match_importance_sampling(name, method):
     likelihood, rows, _ = CASES[name]
     options = {"num_warmup": 100, "num_samples": 300, "progress": False}
     posterior = fit(network(likelihood=likelihood), X, method=method, **rows, **options)
-    f, (inferred,) = np.concatenate(posterior.sample(X)), likelihood._priors
-    values = statistics(f.mT if f.ndim == 3 else f, posterior._parameters[inferred].ravel())
+    f, (inferred,) = np.concatenate(posterior.sample(X)), likelihood.priors
+    values = statistics(f.mT if f.ndim == 3 else f, posterior.parameters[inferred].ravel())
     ess = rhat_and_ess(values.reshape(4, -1, values.shape[-1]))[1]
     mean, error = importance_sampling(name, method == "gp")
     assert ess.min() > 50
@@ -118,28 +118,37 @@ def test_samplers_match_importance_sampling(name, method):
 def test_the_numpyro_model_and_its_fast_forms_have_scipys_density(name):
     (likelihood, rows, oracle), rng = CASES[name], np.random.default_rng(2)
     own = Record(rows.get("exposure"), rows.get("censored")).on(likelihood)
-    f, y, (inferred,) = rng.normal(size=(1, *likelihood._latents, 6)), rows["y"], likelihood._priors
-    parameters = {n: np.array([v]) for n, v in (likelihood._fixed | {inferred: 0.7}).items()}
+    f, y, (inferred,) = (
+        rng.normal(size=(1, *likelihood.latent_shape, 6)),
+        rows["y"],
+        likelihood.priors,
+    )
+    parameters = {
+        n: np.array([v]) for n, v in (likelihood.fixed_parameters | {inferred: 0.7}).items()
+    }
     expected = oracle(y, f, np.array([[0.7]]))
-    np.testing.assert_allclose(own._log_density(y, f, parameters), expected, atol=1e-6)
-    joint = log_density(own._observe, (jax.numpy.array(f[0]), y), {}, {inferred: 0.7})[0]
+    np.testing.assert_allclose(own.log_density(y, f, parameters), expected, atol=1e-6)
+    joint = log_density(own.observe, (jax.numpy.array(f[0]), y), {}, {inferred: 0.7})[0]
     assert joint - PRIOR.log_prob(0.7) == pytest.approx(expected.sum())
     for index, values in enumerate(np.atleast_2d(f[0])):
         step = 1e-6 * np.eye(len(np.atleast_2d(f[0])))[index].reshape(f[..., :1].shape)
         slope = (oracle(y, f + step, np.array([[0.7]])) - expected) / 1e-6
-        terms = own._along(y, f, parameters, index)(values[None])
+        terms = own.terms_along(y, f, parameters, index)(values[None])
         np.testing.assert_allclose(terms.gradient, slope, atol=1e-4)
 
 
 @pytest.mark.usefixtures("x64")
 def test_a_varying_noise_is_censored_in_its_own_function_too():
-    own, rng = Record(None, SIDES).on(models.Heteroscedastic(0.5)._at(X)), np.random.default_rng(0)
-    f, fixed = rng.normal(size=(1, 6)), {n: np.array([v]) for n, v in own._fixed.items()}
+    own, rng = (
+        Record(None, SIDES).on(models.Heteroscedastic(0.5).at_rows(X)),
+        np.random.default_rng(0),
+    )
+    f, fixed = rng.normal(size=(1, 6)), {n: np.array([v]) for n, v in own.fixed_parameters.items()}
     first, second = ({"noise_weights": rng.normal(size=(1, 12))} | fixed for _ in range(2))
-    block, terms = own._own_function(NUMBERS, f, first)
+    block, terms = own.own_function(NUMBERS, f, first)
     logs = [block.apply(parameters["noise_weights"]) for parameters in (first, second)]
     expected = [censored(scipy.stats.norm(f, 0.5 * np.exp(log)), NUMBERS) for log in logs]
-    np.testing.assert_allclose(own._log_density(NUMBERS, f, first), expected[0])
+    np.testing.assert_allclose(own.log_density(NUMBERS, f, first), expected[0])
     np.testing.assert_allclose(terms(logs[0]).value - terms(logs[1]).value, np.subtract(*expected))
     slope = (terms(logs[0] + 1e-6).value - terms(logs[0]).value) / 1e-6
     np.testing.assert_allclose(terms(logs[0]).gradient, slope, atol=1e-3)
@@ -154,7 +163,7 @@ def hurdle_errors(seed):
     logs = hurdle(rows["y"], cavity.means + np.sqrt(cavity.variances) * scores, 1.5)
     weights = np.outer(masses, masses).reshape(-1, 1) * np.exp(logs) / (2 * np.pi)
     likelihood, record = models.Hurdle(1.5), Rows(X, rows["y"], np.ones(6), EXPOSURE)
-    value, slope, _ = likelihood._tilted(record, cavity, likelihood._fixed)
+    value, slope, _ = likelihood.tilted_terms(record, cavity, likelihood.fixed_parameters)
     moved = (weights[:, None] * scores).sum(0) / weights.sum(0)
     return value - np.log(weights.sum(0)), *(slope * np.sqrt(cavity.variances) - moved)
 

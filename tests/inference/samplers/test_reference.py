@@ -9,7 +9,7 @@ import pytest
 from numpyro.infer import Predictive, log_likelihood
 
 from tngp.inference import fit, sample_prior
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._samplers.gibbs.tempering import ladder
 from tngp.inference._samplers.runner import Problem
 from tngp.models import Bernoulli, Categorical, Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS

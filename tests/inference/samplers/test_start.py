@@ -44,7 +44,7 @@ def earlier():
 )
 def test_a_widened_network_computes_the_same_function(narrow):
     wide, rng = narrow.with_width(9), np.random.default_rng(0)
-    weights, fresh = (draw_weights(each._sites(2), 2, rng) for each in (narrow, wide))
+    weights, fresh = (draw_weights(each.sample_sites(2), 2, rng) for each in (narrow, wide))
     x = rng.uniform(size=(6, 2))
     found = evaluate(wide, widened(wide, narrow, weights, fresh, 2), x)
     np.testing.assert_allclose(found, evaluate(narrow, weights, x), atol=1e-6)

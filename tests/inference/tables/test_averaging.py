@@ -6,12 +6,12 @@ import scipy.special
 import scipy.stats
 
 from tngp.inference._samplers.runner import Execution
+from tngp.inference._tables.kernel.definition import Hyperparameters
 from tngp.inference._tables.limit.averaging import average_kernels
 from tngp.inference._tables.limit.fit import Fit
 from tngp.inference._tables.limit.search import search
 from tngp.inference._tables.preparation.prepare import Settings, prepare
 from tngp.inference.estimator import MPSRegressor
-from tngp.models._kernels.definition import Hyperparameters
 
 
 def test_the_walk_over_kernels_matches_importance_sampling(x64):

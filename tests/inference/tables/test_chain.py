@@ -17,11 +17,11 @@ from tngp.inference._samplers.gibbs import levels
 from tngp.inference._samplers.runner import Problem
 from tngp.inference._tables.finite import chain
 from tngp.inference._tables.finite.features import SiteFeatures
+from tngp.inference._tables.kernel.axes import Axes
+from tngp.inference._tables.kernel.definition import OFF, Hyperparameters
+from tngp.inference._tables.kernel.product import ProductKernel
 from tngp.models import Gaussian, PureMPS
 from tngp.models._features.tabulated import TabulatedFeatures
-from tngp.models._kernels.axes import Axes
-from tngp.models._kernels.definition import OFF, Hyperparameters
-from tngp.models._kernels.product import ProductKernel
 from tngp.models._likelihoods.recorded import Recorded
 
 
@@ -121,7 +121,7 @@ def test_all_the_features_reproduce_the_sites_kernel(setting, categorical):
     sites = Hyperparameters(*np.c_[[*setting[:-1], setting[-1] * (not categorical), OFF]])
     kernel = ProductKernel(Axes.of(x, [categorical]), sites, 1.0)
     feature_map, (lost,) = SiteFeatures.of(kernel, x, [None], 0.0)
-    features = feature_map._column(x[:, 0], 0)
+    features = feature_map.encode_column(x[:, 0], 0)
     np.testing.assert_allclose(
         features.T @ features, kernel.among(*kernel.locate(x)) - 1, atol=1e-5
     )
@@ -138,7 +138,7 @@ def test_many_rows_find_a_bend_that_the_searched_sample_could_not_show():
 
     def bias(missed):
         feature_map, _ = SiteFeatures.of(kernel, x, [None], 4e-6, missed)
-        features = feature_map._column(x[:, 0], 0)
+        features = feature_map.encode_column(x[:, 0], 0)
         precision = features @ features.T + np.eye(len(features)) / 1000
         return np.std(np.linalg.solve(precision, features @ truth) @ features - truth)
 

@@ -70,7 +70,7 @@ def test_the_numpyro_model_holds_the_kernel_that_was_fitted(rng, x64):
     """An idle column too has a lengthscale that the model can give it."""
     x = rng.uniform(size=(200, 4))
     posterior = MPSRegressor(math.inf).fit(x, rng.normal(np.sin(5 * x[:, 0]), 0.1)).posterior_
-    prior, kernel = posterior._prior, posterior._gps[0].kernel
+    prior, kernel = posterior.kernel_prior, posterior.gps[0].kernel
     point = prior.point(kernel)
     np.testing.assert_allclose(prior.kernel(point).hyperparameters, kernel.hyperparameters)
     fitted = np.log([column.lengthscale for column in posterior.columns])
@@ -158,7 +158,7 @@ def test_a_ramp_between_two_plateaus_is_not_taken_for_noise(rng):
         return x, 7.5 * (4 * (x[:, 0] + x[:, 1] * x[:, 2]) - 3).clip(0, 1)
 
     model, (new, truth) = MPSRegressor(math.inf).fit(*draw(400)), draw(2000)
-    assert not len(model.posterior_._table.likelihood.size.weights)
+    assert not len(model.posterior_.table.likelihood.size.weights)
     assert rmse(model, new, truth) < truth.std() / 10
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from tngp.cli import app
 from tngp.inference import evaluate, explain, load
-from tngp.inference._scores.survival import concordance_terms
+from tngp.inference._tables.scores.survival import concordance_terms
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")

@@ -35,7 +35,7 @@ def test_blocks_grow_only_for_detail_that_inducing_rows_miss(
 ):
     x = rng.uniform(size=(600, 2))
     y = np.sin(frequency * x).prod(1) + rng.normal(0, 0.02, 600)
-    blocks = MPSRegressor(math.inf, likelihood="normal").fit(x, y).posterior_._blocks
+    blocks = MPSRegressor(math.inf, likelihood="normal").fit(x, y).posterior_.blocks
     assert (np.bincount(blocks.partition.blocks).max() > 50) == blocks_grow
 
 
@@ -96,7 +96,7 @@ def test_the_limit_is_not_judged_at_its_inducing_rows(rng, small_blocks, monkeyp
     x = rng.uniform(size=(400, 2))
     y = np.sin(6 * x).prod(1) + rng.normal(0, 0.1, 400)
     posterior = MPSRegressor(likelihood="normal").fit(x, y).posterior_
-    inducing = posterior._x[posterior._blocks.inducing, 0]
+    inducing = posterior.x[posterior.blocks.inducing, 0]
     assert min(len(inducing), len(held)) > 20
     assert not np.isin(held, inducing).any()
 

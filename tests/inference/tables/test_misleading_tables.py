@@ -10,8 +10,8 @@ from sklearn.linear_model import RidgeCV
 from tngp.inference import ConvergenceWarning, load
 from tngp.inference._tables import budget
 from tngp.inference._tables.limit import search
+from tngp.inference._tables.noise.transform import Transform
 from tngp.inference.estimator import MPSRegressor
-from tngp.models._likelihoods.noise.transform import Transform
 
 slow = pytest.mark.slow
 SHORT = {"num_chains": 2, "num_warmup": 20, "num_samples": 32}
@@ -34,7 +34,7 @@ def cover(model, x, y):
 
 def assert_calibrated(model, x, y):
     """A fitted noise is off by 1 / sqrt(2 rows), which moves the cover by 0.34 times that."""
-    error = np.hypot(0.34 / np.sqrt(2 * len(model.posterior_._y)), 0.3 / np.sqrt(len(y)))
+    error = np.hypot(0.34 / np.sqrt(2 * len(model.posterior_.y)), 0.3 / np.sqrt(len(y)))
     assert abs(cover(model, x, y) - 0.9) < 4 * error
 
 
@@ -84,7 +84,7 @@ def test_student_t_noise_is_fitted_where_it_is_asked_for(rng):
     x = rng.uniform(size=(300, 2))
     model = MPSRegressor(likelihood="student-t").fit(x, wave(x) + 0.1 * rng.standard_t(3, 300))
     assert model.likelihood_.startswith("Student-t noise")
-    assert model.posterior_._table.likelihood.df <= 5
+    assert model.posterior_.table.likelihood.df <= 5
     assert rmse(model, x, wave(x)) < 0.05
 
 
@@ -141,7 +141,7 @@ def test_more_rows_of_a_simulator_help_also_in_blocks(rng, monkeypatch):
     monkeypatch.setattr(budget, "_FINAL_BLOCKS", ((600, 200),))
     x, fresh = rng.uniform(size=(2500, 3)), rng.uniform(size=(1000, 3))
     few, many = (MPSRegressor().fit(x[:count], wave(x[:count] ** 0.7)) for count in (250, 2500))
-    assert len(many.posterior_._blocks.partition.cuts) > 3
+    assert len(many.posterior_.blocks.partition.cuts) > 3
     assert rmse(many, fresh, wave(fresh**0.7)) < rmse(few, fresh, wave(fresh**0.7))
     assert 0.8 < cover(many, fresh, wave(fresh**0.7)) < 0.99
 
@@ -232,7 +232,7 @@ def test_unknown_values_are_fitted_and_get_a_wider_band(rng, options):
     y = np.sin(5 * x["a"]) + x["g"].map({"p": 0, "q": 1, "r": -1}) + rng.normal(0, 0.1, 200)
     x.loc[:9, "a"], x.loc[10:19, "g"], y[20] = np.nan, None, np.nan
     model, fresh = MPSRegressor(**options).fit(x, y), x[30:40]
-    assert (len(model.posterior_._y), model.notes_[0]) == (
+    assert (len(model.posterior_.y), model.notes_[0]) == (
         199,
         "Skipped row 20, whose target is missing.",
     )

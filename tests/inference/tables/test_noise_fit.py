@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import scipy.optimize
 
+from tngp.inference._tables.kernel.axes import Axes
 from tngp.inference._tables.limit.fit import Fit
-from tngp.inference._tables.noise_fit import Residuals, fit_size_and_shape
+from tngp.inference._tables.noise.fit import Residuals, fit_size_and_shape
+from tngp.inference._tables.noise.size import LogSize
 from tngp.inference._tables.preparation.prepare import Settings, prepare
-from tngp.models._kernels.axes import Axes
-from tngp.models._likelihoods.noise.shape import Shape
-from tngp.models._likelihoods.noise.size import LogSize
+from tngp.models._likelihoods.averages.shape import Shape
 
 SKEWED = Shape(np.array([0.8, 0.2]), np.array([0.0, 2.0]), np.array([0.4, 1.0])).standardised()
 

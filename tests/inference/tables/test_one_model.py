@@ -42,7 +42,7 @@ def test_predict_sample_and_the_mean_function_agree(rng, count, options):
         assert np.isfinite(jax.grad(lambda v: posterior.mean_function()(v).sum())(fresh)).all()
     at_rows = posterior.predict(x)
     noise = np.sqrt(at_rows.observation_std**2 - at_rows.std**2)
-    assert np.median(noise) > posterior._table.typical_noise / 2 > 0.5
+    assert np.median(noise) > posterior.table.typical_noise / 2 > 0.5
 
     # The quantiles, the distribution function, the density and the moments are one distribution's.
     levels = (np.arange(500) + 0.5) / 500
@@ -155,7 +155,7 @@ def test_nuts_on_the_numpyro_model_agrees_with_the_fit(rng, target, x64):
     )
     mcmc = numpyro.infer.MCMC(kernel, num_warmup=150, num_samples=350, progress_bar=False)
     mcmc.run(jax.random.key(0), x, y)
-    draws = posterior._table.likelihood._typical(
+    draws = posterior.table.likelihood.typical_target(
         np.array(mcmc.get_samples()["f"]), {"base_rate": 1.0}
     )
     prediction = posterior.predict(x)

@@ -35,7 +35,7 @@ def test_the_mean_alone_is_the_predictions_mean(bond_dim, y):
 
 
 def test_factors_are_made_once_and_threads_may_share_them(limit, monkeypatch):
-    model, calls, factorise = pickle.loads(pickle.dumps(limit)), [], SparseGP._factorise
+    model, calls, factorise = pickle.loads(pickle.dumps(limit)), [], SparseGP.factorise
     expected = np.transpose(model.predict(X, return_std=True))
     monkeypatch.setattr(SparseGP, "_factorise", lambda *a: calls.append(1) or factorise(*a))
     size = len(pickle.dumps(model))

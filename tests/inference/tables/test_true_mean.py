@@ -11,8 +11,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from tngp.inference import explain
+from tngp.inference._tables.noise.transform import Transform
 from tngp.inference.estimator import MPSRegressor
-from tngp.models._likelihoods.noise.transform import Transform
 
 _spec = importlib.util.spec_from_file_location(
     "cases", Path(__file__).parents[3] / "benchmarks" / "suite" / "cases.py"

@@ -12,7 +12,7 @@ from tngp.inference._tables.finite.posterior import ChainTablePosterior
 from tngp.inference._tables.limit import scale
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 from tngp.plots import plot_widths
-from tngp.plots._tables import setting
+from tngp.plots._table.text import setting
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
 NOISE = 0.1
@@ -78,8 +78,8 @@ def assert_one_distribution(posterior, new, path):
     prediction, draws = posterior.predict(new), np.concatenate(posterior.sample(new))
     assert (abs(draws.mean(0) - prediction.mean) < 4 * prediction.std / len(draws) ** 0.5).all()
     np.testing.assert_allclose(draws.std(0), prediction.std, rtol=4 / (2 * len(draws)) ** 0.5)
-    rows = posterior._as_inputs(new)
-    np.testing.assert_allclose(posterior._traced(rows), posterior._latent(rows).pooled()[:2], 1e-2)
+    rows = posterior.read_inputs(new)
+    np.testing.assert_allclose(posterior.traced(rows), posterior.marginals(rows).pooled()[:2], 1e-2)
     posterior.save(path)
     np.testing.assert_array_equal(load(path).predict(new).mean, prediction.mean)
     with pytest.raises(ValueError, match="predicts from its training rows"):
@@ -90,13 +90,13 @@ def assert_one_distribution(posterior, new, path):
 def test_a_stack_is_the_weighted_mean_of_its_parts(monkeypatch, tmp_path):
     (x, y, _), new = screen(150, 1), screen(6, 2)[0]
     posterior = stacked(monkeypatch, x, y, likelihood="normal").posterior_
-    rows, mean = posterior._as_inputs(new), posterior.predict(new).mean
-    alone = posterior._table.likelihood._explained(posterior._function(rows).mean((0, 1)))
+    rows, mean = posterior.read_inputs(new), posterior.predict(new).mean
+    alone = posterior.table.likelihood.to_explained_scale(posterior.evaluate(rows).mean((0, 1)))
     other = MPSRegressor(math.inf, likelihood="normal").fit(x, y).predict(new)
     np.testing.assert_allclose(mean, 0.3 * alone + 0.7 * other, atol=1e-6)
-    parts = ChainTablePosterior._latent(posterior, rows), posterior._limit._latent(rows)
+    parts = ChainTablePosterior.marginals(posterior, rows), posterior.limit.marginals(rows)
     stds = [0.3, 0.7] @ np.sqrt([part.pooled()[1] for part in parts])
-    np.testing.assert_allclose(posterior._latent(rows).pooled()[1], stds**2)
+    np.testing.assert_allclose(posterior.marginals(rows).pooled()[1], stds**2)
     result = explain(posterior)
     np.testing.assert_allclose(result.baseline + result.shapley(new).sum(1), mean, atol=1e-6)
     assert "stacked with the limit, at a weight of 0.3, was chosen" in setting(posterior)
@@ -111,8 +111,8 @@ def test_a_limit_on_the_log_is_stacked_in_the_targets_units(monkeypatch, tmp_pat
     monkeypatch.setattr(scale, "choose", lambda candidates, _: len(candidates) - 1)
     posterior, limit = stacked(monkeypatch, x, y).posterior_, MPSRegressor(math.inf).fit(x, y)
     assert limit.likelihood_.endswith("log")
-    draws = posterior._function(posterior._as_inputs(new))
-    alone = posterior._table.likelihood._explained(draws.mean((0, 1)))
+    draws = posterior.evaluate(posterior.read_inputs(new))
+    alone = posterior.table.likelihood.to_explained_scale(draws.mean((0, 1)))
     expected = 0.3 * alone + 0.7 * limit.predict(new)
     np.testing.assert_allclose(posterior.predict(new).mean, expected, rtol=0.01)
     result = explain(posterior)

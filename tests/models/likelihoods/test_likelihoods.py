@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tngp import models
 from tngp.inference import compare, fit
-from tngp.models._likelihoods.base import Latent
+from tngp.models._likelihoods.forms import Latent
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
 X = np.array([[0.1], [0.5], [0.9]])
@@ -38,7 +38,7 @@ values = st.lists(st.floats(-4, 4), min_size=3, max_size=3).map(np.array)
 
 
 def parameters(likelihood, *batch):
-    fixed = likelihood._fixed | {"noise_weights": OWN}
+    fixed = likelihood.fixed_parameters | {"noise_weights": OWN}
     return {name: np.broadcast_to(value, batch + np.shape(value)) for name, value in fixed.items()}
 
 
@@ -49,13 +49,13 @@ def log_density(oracle, y):
 @pytest.mark.parametrize("name", ORACLES)
 @given(f=values, seed=st.integers(0, 99))
 def test_densities_and_gradients(name, f, seed):
-    likelihood, oracle = ORACLES[name][0]._at(X), ORACLES[name][1]
+    likelihood, oracle = ORACLES[name][0].at_rows(X), ORACLES[name][1]
     y, known = oracle(f).rvs(random_state=seed), parameters(likelihood)
     expected = log_density(oracle(f), y)
-    np.testing.assert_allclose(likelihood._log_density(y, f, known), expected, atol=1e-9)
-    np.testing.assert_allclose(likelihood._distribution(f, known).log_prob(y), expected, atol=5e-3)
+    np.testing.assert_allclose(likelihood.log_density(y, f, known), expected, atol=1e-9)
+    np.testing.assert_allclose(likelihood.distribution(f, known).log_prob(y), expected, atol=5e-3)
     slope = (log_density(oracle(f + 1e-5), y) - log_density(oracle(f - 1e-5), y)) / 2e-5
-    terms, moved = likelihood._terms(y, f, known), likelihood._terms(y, f + 1, known)
+    terms, moved = likelihood.terms(y, f, known), likelihood.terms(y, f + 1, known)
     np.testing.assert_allclose(terms.gradient, slope, atol=1e-5)
     change = log_density(oracle(f + 1), y) - expected
     np.testing.assert_allclose(moved.value - terms.value, change, atol=1e-8)
@@ -66,18 +66,18 @@ def test_a_class_against_the_rest_has_the_softmaxs_terms(f, index):
     likelihood, y = models.Categorical(4), np.array([0, 3, 1])
     moved = f + np.eye(4)[index, :, None]
     before, after = (scipy.special.log_softmax(g, 0)[y, range(3)] for g in (f, moved))
-    np.testing.assert_allclose(likelihood._log_density(y, f, {}), before)
-    terms = likelihood._along(y, f, {}, index)
+    np.testing.assert_allclose(likelihood.log_density(y, f, {}), before)
+    terms = likelihood.terms_along(y, f, {}, index)
     change = terms(moved[index]).value - terms(f[index]).value
     np.testing.assert_allclose(change, after - before, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", ORACLES)
 def test_simulations_follow_the_distribution(name):
-    likelihood, oracle = ORACLES[name][0]._at(X), ORACLES[name][1]
+    likelihood, oracle = ORACLES[name][0].at_rows(X), ORACLES[name][1]
     f, count = np.array([-1.0, 0.2, 1.0]), 20_000
     rng = np.random.default_rng(0)
-    draws = likelihood._simulate(np.tile(f, (count, 1)), parameters(likelihood, count), rng)
+    draws = likelihood.simulate(np.tile(f, (count, 1)), parameters(likelihood, count), rng)
     for point in oracle(f).ppf([[0.1], [0.5], [0.9]]):
         share = oracle(f).cdf(point)
         assert (
@@ -87,11 +87,11 @@ def test_simulations_follow_the_distribution(name):
 
 @pytest.mark.parametrize("name", ORACLES)
 def test_predictions_match_quadrature_over_the_function(name):
-    likelihood, oracle = ORACLES[name][0]._at(X), ORACLES[name][1]
+    likelihood, oracle = ORACLES[name][0].at_rows(X), ORACLES[name][1]
     mean, std = np.array([-1.0, 0.2, 2.0]), np.array([0.1, 0.5, 0.7])
     latent = Latent(mean[None], std[None] ** 2, np.ones((1, 1)), parameters(likelihood, 1))
     predictive, (nodes, weights) = (
-        likelihood._predictive(latent),
+        likelihood.predictive(latent),
         np.polynomial.hermite_e.hermegauss(80),
     )
     given_f, weights = oracle(mean + std * nodes[:, None]), weights / weights.sum()
@@ -104,7 +104,7 @@ def test_predictions_match_quadrature_over_the_function(name):
     np.testing.assert_allclose(predictive.log_density(y), np.log(density), atol=2e-3)
     for level in (0.05, 0.5, 0.95):
         end = predictive.quantile(level)
-        step = 1 if likelihood._is_discrete else 0
+        step = 1 if likelihood.is_discrete else 0
         assert (weights @ given_f.cdf(end) > level - 1e-3).all()
         assert (weights @ given_f.cdf(end - step) < level + 1e-3).all()
         assert not step or (end == end.round()).all()
@@ -113,7 +113,7 @@ def test_predictions_match_quadrature_over_the_function(name):
 def test_a_cauchy_has_intervals_and_no_variance():
     likelihood = models.StudentT(1.0, 2.0)
     latent = Latent(np.ones((1, 2)), np.zeros((1, 1)), np.ones((1, 1)), parameters(likelihood, 1))
-    predictive = likelihood._predictive(latent)
+    predictive = likelihood.predictive(latent)
     np.testing.assert_allclose(predictive.quantile(0.99), scipy.stats.cauchy(1, 2).ppf(0.99))
     assert np.isposinf(predictive.moments()[2]).all()
 
@@ -146,7 +146,7 @@ def test_an_impossible_target_is_refused_by_row(likelihood, y, message):
         (lambda: models.StudentT(df=0), "df must be a finite, positive"),
         (lambda: models.Poisson(dist.Normal()), "must be on positive numbers"),
         (lambda: models.Heteroscedastic(bounds=(1, 0)), "bounds must be"),
-        (lambda: models.Heteroscedastic(bounds=([0, 0], 1))._at(X), "2 entries, but x has 1"),
+        (lambda: models.Heteroscedastic(bounds=([0, 0], 1)).at_rows(X), "2 entries, but x has 1"),
     ],
 )
 def test_a_bad_parameter_is_named(make, message):

@@ -7,13 +7,14 @@ import numpyro.distributions as dist
 import pytest
 
 from tngp.inference import fit
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._samplers.gibbs import binned
 from tngp.models import PureMPS
 from tngp.models._arrays import namespace
 from tngp.models._features.tabulated import TabulatedFeatures
-from tngp.models._likelihoods.base import Likelihood, NormalForm
-from tngp.models._likelihoods.normal_mixture import normal_log_density
+from tngp.models._likelihoods.averages.normal_mixture import normal_log_density
+from tngp.models._likelihoods.base import Likelihood
+from tngp.models._likelihoods.forms import NormalForm
 
 X = np.linspace(0, 1, 8)
 Y, WEIGHTS = np.sin(3 * X), 3.0 ** np.arange(-4, 4)
@@ -22,32 +23,32 @@ MODEL = PureMPS(1, 1, boundary="open", feature_map=TabulatedFeatures((KNOTS,), (
 
 
 class Weighted(Likelihood):
-    _has_normal_form = True
+    has_normal_form = True
 
-    def _parameters(self):
+    def parameters(self):
         return {"precision": dist.Gamma(3.0, 1.0)}
 
-    def _distribution(self, f, parameters):
+    def distribution(self, f, parameters):
         return dist.Normal(f, (parameters["precision"] * WEIGHTS.copy()) ** -0.5)
 
-    def _log_density(self, y, f, parameters):
+    def log_density(self, y, f, parameters):
         return normal_log_density(y - f, 1 / (parameters["precision"][..., None] * WEIGHTS.copy()))
 
-    def _normal_form(self, y, parameters):
+    def normal_form(self, y, parameters):
         return NormalForm(y, 1 / parameters["precision"], namespace(y).array(WEIGHTS))
 
-    def _guess(self, y, uniform):
+    def guess_parameters(self, y, uniform):
         return {"precision": 1 + uniform}
 
-    def _simulate(self, f, parameters, rng):
+    def simulate(self, f, parameters, rng):
         raise NotImplementedError
 
-    def _predictive(self, latent):
+    def predictive(self, latent):
         raise NotImplementedError
 
 
 class WithoutNormalForm(Weighted):
-    _has_normal_form = False
+    has_normal_form = False
 
 
 def quadrature():
@@ -76,7 +77,7 @@ def test_the_samplers_fit_it(likelihood, method, least_work, monkeypatch):
     monkeypatch.setattr(binned, "_LEAST_WORK", least_work)
     model = dataclasses.replace(MODEL, likelihood=likelihood)
     posterior = fit(model, X, Y, method, num_samples=500, progress=False)
-    draws = np.dstack([posterior.sample(KNOTS), posterior._parameters["precision"]])
+    draws = np.dstack([posterior.sample(KNOTS), posterior.parameters["precision"]])
     error = draws.std((0, 1)) / np.sqrt(rhat_and_ess(draws)[1])
     assert (abs(draws.mean((0, 1)) - quadrature()) < 4 * error).all()
 

@@ -141,12 +141,12 @@ def test_a_size_for_each_bond_contracts_like_a_product_of_matrices(bonds, ring):
     num_sites, rng = len(bonds) + (not ring), np.random.default_rng(0)
     net = PureMPS(num_sites, bonds, boundary="periodic" if ring else "open")
     weights = {name: rng.normal(size=w.shape) for name, w in net.weights(1).items()}
-    cores = net._layout(1).cores(weights)
+    cores = net.layout(1).cores(weights)
     assert [core.shape[-1] for core in cores][: len(bonds)] == bonds
     product = np.eye(cores[0].shape[1])
     for first, second in cores:
         product = product @ (0.3 * first + 0.7 * second) / np.sqrt(len(first))
-    assert net._forward(weights, net._encode(np.array([[0.3]]))) == pytest.approx(np.trace(product))
+    assert net.forward(weights, net.encode(np.array([[0.3]]))) == pytest.approx(np.trace(product))
 
 
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
@@ -155,7 +155,7 @@ def test_scanned_bonds_of_several_sizes_agree_with_numpy(boundary, x64):
     net = PureMPS(len(bonds) + (boundary == "open"), bonds, boundary=boundary)
     rng = np.random.default_rng(0)
     weights = {name: rng.normal(size=w.shape) for name, w in net.weights(2).items()}
-    np.testing.assert_allclose(net.apply(weights, X), net._forward(weights, net._encode(X)))
+    np.testing.assert_allclose(net.apply(weights, X), net.forward(weights, net.encode(X)))
 
 
 @pytest.mark.parametrize(

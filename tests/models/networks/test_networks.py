@@ -32,7 +32,7 @@ def random_weights(model, num_columns, seed=0):
 
 
 def sum_over_the_full_tensor(model, weights, x):
-    chain, features = model._layout(x.shape[1]), model.feature_map(x)
+    chain, features = model.layout(x.shape[1]), model.feature_map(x)
     cores = [chain.core(weights, k) for k in range(model.num_sites)]
     total = np.zeros(len(x))
     for index in itertools.product(*(range(len(core)) for core in cores)):
@@ -51,7 +51,7 @@ def test_contraction_matches_the_full_tensor(num_sites, bond_dim, boundary):
     model = PureMPS(num_sites, bond_dim, amplitude=1.7, boundary=boundary, feature_map=features)
     weights = random_weights(model, x.shape[1])
     expected = sum_over_the_full_tensor(model, weights, x)
-    np.testing.assert_allclose(model._forward(weights, model._encode(x)), expected, rtol=1e-9)
+    np.testing.assert_allclose(model.forward(weights, model.encode(x)), expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
@@ -117,8 +117,8 @@ def test_784_sites_give_a_finite_kernel_draw_and_gradient(boundary, x64):
     x = np.random.default_rng(0).uniform(size=(2, 784))
     np.testing.assert_allclose(model.limit_kernel()(x), 1)
     f = Predictive(model, num_samples=2)(jax.random.key(0), x)["f"]
-    inputs = jnp.array(model._encode(x))
-    gradient = jax.jit(jax.grad(lambda w: model._forward(w, inputs)[0]))(random_weights(model, 784))
+    inputs = jnp.array(model.encode(x))
+    gradient = jax.jit(jax.grad(lambda w: model.forward(w, inputs)[0]))(random_weights(model, 784))
     for values in (f, *gradient.values()):
         assert np.isfinite(values).all()
         assert (values != 0).all()
@@ -127,8 +127,8 @@ def test_784_sites_give_a_finite_kernel_draw_and_gradient(boundary, x64):
 def test_log_scale_survives_an_overflow_halfway(x64):
     model = PureMPS(40, 2, feature_map=lambda t: jnp.array([t, t]))
     weights, x = random_weights(model, 40), np.repeat([[1e-30, 1e30]], 20, axis=1)
-    expected = model._forward(weights, model._encode(np.ones((1, 40))))
-    np.testing.assert_allclose(model._forward(weights, model._encode(x)), expected, rtol=1e-9)
+    expected = model.forward(weights, model.encode(np.ones((1, 40))))
+    np.testing.assert_allclose(model.forward(weights, model.encode(x)), expected, rtol=1e-9)
 
 
 def test_draws_that_would_round_to_zero_are_reported():

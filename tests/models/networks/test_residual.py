@@ -34,7 +34,7 @@ def within_error(samples, expected):
 
 def written_out(model, weights, row):
     """The trace of the product of the sites' matrices, for features `[1, t, t**2, ...]`."""
-    layout, product = model._layout(len(row)), None
+    layout, product = model.layout(len(row)), None
     whole = {layout.centre} if layout.is_ring else {0, layout.centre, model.num_sites - 1}
     for site, core in enumerate(layout.cores(weights)):
         slices = list(core / np.sqrt(core.shape[1]))
@@ -62,7 +62,7 @@ def test_contraction_matches_the_product_of_matrices(sites, bond, boundary, resi
     model = PureMPS(sites, bond, boundary=boundary, feature_map=maps, residual=residual, **scales)
     weights = {n: rng.uniform(0.1, 1, w.shape) for n, w in model.weights(x.shape[1]).items()}
     expected = [written_out(model, weights, row) for row in x]
-    np.testing.assert_allclose(model._forward(weights, model._encode(x)), expected, rtol=1e-9)
+    np.testing.assert_allclose(model.forward(weights, model.encode(x)), expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
@@ -136,7 +136,7 @@ def test_each_site_may_have_its_own_features(x64):
 
 
 def test_gaussian_needs_no_argument():
-    assert Gaussian()._priors["noise_std"].scale == 1
+    assert Gaussian().priors["noise_std"].scale == 1
 
 
 ROWS = ([0.1, 0.9], [0.0, 1.0])

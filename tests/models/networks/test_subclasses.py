@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 import pytest
 
 from tngp.inference import check_limit, compare, fit, fit_hyperparameters, sample_prior
-from tngp.inference._posterior.diagnostics import rhat_and_ess
+from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.models import Gaussian, LinearBlock, PureMPS, Weight
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -136,7 +136,7 @@ def test_a_harmless_subclass_still_works():
 
 
 def test_sweeps_check_that_their_function_is_the_models(monkeypatch):
-    block = PureMPS._block
+    block = PureMPS.encoded_block
     monkeypatch.setattr(PureMPS, "_block", lambda *a: block(*a).scaled(np.full(1, 3.0)))
     with pytest.raises(ValueError, match="function values differ from PureMPS's own"):
         fit(PureMPS(3, 2), X, X[:, 0], "gibbs", progress=False)

@@ -16,7 +16,7 @@ def rows():
     """The sampler benchmark's third data set. Its modes have misfits near 99 and 110."""
     rng = np.random.default_rng(2)
     x = rng.uniform(size=(48, 5))[:32]
-    covariance = MODEL._kernel(x, x) + 0.03**2 * np.eye(32)
+    covariance = MODEL.kernel_matrix(x, x) + 0.03**2 * np.eye(32)
     return x, np.linalg.cholesky(covariance) @ rng.normal(size=32)
 
 

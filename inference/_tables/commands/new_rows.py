@@ -1,0 +1,174 @@
+"""What the commands need of a stored model, to predict or score a file's rows."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....data._table.columns import listing, row_listing
+from ....data._table.labels import label, match_labels
+from ....data._table.output import InputTable
+from ....data._table.reader import Reading, Wanted, read_inputs
+from ....models._likelihoods.recorded import Record
+from ..._posterior.base import Posterior
+from ..posterior import TablePosterior
+from ..preparation.encoding import ColumnChoice, describe_columns, encode, encode_column
+from ..preparation.target import read_target
+from ..scores.scores import HeldOut, score_rows, scored_classes
+from .record import RecordColumns
+
+
+def as_table_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> TablePosterior:
+    if not isinstance(posterior, TablePosterior):
+        raise ValueError(
+            f"{os.fspath(path)!r} does not know a table's columns. Use a file from `tngp fit` or "
+            "an estimator, or open this one with tngp.inference.load."
+        )
+    return posterior
+
+
+def wanted_columns(
+    columns: Sequence[ColumnChoice], exposure: str | None = None
+) -> dict[str, Wanted]:
+    """How to read each column. One that was constant is only checked, if it is there."""
+    return {
+        column.name: Wanted(
+            column.kind, column.categories or (), column.date_order, bool(column.sites)
+        )
+        for column in columns
+        if column.kind not in ("identifier", "empty")
+    } | ({exposure: Wanted("number")} if exposure else {})
+
+
+def warnings_for(posterior: TablePosterior, table: InputTable) -> list[str]:
+    """A sentence for each way in which the rows are unlike the training rows."""
+
+    def rows(mask: np.ndarray) -> str:
+        return f"{mask.sum():,} of {len(mask):,} rows ({row_listing(table.lines[mask].tolist())})"
+
+    found = [
+        f"Warning: in {rows(u.rows)}, {u.column.name!r} {u.problem}"
+        for u in posterior.find_unusual(table.x)
+    ]
+    missing = np.asarray(
+        table.x[[column.name for column in posterior.used_columns]].isna().any(axis=1)
+    )
+    if missing.any():
+        found.append(f"A value is missing in {rows(missing)}, which widens the band.")
+    return found
+
+
+def exposure_column(posterior: TablePosterior, named: str | None) -> str | None:
+    """The one that `tngp predict` reads."""
+    if posterior.record.exposure is None:
+        if named:
+            raise ValueError(
+                "This model was fitted without an exposure, so it takes no --exposure."
+            )
+        return None
+    if not (name := named or posterior.table.exposure):
+        raise ValueError("This model was fitted with an exposure. Name its column with --exposure.")
+    return name
+
+
+class Request(NamedTuple):
+    """What `tngp predict` is asked for."""
+
+    level: float = 0.9
+    noise_free: bool = False
+    above: Sequence[float] = ()
+    exposure: str | None = None
+
+    def check(self, posterior: TablePosterior) -> None:
+        if posterior.classes and self.noise_free:
+            raise ValueError(
+                "--noise-free needs a numeric target. A class's probability has no noise."
+            )
+        if self.above and (posterior.classes or not np.isfinite(self.above).all()):
+            raise ValueError("--above takes a finite number, and needs a numeric target.")
+
+
+def predict_rows(
+    posterior: TablePosterior, table: InputTable, request: Request
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The columns that `tngp predict` adds, and any caveat."""
+    columns, exposure = RecordColumns(exposure=request.exposure), None
+    if request.exposure:
+        exposure = columns.split(table.x.set_axis(table.lines))[1]["exposure"]
+    prediction = posterior.predict_with_exposure(encode(table.x, posterior.columns), exposure)
+    if classes := posterior.classes:
+        probabilities = prediction.probabilities
+        likeliest = np.array(classes, object)[probabilities.argmax(1)]
+        return {"prediction": likeliest} | {
+            f"p_{c}": p for c, p in zip(classes, probabilities.T, strict=True)
+        }, []
+    figures = prediction.summarise(request.level, request.noise_free)
+    added: dict[str, np.ndarray] = dict(
+        zip(("mean", "std", "lower", "upper"), figures, strict=True)
+    )
+    if posterior.record.censored is not None:
+        added["median"] = prediction.quantile(0.5)
+    added |= {f"p_above_{label(end)}": 1 - prediction.cdf(end) for end in request.above}
+    caveat = posterior.follow_up_caveat(prediction, exposure)
+    return added, [f"Warning: {caveat}"] if caveat else []
+
+
+def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:
+    """The columns that `tngp explain` adds. For several classes, each class has its own."""
+    used = [column for column in explanation.subject.columns if column.sites]
+    values = explanation.shapley_encoded(
+        np.stack([encode_column(frame[c.name], c) for c in used], 1)
+    )
+    values, added = values.reshape(*values.shape[:2], -1), {}
+    suffixes = [f"_{label}" for label in explanation.classes] if explanation.classes else [""]
+    for suffix, baseline, own in zip(
+        suffixes, np.ravel(explanation.baseline), values.T, strict=True
+    ):
+        added[f"baseline{suffix}"] = np.full(len(frame), baseline)
+        added |= {
+            f"shapley_{name}{suffix}": v for name, v in zip(explanation.columns, own, strict=True)
+        }
+    return added
+
+
+def read_test(
+    path: os.PathLike[str],
+    x: Any,
+    y: Any,
+    target: str,
+    likelihood: str,
+    reading: Reading,
+    recorded: RecordColumns,
+) -> tuple[InputTable, dict[str, Any]]:
+    """Read `--test` as the training table was read, so that a mistake shows before the fit."""
+    columns, classes = describe_columns(x)[0], read_target(y, len(y), likelihood).classes
+    wanted = wanted_columns(columns) | {
+        target: Wanted("category" if classes else "number", classes or ())
+    }
+    recorded = recorded._replace(weight=None)
+    kinds = {"exposure": "number", "censored": "category", "event": "category"}
+    wanted |= {name: Wanted(kinds[option]) for option, name in recorded._asdict().items() if name}
+    table = read_inputs(path, wanted, reading)
+    is_free = not classes and likelihood == "auto" and not any(recorded)
+    is_binary = is_free and np.ptp(y) and np.isin(y, (0, 1)).all()
+    y, classes = table.x[target], ("0", "1") if is_binary else classes
+    if y.isna().all():
+        raise ValueError(f"--test has no row with a value of {target!r}.")
+    if classes and (unknown := (match_labels(y.dropna(), classes) < 0)).any():
+        raise ValueError(
+            f"Row {table.lines[y.notna()][unknown][0]} of --test has the class "
+            f"{y.dropna()[unknown].tolist()[0]!r}, and the training rows have only "
+            f"{listing(classes)}."
+        )
+    frame = table.x.set_axis(table.lines).dropna(subset=[target])
+    frame, record = recorded.split(frame, frame[target].to_numpy())
+    return dataclasses.replace(table, x=frame), record
+
+
+def score_test(posterior: TablePosterior, table: InputTable, record: dict[str, Any]) -> HeldOut:
+    y = table.x[posterior.target].to_numpy()
+    y = posterior.read_targets(y, len(y)) if scored_classes(posterior) else y
+    recorded = Record.checked(y, *map(record.get, Record._fields))
+    return score_rows(posterior, encode(table.x, posterior.columns), y, record=recorded)

@@ -1,0 +1,126 @@
+"""Each column's effect with its band, and its share of the variation on the rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from ..preparation.encoding import ColumnChoice, used_columns
+from . import curves
+from .curves import Curve
+from .groups import find_twins
+from .networks import Marginal
+from .subjects import Subject
+
+_LOCAL_ROWS = 600
+"""Those that local effects average over."""
+
+
+class Effect(NamedTuple):
+    """One column's curve and band, on the explanation's scale. Classes have a last axis.
+
+    Attributes:
+        values: Numbers, categories or dates. A time without a date is in hours.
+        method: `"average"` over the other columns, or accumulated `"local"` effects for a column
+            that moves with others. A `"joint"` effect includes those that say nearly the same.
+        typical: The mean, lower and upper in the target's units, or as probabilities.
+        shares: The share of the training rows that is nearest to each value.
+        num_apart: So many last values are no part of the curve: a far code such as 999, and then
+            NaN or NaT for being missing.
+        cycles: For a date, whose own curve is its trend, the effects of the `"season"` by day of
+            the year, the `"weekday"` from 0 for Monday, and the `"hour"`, as far as it has them.
+    """
+
+    values: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    method: str
+    typical: np.ndarray
+    shares: np.ndarray
+    num_apart: int = 0
+    cycles: dict[str, "Effect"] | None = None
+
+
+def all_effects(
+    subject: Subject,
+    marginals: Sequence[Marginal],
+    x: np.ndarray,
+    groups: list[list[int]],
+    tail: float,
+    num_rows: int | None,
+) -> tuple[list[Effect], np.ndarray]:
+    """Each column's effect, and the mean and std of the columns' and the groups' shares of rows.
+
+    If the marginals come from `num_rows` rows, a band also holds the doubt in their average.
+    """
+    local, rng, used = x[:_LOCAL_ROWS], np.random.default_rng(0), used_columns(subject.columns)
+    along = [network.along(local) for network in subject.draws]
+    f = np.concatenate([function(0, local[:, 0]) for function in along])
+    levels = [curves.as_levels(values, column) for values, column in zip(x.T, used, strict=True)]
+    found, parts, cycles = [], [], []
+    for number, column in enumerate(used):
+        own, known = (
+            levels[number][: len(local)],
+            (subject.draws, marginals, number, column, levels[number]),
+        )
+        is_grouped, is_empty = any(number in group for group in groups), np.isnan(own).all()
+        cycles.append(curves.date_effects(*known) if column.sites[1:] and not is_empty else {})
+        if is_grouped and not (column.categories or is_empty or cycles[-1]):
+            curve = curves.local_effect(along, number, own)
+        else:
+            curve = cycles[-1].pop("value")[0] if cycles[-1] else curves.average_effect(*known)
+        if groups:  # Independent columns give a poor level, so it passes through the rows' mean.
+            level = f.mean(-1, keepdims=True) - curve.mean_over(levels[number])
+            curve = curve._replace(draws=curve.draws + level)
+            cycles[-1] = {
+                n: (c._replace(draws=c.draws + level), v) for n, (c, v) in cycles[-1].items()
+            }
+        found.append(curve)
+        parts.append(curve.at_rows(own))
+        if cycles[-1]:
+            whole = np.concatenate([n.averaged(marginals, number, own) for n in subject.draws])
+            parts[-1] = whole - whole.mean(-1, keepdims=True)
+    effects, scores = [], scipy.special.ndtri((np.arange(len(f)) + 0.5) / len(f))
+    for number, twins in enumerate(find_twins(x, used)):
+        column, curve, own = used[number], found[number], levels[number]
+        if curve.method == "local" and twins.sum() > 1:
+            rest = f - sum(parts[k] for k in np.flatnonzero(~twins))
+            curve = curves.joint_effect(rest, local[:, number])
+        unseen = subject.unseen_variance(number, curves.as_read(curve.values, column))
+        doubt = (f - parts[number]).var(-1, keepdims=True).mean(0) / (num_rows or np.inf)
+        noise = rng.permutation(scores)[:, None, None] * np.sqrt(unseen + doubt)
+        effect = _summed_up(subject, curve._replace(draws=curve.draws + noise), own, tail)
+        each = {name: _summed_up(subject, c, at, tail) for name, (c, at) in cycles[number].items()}
+        effects.append(effect._replace(values=_shown(curve.values, column), cycles=each or None))
+    parts += [sum(parts[k] for k in group) for group in groups]
+    variances = np.array([part.var(-1).sum(1) for part in parts])
+    # Effects can offset each other, and their variances then add up to more than the function's.
+    summed = np.delete(variances, [k for group in groups for k in group], 0).sum(0)
+    shares = variances / np.maximum(np.maximum(f.var(-1).sum(1), summed), 1e-300)
+    return effects, np.array([shares.mean(1), shares.std(1)])
+
+
+def _summed_up(subject: Subject, curve: Curve, own: np.ndarray, tail: float) -> Effect:
+    def banded(draws: np.ndarray) -> np.ndarray:
+        three = np.array([draws.mean(0), *np.quantile(draws, [tail, 1 - tail], axis=0)])
+        return three.mT if subject.has_several else three[:, 0]
+
+    likelihood, f = subject.likelihood, subject.offset + curve.draws
+    weights = curve.weights(own)
+    shares = np.bincount(weights.argmax(0)[weights.any(0)], minlength=len(weights)) / len(own)
+    mean, lower, upper = banded(likelihood.to_explained_scale(f)).clip(*likelihood.explained_range)
+    typical = banded(likelihood.typical_target(f, subject.parameters))
+    return Effect(curve.values, mean, lower, upper, curve.method, typical, shares, curve.num_apart)
+
+
+def _shown(values: np.ndarray, column: ColumnChoice) -> np.ndarray:
+    if column.categories:
+        return np.array([*column.categories, "(unseen)", "(missing)"], object)[values.astype(int)]
+    if column.kind != "date":
+        return values
+    if 0 <= column.lower <= column.upper < 1:
+        return 24 * values
+    seconds = np.nan_to_num(values * 86_400).round().astype("datetime64[s]")
+    return np.where(np.isnan(values), np.datetime64("NaT", "s"), seconds)

@@ -1,0 +1,134 @@
+"""The distribution of a target whose transform is a mixture of normals."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import scipy.special
+
+from ....models._arrays import Array, namespace
+from ....models._likelihoods.averages.normal_mixture import (
+    NormalMixture,
+    normal_log_between,
+    normal_log_density,
+)
+from ....models._likelihoods.averages.shape import Shape
+
+_SCORES = np.linspace(-5.5, 5.5, 23)
+_MASSES = scipy.special.softmax(-(_SCORES**2) / 2)
+"""The trapezoidal rule for a normal. Unlike Gauss's, it loses little at the kink of a cut-off."""
+_FEW = 500
+"""Fewer values take all of that rule's points at once, and more take one at a time."""
+_FEW_SCORES, _FEW_MASSES = np.polynomial.hermite_e.hermegauss(7)
+"""Gauss's rule serves the expected target, which the noise has smoothed."""
+
+
+class NoiseDistribution(dist.Distribution):
+    """The target given `f`, for NumPyro. Rounding counts as one more normal error."""
+
+    support = dist.constraints.real  # pyright: ignore
+    pytree_data_fields = ("f", "stds")
+    pytree_aux_fields = ("noise",)
+
+    def __init__(self, noise: Any, f: Array, stds: Array) -> None:
+        self.noise, self.f, self.stds = noise, f, stds
+        super().__init__(jnp.shape(f))
+
+    def _transformed(self, more_variance: Array) -> dist.Distribution:
+        shares, means, stds = map(jnp.array, self.noise.shape)
+        scales = jnp.broadcast_to(self.stds, self.batch_shape)[..., None]
+        spreads = jnp.sqrt((scales * stds) ** 2 + jnp.asarray(more_variance)[..., None])
+        components = dist.Normal(self.f[..., None] + scales * means, spreads)
+        return dist.MixtureSameFamily(dist.CategoricalProbs(shares), components)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> Array:  # pyright: ignore
+        return self.noise.observed(self._transformed(0.0).sample(key, sample_shape))
+
+    def log_prob(self, value: Array) -> Array:  # pyright: ignore
+        transform, mixture = self.noise.transform, self._transformed(self.noise.rounding(value))
+        return mixture.log_prob(transform.apply(value)) + jnp.log(transform.slope(value))
+
+
+class NoisePredictive(NamedTuple):
+    """`T(y) = N(centre, variances) + stds * shape`. The arrays broadcast to `(..., rows)`."""
+
+    noise: Any
+    shape: Shape
+    centre: Array
+    variances: Array
+    stds: Array
+
+    def expected(self, f: Array, variances: Array = 0.0) -> Array:
+        """The mean target, where the function is normal around `f`. It serves JAX too."""
+        return (
+            self.noise.transform.undo(f) if self.noise.is_linear else self._powers(f, variances)[0]
+        )
+
+    def moments(self) -> np.ndarray:
+        centre, variances = self.centre, self.variances
+        if self.noise.is_linear:
+            unit, noise = self.noise.transform.scale, (self.stds * self.shape.std) ** 2
+            return np.stack(
+                [self.expected(centre), *unit**2 * np.array([variances, variances + noise])]
+            )
+        mean, variance = self._powers(centre, variances)
+        values = np.array([self.expected(centre + np.sqrt(variances) * s) for s in _FEW_SCORES])
+        masses = _FEW_MASSES / _FEW_MASSES.sum()
+        of_function = masses @ (values - masses @ values) ** 2
+        return np.stack(
+            [mean, of_function, np.maximum(variance + self.noise.whole / 12, of_function)]
+        )
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        """For a whole target, the log probability of the number that `y` rounds to."""
+        transform, (means, variances) = self.noise.transform, self._components
+        logs = normal_log_density(transform.apply(y) - means, variances) + np.log(
+            transform.slope(y)
+        )
+        if self.noise.whole:
+            lower, upper = ((transform.apply(y + h) - means) / variances**0.5 for h in (-0.5, 0.5))
+            least, most = self.noise.support
+            lower, upper = np.where(y <= least, -np.inf, lower), np.where(y >= most, np.inf, upper)
+            logs = np.where(upper - lower > 1e-6, normal_log_between(lower, upper), logs)
+        return np.logaddexp.reduce((logs.T + np.log(self.shape.shares)).T)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        end = np.floor(y) + 0.5 if self.noise.whole else y
+        below = self._mixture.cdf(self.noise.transform.apply(end))
+        least, most = self.noise.support
+        return np.where(y >= most, 1.0, below * (y >= least))
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.noise.observed(self._mixture.quantile(probability))
+
+    def function_quantile(self, probability: float) -> np.ndarray:
+        return self.expected(self.centre + self.variances**0.5 * scipy.special.ndtri(probability))
+
+    @property
+    def _components(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their means and variances, `(components, ..., rows)`."""
+        stds = self.stds + np.zeros(np.shape(self.centre))
+        means, spreads = (np.multiply.outer(v, stds) for v in (self.shape.means, self.shape.stds))
+        return self.centre + means, self.variances + spreads**2
+
+    @property
+    def _mixture(self) -> NormalMixture:
+        return NormalMixture(*self._components, np.zeros((1, 1)), self.shape.shares[:, None])
+
+    def _powers(self, f: Array, variances: Array) -> tuple[Array, Array]:
+        """The mean and the variance of the target before any rounding."""
+        xp, middle = namespace(f, variances), self.noise.observed(f, rounded=False)
+        first = second = 0.0
+        parts = np.array_split(
+            np.array([_SCORES, _MASSES]), 1 if np.size(f) < _FEW else len(_SCORES), 1
+        )
+        for share, mean, std in zip(*self.shape, strict=True):
+            centre, spread = f + self.stds * mean, xp.sqrt(variances + (self.stds * std) ** 2)
+            for scores, masses in parts:
+                points = centre[..., None] + xp.asarray(spread)[..., None] * scores.copy()
+                offsets = self.noise.observed(points, rounded=False) - middle[..., None]
+                first = first + (offsets * (share * masses)).sum(-1)
+                second = second + (offsets**2 * (share * masses)).sum(-1)
+        return middle + first, second - first**2

@@ -1,0 +1,145 @@
+"""Fits a noise's shape and size to left-out errors, under priors that favour plainness."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+
+from ....models._likelihoods.averages.shape import Components, Shape
+from .size import LogSize
+
+_MAX_COMPONENTS = 3
+_SHAPE_SPREADS = np.array([[2.0], [3.0], [1.5]])
+"""The normal prior on a component's logit, its mean and its log std, in the noise's own size."""
+_DEGREES = (3.0, 4.0, 5.0, 7.0, 10.0, 15.0, 30.0, 100.0)
+"""Student's degrees of freedom that are tried. Fewer would leave the noise no variance."""
+_LEVEL_SPREAD = 0.3
+"""The normal prior on the log size's level."""
+_NUM_STEPS = 10
+"""Of Fisher scoring, which then moves a size by under a percent."""
+
+
+class Residuals(NamedTuple):
+    """Each is `N(0, fixed) + size * (N(0, scaled) + stds * noise)`. The arrays are `(rows,)`."""
+
+    values: np.ndarray
+    fixed: np.ndarray
+    scaled: np.ndarray
+    stds: np.ndarray
+    censored: np.ndarray | None = None
+
+    def sized(self, logs: np.ndarray) -> Self:
+        return self._replace(scaled=self.scaled * np.exp(2 * logs), stds=self.stds * np.exp(logs))
+
+    def components(self, shape: Shape) -> Components:
+        return shape.components(self.values, self.fixed + self.scaled, self.stds, self.censored)
+
+
+def fit_mixture(residuals: Residuals) -> Shape:
+    """The likeliest mixture of normals. The prior on their number is Schwarz's criterion."""
+    best, loss = _optimised(residuals, Shape.normal())
+    while len(best.shares) < _MAX_COMPONENTS:
+        tried = [_optimised(residuals, start) for start in _with_one_more(residuals, best)]
+        shape, new = min(tried, key=lambda pair: pair[1])
+        if new + 1.5 * np.log(len(residuals.values)) > loss:
+            break
+        best, loss = shape, new
+    return best
+
+
+def _with_one_more(residuals: Residuals, shape: Shape) -> list[Shape]:
+    """Two starts: with a new component on the worst-explained rows, and with the largest split."""
+    shares, means, stds = shape
+    scores = residuals.values / residuals.stds
+    worst = scores[residuals.components(shape)[0].argsort()[: 2 + len(scores) // 20]]
+    tail = Shape(
+        np.r_[0.9 * shares, 0.1], np.r_[means, worst.mean()], np.r_[stds / 2, worst.std() + 0.1]
+    )
+    largest = np.arange(len(shares)) == shares.argmax()
+    shares, step, stds = shares / (1 + largest), 0.8 * stds * largest, stds / (1 + largest)
+    split = Shape(
+        np.r_[shares, shares[largest]],
+        np.r_[means - step, (means + step)[largest]],
+        np.r_[stds, stds[largest]],
+    )
+    return [tail, split]
+
+
+def _optimised(residuals: Residuals, start: Shape) -> tuple[Shape, float]:
+    """The shape at the nearest mode, and minus its log density. One normal keeps a mean of 0."""
+    count = len(residuals.values)
+
+    def unpack(point: np.ndarray) -> Shape:
+        logits, means, logs = point.reshape(3, -1)
+        return Shape(scipy.special.softmax(logits), means * (len(means) > 1), np.exp(logs))
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        shape, scores = unpack(point), point.reshape(3, -1) / _SHAPE_SPREADS
+        value, responsibilities, offsets, squares, totals = residuals.components(shape)
+        slopes, bends = offsets / totals, (squares / totals - 1) / totals
+        gradient = [
+            responsibilities.sum(1) - count * shape.shares,
+            (responsibilities * slopes) @ residuals.stds * (len(shape.means) > 1),
+            (responsibilities * bends) @ residuals.stds**2 * shape.stds**2,
+        ]
+        total = (scores**2).sum() / 2 - value.sum()
+        return total / count, (scores / _SHAPE_SPREADS - gradient).ravel() / count
+
+    logits = np.log(start.shares) - np.log(start.shares).mean()
+    bounds = np.repeat([[-15, 15], [-1e3, 1e3], [-10, 10]], len(logits), 0)
+    point = np.r_[logits, start.means, np.log(start.stds)].clip(*bounds.T)
+    options = {"maxiter": 60, "ftol": 1e-2 / count / 10}
+    found = scipy.optimize.minimize(
+        loss, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return unpack(found.x), count * float(found.fun)
+
+
+def fit_student(residuals: Residuals) -> tuple[Shape, float]:
+    """Student's distribution with the likeliest scale and degrees of freedom, and the latter."""
+
+    def best_scale(df: float) -> tuple[float, Shape, float]:
+        def scaled(log: float) -> Shape:
+            return standard._replace(stds=standard.stds * np.exp(log))
+
+        def loss(log: float) -> float:
+            return (log / _SHAPE_SPREADS[2, 0]) ** 2 / 2 - residuals.components(scaled(log))[
+                0
+            ].sum()
+
+        standard, options = Shape.student(df), {"xatol": 0.01}
+        found: dict = scipy.optimize.minimize_scalar(loss, bounds=(-8, 4), options=options)  # pyright: ignore
+        return found["fun"], scaled(found["x"]), df
+
+    return min(map(best_scale, _DEGREES), key=lambda found: found[0])[1:]
+
+
+def fit_size_and_shape(
+    residuals: Residuals, size: LogSize, basis: np.ndarray
+) -> tuple[LogSize, Shape]:
+    """Each in turn, from this size. The `basis` is the size's, at the residuals' rows."""
+    shape = fit_mixture(residuals.sized(size.level + size.weights @ basis))
+    size = _fit_size(residuals, shape, size, basis)
+    return size, fit_mixture(residuals.sized(size.level + size.weights @ basis))
+
+
+def _fit_size(residuals: Residuals, shape: Shape, size: LogSize, basis: np.ndarray) -> LogSize:
+    """The likeliest level and weights, by Fisher scoring."""
+    basis = np.r_[np.ones((1, basis.shape[1])), basis]
+    point = np.r_[size.level, size.weights]
+    for _ in range(_NUM_STEPS):
+        sized = residuals.sized(point @ basis)
+        _, responsibilities, offsets, squares, totals = sized.components(shape)
+        shares = 1 - sized.fixed / totals
+        by_means = offsets / totals * sized.stds * shape.means[:, None]
+        slopes = (responsibilities * (by_means + (squares / totals - 1) * shares)).sum(0)
+        # A row tells of the size as far as its variance is not fixed. The slopes' own variance
+        # gives the level of that information.
+        information = (shape.shares @ shares) ** 2
+        information *= max(1, slopes @ slopes / (information.sum() + 1e-300))
+        precisions = np.r_[_LEVEL_SPREAD**-2, size.precisions(point[1:])]
+        curvature = basis * information @ basis.T + np.diag(precisions)
+        step = np.linalg.solve(curvature, basis @ slopes - precisions * point)
+        point = point + step / max(1, abs(step @ basis).max())
+    return size._replace(level=float(point[0]), weights=point[1:])

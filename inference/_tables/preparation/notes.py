@@ -1,0 +1,29 @@
+"""What a table's fit tells its user about the rows and the columns."""
+
+from ..._posterior.findings import Kind
+
+
+class RowNote(Kind):
+    NO_TARGET = "Skipped {rows}, whose target is missing."
+    NO_INFORMATION = "Skipped {count:,} rows, which have no target or no exposure."
+    COPIES = (
+        "{count:,} rows repeat another row, exactly or but for rounding or one cell. They add "
+        "weight to it, but say nothing about the noise."
+    )
+    WHOLE_WEIGHTS = (
+        "The weights are whole numbers, so they count repeats: {total:,.0f} rows in all. If they "
+        "only say how much a row matters, divide them by their mean."
+    )
+    GROSS_ERRORS = (
+        "Set aside {rows}, whose target lies far from its neighbours' and from what they predict. "
+        "Check it."
+    )
+
+
+class ColumnNote(Kind):
+    EMPTY = "Left out column {name!r}, which is empty."
+    IDENTIFIER = "Left out column {name!r}, which identifies the rows."
+    COUNTS_ROWS = (
+        "Column {name!r} counts the rows. If it is only a label, leave it out: in a sorted table "
+        "it flatters the fit."
+    )

@@ -1,1 +1,0 @@
-"""A table whose rows lie in shards."""

@@ -1,0 +1,1 @@
+"""Figures, sentences and pages about a table's fit."""

@@ -1,0 +1,209 @@
+"""Figures of an explanation. A table's text is never read as mathematics."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.dates
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ...inference import Explanation
+from ...inference._tables.explain.effects import Effect
+from .._style import COLOURS, LIMIT, amount, grid, short
+
+MAX_BARS, MAX_PANELS = 20, 12
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_MAX_CATEGORIES = 12
+"""An effect shows the commonest."""
+
+
+def plot_importance(explanation: Explanation) -> Figure:
+    """The shares of the 20 most important columns, with their bands.
+
+    Where columns move together it shows each set's share on the training rows, and otherwise the
+    first-order and total Sobol indices.
+    """
+    if len(explanation.groups):
+        ranked = explanation.ranking()[:MAX_BARS]
+        labels = [joined(columns) for columns in ranked["columns"]]
+        return _bars(labels, ranked, {"share": "on rows like the training rows"})
+    ranked = explanation.importance[:MAX_BARS]
+    names = {"total": "with its interactions", "first_order": "alone"}
+    return _bars([short(str(name)) for name in ranked.index], ranked, names)
+
+
+def plot_interactions(explanation: Explanation) -> Figure:
+    """The ten strongest pairs' shares, with their bands."""
+    if not len(pairs := explanation.real_interactions[:10]):
+        raise ValueError("This fit has no two columns that vary apart, so no interactions.")
+    labels = [
+        f"{short(a, 18)} and {short(b, 18)}"
+        for a, b in zip(pairs["first"], pairs["second"], strict=True)
+    ]
+    return _bars(labels, pairs, {"share": "only the two together"})
+
+
+def joined(columns: Sequence[str], length: int = 34) -> str:
+    """The names of a set of columns, as many as fit."""
+    count = max(1, int(np.searchsorted(np.cumsum([len(name) + 2 for name in columns]), length - 4)))
+    rest = len(columns) - count
+    return short(", ".join(columns[:count]), length) + f" +{rest}" * (rest > 0)
+
+
+def _bars(labels: Sequence[str], shares: Any, names: dict[str, str]) -> Figure:
+    figure, ((panel,),) = grid(1, 1, (6.4, 1.1 + 0.16 * len(labels) * (1 + len(names))))
+    height = 0.8 / len(names)
+    for place, (name, label) in enumerate(names.items()):
+        mean, lower, upper = (
+            100 * shares[name + end].to_numpy() for end in ("", "_lower", "_upper")
+        )
+        y = np.arange(len(labels)) + (place - (len(names) - 1) / 2) * height
+        style = {"color": COLOURS[0], "alpha": 1 - 0.55 * place, "ecolor": LIMIT, "label": label}
+        panel.barh(y, mean, height, xerr=[mean - lower, upper - mean], **style)
+    panel.set_yticks(range(len(labels)), labels, parse_math=False)
+    panel.set(xlabel="share of the variation, %", ylim=(len(labels) - 0.4, -0.6), xlim=(0, None))
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    return figure
+
+
+def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None) -> Figure:
+    """Each column's effect in the target's units, on its own scale, over the rows' distribution.
+
+    Args:
+        columns: By default the 12 most important.
+    """
+    names = list(explanation.effects)[:MAX_PANELS] if columns is None else list(columns)
+    if not names or not set(names) <= set(explanation.effects):
+        raise ValueError(f"columns must be among {list(explanation.effects)}, but got {names}.")
+    panels = [pair for name in names for pair in named_effects(name, explanation.effects[name])]
+    across = min(len(panels), 3)
+    figure, axes = grid(math.ceil(len(panels) / across), across, (3.9, 3.0))
+    for panel, (name, effect) in zip(axes.flat, panels, strict=False):
+        (_categories if effect.values.dtype == object else _curve)(
+            panel, effect, short(explanation.typical_name)
+        )
+        method = f" ({effect.method} effect)" * (effect.method != "average")
+        panel.set_title(short(name, 40) + method, parse_math=False, size=11, weight="bold")
+    for panel in axes.flat[len(panels) :]:
+        panel.set_visible(False)
+    if classes := explanation.classes:
+        labels = [short(label, 12).replace("$", r"\$") for label in classes[:10]]
+        figure.legend(
+            [Line2D([], [], color=colour) for colour, _ in _functions(panels[0][1])][:10],
+            labels,
+            frameon=False,
+            loc="outside upper center",
+            ncols=min(len(labels), across + 2),
+            fontsize=9,
+        )
+    return figure
+
+
+def named_effects(name: str, effect: Effect) -> list[tuple[str, Effect]]:
+    """A column's effect, or those of a date's trend and cycles."""
+    if not effect.cycles:
+        return [(name, effect)]
+    found = [(f"{short(name, 14)}: trend", effect)]
+    for cycle, own in reversed(effect.cycles.items()):
+        if cycle == "weekday":
+            own = own._replace(values=np.array(_WEEKDAYS, object)[own.values.astype(int)])
+        found.append((f"{short(name, 14)}: {'day of year' if cycle == 'season' else cycle}", own))
+    return found
+
+
+def value_text(value: Any) -> str:
+    if pd.isna(value):
+        return "(missing)"
+    if isinstance(value, float):  # It may be a year.
+        return amount(value, 4).replace(",", "" if abs(value) < 1e4 else ",")
+    return str(value).removesuffix("T00:00:00")
+
+
+def _functions(effect: Effect) -> Any:
+    """Each function's colour, mean, lower and upper."""
+    curves = np.moveaxis(effect.typical.reshape(3, len(effect.values), -1), -1, 0)
+    colours = COLOURS if len(curves) <= len(COLOURS) else [f"C{i}" for i in range(len(curves))]
+    return zip(colours, curves, strict=False)
+
+
+def _curve(panel: Any, effect: Effect, unit: str) -> None:
+    """Values that stand apart are drawn at its right edge, under their names."""
+    count = len(effect.values) - effect.num_apart
+    edge = {"transform": panel.get_yaxis_transform()}
+    for place in range(count, len(effect.values)):
+        x = 0.92 - 0.17 * (len(effect.values) - 1 - place)
+        for colour, curves in _functions(effect):
+            panel.plot([x, x], curves[1:, place], color=colour, alpha=0.35, lw=5, **edge)
+            panel.plot(x, curves[0, place], "o", color=colour, ms=4, **edge)
+        name = f"{value_text(effect.values[place]).strip('()')}\n{effect.shares[place]:.0%}"
+        panel.text(x, 0.02, name, transform=panel.transAxes, ha="center", size=8)
+    if count:
+        _line(
+            panel,
+            Effect(
+                effect.values[:count],
+                *effect[1:5],
+                effect.typical[:, :count],
+                effect.shares[:count],
+            ),
+            unit,
+        )
+    if count and effect.num_apart:
+        (left, right), ticks = panel.get_xlim(), panel.get_xticks()
+        labels = [tick.get_text() for tick in panel.get_xticklabels()]
+        shown = (left <= ticks) & (ticks <= right)
+        panel.set_xticks(ticks[shown], np.array(labels)[shown])
+        panel.set_xlim(left, left + (right - left) / (1 - 0.17 * effect.num_apart))
+
+
+def _line(panel: Any, effect: Effect, unit: str) -> None:
+    is_date = effect.values.dtype.kind == "M"
+    x = matplotlib.dates.date2num(effect.values) if is_date else effect.values
+    for colour, (mean, lower, upper) in _functions(effect):
+        panel.fill_between(x, lower, upper, color=colour, alpha=0.25, lw=0)
+        panel.plot(x, mean, color=colour, marker="o" if len(x) < 8 else None, ms=4)
+    middles = np.r_[x[0], x[:-1] + np.diff(x) / 2, x[-1]]
+    edges = np.linspace(x[0], x[-1], 25)
+    heights = np.diff(np.interp(edges, middles, np.r_[0, effect.shares.cumsum()]))
+    place = {"transform": panel.get_xaxis_transform(), "color": LIMIT, "alpha": 0.2, "lw": 0}
+    if len(x) > 12:
+        panel.fill_between(edges, np.r_[heights, 0] / heights.max() / 7, step="post", **place)
+    else:
+        panel.vlines(x, 0, effect.shares / effect.shares.max() / 7, **place | {"lw": 7})
+    low, high = panel.get_ylim()
+    panel.set_ylim(low - (high - low) / 7, high)
+    panel.set_ylabel(unit, parse_math=False)
+    if is_date:
+        panel.xaxis.set_major_locator(
+            ticks := matplotlib.dates.AutoDateLocator(minticks=2, maxticks=5)
+        )
+        panel.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(ticks))
+    else:
+        panel.locator_params(axis="x", nbins=5)
+
+
+def _categories(panel: Any, effect: Effect, unit: str) -> None:
+    shown = np.argsort(-effect.shares, stable=True)[:_MAX_CATEGORIES]
+    is_week = {*effect.values} <= {*_WEEKDAYS}
+    shown = (
+        np.sort(shown)[::-1]
+        if is_week
+        else shown[effect.typical[0].reshape(len(effect.values), -1)[shown, 0].argsort()]
+    )
+    functions = list(_functions(effect))
+    for place, (colour, curves) in enumerate(functions):
+        (mean, lower, upper), y = (
+            curves[:, shown],
+            np.arange(len(shown)) + 0.5 * ((place + 0.5) / len(functions) - 0.5),
+        )
+        panel.hlines(y, lower, upper, color=colour, alpha=0.35, lw=5)
+        panel.plot(mean, y, "o", color=colour, ms=4)
+    labels = [f"{short(str(effect.values[i]), 16)} ({effect.shares[i]:.0%})" for i in shown]
+    panel.set_yticks(range(len(shown)), labels, parse_math=False, size=9)
+    panel.set_ylim(-0.6, len(shown) - 0.4)
+    note = f"\nthe {len(shown)} commonest categories" * (len(shown) < len(effect.values))
+    panel.set_xlabel(unit + note, parse_math=False)
+    panel.locator_params(axis="x", nbins=3)

@@ -1,0 +1,130 @@
+"""What `tngp fit` and `tngp explain` say, in the terminal and in the report, in one order."""
+
+import textwrap
+from collections.abc import Sequence
+
+from ...inference import Explanation
+from .._report import Section, aligned, render
+from .._style import short
+from . import text as tables
+from .explanation import MAX_PANELS, plot_effects, plot_importance, plot_interactions
+from .findings import FitResult, findings, what_matters
+from .held_out import plot_calibration, plot_residuals, plot_survival
+from .widths import plot_widths
+
+_WIDTH, _LINES = 80, 8
+"""Of the terminal, and the most rows in one of its tables."""
+_MEANINGS = {
+    "log loss": "Log loss judges the probabilities, and lower is better.",
+    "AUC": "AUC is the chance that two rows of different classes are ranked rightly.",
+    "RMSE": "RMSE and the mean error are in the target's units, and RMSE weighs large errors more.",
+    "NLL": "NLL judges the whole predicted distribution, and lower is better.",
+    "concordance": "Concordance is the chance that two rows of known order are ranked rightly.",
+}
+
+
+def fit_text(result: FitResult) -> str:
+    posterior, held = result.posterior, result.held
+    parts = [_wrapped(*findings(result))]
+    if held is not None:
+        parts.append(aligned(tables.scores_table(held)))
+    parts += _explanation_parts(result.explanation, _LINES)
+    if held is not None and held.classes:
+        parts.append(aligned(tables.confusion_table(held, 5)))
+    choices = tables.choices_table(posterior)
+    parts += [aligned(choices)] * (len(choices) <= 2 * _LINES)
+    return "\n\n".join([*parts, _wrapped(tables.setting(posterior), result.verdict.sentence)])
+
+
+def explanation_text(explanation: Explanation) -> str:
+    parts = _explanation_parts(explanation, len(explanation.columns))
+    return "\n\n".join([_wrapped(what_matters(explanation)[0], *explanation.notes), *parts])
+
+
+def _explanation_parts(explanation: Explanation, most: int) -> list[str]:
+    heading = f"Shares of the variation in {short(explanation.scale, 90)}, with their bands:"
+    effects = aligned(tables.effects_table(explanation, most))
+    if len(explanation.groups):
+        heading = heading.removesuffix(":") + ". The first two treat the columns as independent:"
+    parts = [
+        f"{_wrapped(heading)}\n{aligned(tables.importance_table(explanation, most))}",
+        f"Effects on {short(explanation.typical_name, 60)}:\n{effects}",
+    ]
+    pairs = tables.interactions_table(explanation, most // 2 + 1)
+    return parts + [f"Interactions:\n{aligned(pairs)}"] * (len(pairs) > 1)
+
+
+def _wrapped(*sentences: str) -> str:
+    return "\n".join(textwrap.fill(sentence, _WIDTH) for sentence in sentences)
+
+
+def fit_page(result: FitResult, source: str, notes: Sequence[str]) -> str:
+    posterior, explanation, held = result.posterior, result.explanation, result.held
+    sections = []
+    if held is not None:
+        meaning = " ".join(filter(None, (_MEANINGS.get(score.name) for score in held.scores)))
+        text = f"On {len(held.y):,} {result.rows}, each with its standard error. {meaning}"
+        sections.append(Section("Beside simple models", text, table=tables.scores_table(held)))
+    sections += _explanation_sections(explanation)
+    if held is not None:
+        text = (
+            "Points in the grey band agree with what the model states. Below it the model is too "
+            "sure" + ("." if not held.classes or len(held.classes) > 2 else " of that class.")
+        )
+        sections.append(Section("Can its uncertainty be trusted?", text, [plot_calibration(held)]))
+    if held is not None and held.classes:
+        text = "Each row is a true class, and each column the class that the model finds likeliest."
+        sections.append(
+            Section("Which classes it confuses", text, table=tables.confusion_table(held, 20))
+        )
+    elif held is not None and held.survival:
+        text = "Each solid line is what the model predicts, and should follow its dotted one."
+        sections.append(Section("Survival", text, [plot_survival(held)]))
+    elif held is not None:
+        text = "On the right, nine points in ten should lie in the grey band, all along it."
+        sections.append(Section("Its errors", text, [plot_residuals(held)]))
+    text = (
+        f"{tables.setting(posterior)} {result.verdict.sentence} A positive warp stretches a "
+        "column's "
+        "low end, as a logarithm does. A long lengthscale means a gentle effect, and roughness is "
+        "the share of the kernel that is not smooth."
+    )
+    figures = [plot_widths(posterior)] if posterior.widths else []
+    sections.append(
+        Section("How it was fitted", text, figures, tables.choices_table(posterior), notes)
+    )
+    return render(f"Predicting {posterior.target} from {source}", findings(result), sections)
+
+
+def _explanation_sections(explanation: Explanation) -> list[Section]:
+    measure = (
+        "Columns that move together share one bar, measured on rows like the training rows."
+        if len(explanation.groups)
+        else "The darker bar includes what a column does together with others."
+    )
+    names = list(explanation.effects)
+    sections = [
+        Section(
+            "What matters",
+            f"Each column's share of the variation in {explanation.scale}, with its 90% band. "
+            f"{measure}",
+            [plot_importance(explanation)],
+            notes=explanation.notes,
+        ),
+        Section(
+            "How each column acts",
+            "The prediction as one column is varied, with its 90% band, most important first. Each "
+            "panel has its own scale, and grey bars show where the rows are. A local effect moves "
+            "rows only a little, to stay near the data. A joint one also moves the columns that "
+            "say "
+            "nearly the same. These are associations, not causes."
+            + f" `tngp explain` lists all {len(names)} columns."
+            * (len(names) > MAX_PANELS),
+            [plot_effects(explanation, [name]) for name in names[:MAX_PANELS]],
+        ),
+    ]
+    if len(tables.interactions_table(explanation, 1)) > 1:
+        text = "Where one column's effect depends on another's value."
+        text += " These shares treat the columns as independent." * bool(len(explanation.groups))
+        sections.append(Section("Interactions", text, [plot_interactions(explanation)]))
+    return sections
