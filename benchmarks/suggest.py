@@ -19,7 +19,7 @@ from functions import BATCH, FUNCTIONS, first_rows
 from scipy.stats import qmc
 
 from tngp.inference import suggest
-from tngp.inference._tables.explain.subjects import interpolated
+from tngp.inference._tables.explain.fits import interpolate_draws
 from tngp.inference._tables.suggest.search import maxima
 from tngp.inference._tables.suggest.space import Space
 from tngp.inference._tables.suggest.surrogate import Surrogate
@@ -89,7 +89,7 @@ def search(seed):
     space, y = Space.of(runs, None, {}, {}), effects[:, range(columns), codes].prod(-1).sum(0)
     posterior = Surrogate.fit(runs, y, space, 1, 0).posterior
     anchors = np.r_[posterior.x, space.sample(250, rng)]
-    draws = interpolated(posterior.gps[0], anchors, 50, posterior.used_columns, np.eye(1), rng)
+    draws = interpolate_draws(posterior.gps[0], anchors, 50, posterior.used_columns, np.eye(1), rng)
     listed, found = (
         draws.along(x)(0, x[:, 0])[:, 0] for x in (space.rows, maxima(draws, space.factors))
     )

@@ -52,13 +52,15 @@ def check(
         from ..plots import _text as _tables
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
-        x, own = np.linspace(0, 1, 9), {}
+        x = np.linspace(0, 1, 9)
+        own = {}
         if features == Features.LINEAR:
             if model == Architecture.NEURAL_KERNEL:
                 raise ValueError(
                     "--features does not apply to a neural kernel, which makes its own."
                 )
-            x, own = x / np.sqrt(sites), {"feature_map": PolynomialFeatures(1)}
+            x = x / np.sqrt(sites)
+            own = {"feature_map": PolynomialFeatures(1)}
         network = Named(str(model), str(boundary), fixed, residual).build(sites, **own)
         try:
             width = minimum_width(network, x, tolerance, fixed=fixed)
@@ -72,7 +74,7 @@ def check(
         if out is not None:
             setting = (
                 f"{type(network).__name__} with {sites} sites, {boundary} boundary"
-                f"{', residual cores' * residual} and {features} features, at {len(x)} evenly "
+                f"{', residual cores' if residual else ''} and {features} features, at {len(x)} evenly "
                 f"spaced inputs from 0 to {x[-1]:.3g}. {advice}"
             )
             write_file(out / "report.html", _pages.limit_page(result, setting).encode())

@@ -105,7 +105,8 @@ def fit(
         from . import _shards
         from ._results import conclude, prepare_files, save
 
-        reading, kind = Reading(decimal, date_order, encoding), str(likelihood)
+        reading = Reading(decimal, date_order, encoding)
+        kind = str(likelihood)
         kind = "classes" if ordered else kind
         left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
         first = _shards.first_part(data, scheduler)
@@ -124,7 +125,8 @@ def fit(
             ignore=left_out,
             likelihood=kind,
         )
-        y, split = table.y, None
+        y = table.y
+        split = None
         recorded = RecordColumns(weight, exposure, censored, event).located(list(table.x.columns))
         x, record = recorded.split(table.x, y)
         if holdout_by:
@@ -150,8 +152,7 @@ def fit(
         )
         tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
         if first:
-            known = (data, table, reading, recorded, settings, scheduler, seed)
-            return _shards.fit_shards(*known, holdout, tested, out, report, test)
+            return _shards.fit_shards(data=data, first=table, reading=reading, recorded=recorded, settings=settings, scheduler=scheduler, seed=seed, holdout=holdout, tested=tested, out=out, report=report, test=test)
         notes = pipeline.check_table(x, y, settings, **record).notes
         for line in notes:
             common.note(line)

@@ -76,9 +76,12 @@ class _TableEstimator(BaseEstimator):
         self._adopt(posterior)
 
     def _adopt(self, posterior: TablePosterior) -> None:
-        self.posterior_, self.columns_ = posterior, posterior.columns
-        self.bond_dim_, self.diagnostics_ = posterior.bond_dim, posterior.diagnostics
-        self.likelihood_, self.notes_ = posterior.likelihood, posterior.notes
+        self.posterior_ = posterior
+        self.columns_ = posterior.columns
+        self.bond_dim_ = posterior.bond_dim
+        self.diagnostics_ = posterior.diagnostics
+        self.likelihood_ = posterior.likelihood
+        self.notes_ = posterior.notes
         self.verdict_ = verdict(posterior).sentence
 
     def _name_features(self, posterior: TablePosterior) -> None:
@@ -290,9 +293,10 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
         if is_sharded(X):
             options = {"return_std": return_std, "exposure": exposure}
-            found = self._lazily("predict", X, (2,) * return_std, float, **options)
+            found = self._lazily("predict", X, ((2,) if return_std else ()), float, **options)
             return (found[:, 0], found[:, 1]) if return_std else found
-        x, posterior = self._inputs(X), self.posterior_
+        x = self._inputs(X)
+        posterior = self.posterior_
         prediction = posterior.predict_with_exposure(x, exposure)
         if caveat := posterior.follow_up_caveat(prediction, exposure):
             warnings.warn(caveat, stacklevel=2)

@@ -153,7 +153,8 @@ def _standardise(distribution: Any, what: str = "core_prior") -> Prior:
     name = type(distribution).__name__
     try:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            mean, variance = float(distribution.mean), float(distribution.variance)
+            mean = float(distribution.mean)
+            variance = float(distribution.variance)
     except NotImplementedError:
         raise ValueError(f"{what} must state its mean and variance, and {name} does not.") from None
     if not 0 < variance < math.inf:

@@ -65,7 +65,8 @@ def _band(
     known = np.concatenate([comparison.x_test, posterior.x])
     x = np.linspace(known.min(), known.max(), 120)
     prediction = posterior.predict(x)
-    mean, std = prediction.mean + units.target_shift, prediction.std
+    mean = prediction.mean + units.target_shift
+    std = prediction.std
     x = units.column_shift + units.column_scale * x
     panel.plot(x, mean, color=colour, ls="--" if colour == LIMIT else "-", label=label)
     panel.fill_between(x, mean - 2 * std, mean + 2 * std, color=colour, alpha=0.22, lw=0)
@@ -102,7 +103,8 @@ def plot_errors(comparison: Comparison) -> Figure:
         raise ValueError("plot_errors needs the held-out rows' targets. Give compare a y_test.")
     figure, ((error, density),) = grid(1, 2, size=(5.2, 3.4))
     for fits, colour in zip(comparison.series(), itertools.cycle(COLOURS)):
-        widths, label = [fit.width for fit in fits], " and ".join({f.method: 0 for f in fits})
+        widths = [fit.width for fit in fits]
+        label = " and ".join({f.method: 0 for f in fits})
         style = {"color": colour, "marker": "o", "ms": 4, "label": label}
         error.plot(widths, [fit.rmse for fit in fits], **style)
         bars = [2 * comparison.margin(fit).error for fit in fits]
@@ -122,11 +124,13 @@ def plot_gap(comparison: Comparison, *others: Comparison) -> Figure:
     Bars are two Monte Carlo errors. A gap within Monte Carlo noise is a hollow triangle.
     """
     figure, ((gap, ratio),) = grid(1, 2, size=(5.2, 4.3))
-    comparisons, colours = (comparison, *others), itertools.cycle(COLOURS)
+    comparisons = (comparison, *others)
+    colours = itertools.cycle(COLOURS)
     for each in comparisons:
         for fits in each.series():
             methods = " and ".join(dict.fromkeys(fit.method for fit in fits))
-            label, colour = type(each.gp.model).__name__ if others else methods, next(colours)
+            label = type(each.gp.model).__name__ if others else methods
+            colour = next(colours)
             if (slope := each.slope) and fits == each.main_series():
                 label += f": slope {slope.value:.2f} ± {slope.error:.2f}"
             _draw_gaps(gap, fits, colour, label)

@@ -32,7 +32,8 @@ def plot_qq(check: LimitCheck) -> Figure:
 def plot_kernels(check: LimitCheck) -> Figure:
     """The widest network's empirical covariance, the limit kernel, and their difference."""
     figure, (panels,) = grid(1, 3, size=(3.5, 2.9))
-    empirical, limit = check.widths[-1].covariance, check.kernel
+    empirical = check.widths[-1].covariance
+    limit = check.kernel
     shared = {"vmin": min(empirical.min(), limit.min()), "vmax": max(empirical.max(), limit.max())}
     largest = np.abs(empirical - limit).max()
     images = (
@@ -58,7 +59,8 @@ def plot_distance(check: LimitCheck) -> Figure:
     kurtosis = np.array([each.kurtosis for each in check.widths]) - [3, 0]
     joint = np.array([each.joint_excess for each in check.widths])
     for panel, (values, errors) in zip(panels, (kurtosis.T, joint.T), strict=True):
-        clear, style = values > 2 * errors, {"color": COLOURS[0], "label": "sampled"}
+        clear = values > 2 * errors
+        style = {"color": COLOURS[0], "label": "sampled"}
         if clear.any():
             panel.errorbar(widths[clear], values[clear], 2 * errors[clear], fmt="o", **style)
         if clear.any() and check.convergence_order:

@@ -42,17 +42,17 @@ def _first_table(model: Any, columns: tuple, _draws: Draws, **fields: Any) -> Po
         dataclasses.replace(
             column,
             kind="category" if column.categories else "number",
-            sites=("value",) * (column.lower < column.upper),
+            sites=(("value",) if column.lower < column.upper else ()),
         )
         for column in columns
     )
-    x, y, old = fields["_x"], fields["_y"], model.feature_map
+    x = fields["_x"]
+    y = fields["_y"]
+    old = model.feature_map
     categorical = [column.categories is not None for column in columns if column.sites]
-    features = _completed(old.knots, old.values, fields["_lost"], x, categorical)
-    model, noise = (
-        dataclasses.replace(model, feature_map=features.feature_map),
-        _draws.parameters["noise_std"],
-    )
+    features = _add_unknown_knots(old.knots, old.values, fields["_lost"], x, categorical)
+    model = dataclasses.replace(model, feature_map=features.feature_map)
+    noise = _draws.parameters["noise_std"]
     typical = float(noise.mean() if np.ptp(noise) else noise.flat[0])
     described = (columns, fields["target"], None, fields["_named"])
     table = Table(*described, model.likelihood, fields["_shift"], np.ones(len(y)), typical, ())
@@ -60,7 +60,7 @@ def _first_table(model: Any, columns: tuple, _draws: Draws, **fields: Any) -> Po
     return _chain_table(model=model, _table=table, _draws=_draws, **fields)
 
 
-def _completed(
+def _add_unknown_knots(
     knots: Sequence, values: Sequence, lost: Sequence, x: np.ndarray, categorical: Sequence
 ) -> SiteFeatures:
     """Add knots for a missing value and an unseen category, which get the average features."""
@@ -68,7 +68,8 @@ def _completed(
     for own, features, lacking, column, is_category in zip(
         knots, values, lost, x.T, categorical, strict=True
     ):
-        mass, count = knot_mass(own, column), 1 + int(is_category)
+        mass = knot_mass(own, column)
+        count = 1 + int(is_category)
         average = features @ mass
         unknown = np.clip(1 - average @ average / ((features**2).sum(0) @ mass), 0, 1)
         beyond = own[-1] + (1 if is_category else np.ptp(own)) * np.arange(1, count + 1)
@@ -89,7 +90,8 @@ def _gp_table(
 ) -> GPTablePosterior:
     """Format 2's kernel had no trends, and its sites' variances were in two parts."""
     sites = np.concatenate(_kernels["hyperparameters"]).transpose(2, 0, 1)
-    stds, relative = _kernels["noise_stds"].ravel(), _observations["relative"]
+    stds = _kernels["noise_stds"].ravel()
+    relative = _observations["relative"]
     variances = stds[:, None, None] ** 2 * relative + _observations["fixed"]
     kernels = Kernels(
         _kernels["axes"],

@@ -63,7 +63,7 @@ class StudentNoise(Noise):
             else f"Student-t noise with {self.df:.0f} degrees of freedom,"
         )
         name = self.noise.transform.name
-        scale = f", on the target's {name}" * bool(name)
+        scale = f", on the target's {name}" if name else ""
         return f"{kind} {'whose size may vary' if self.varies else 'of one size'}{scale}"
 
     @property
@@ -78,7 +78,8 @@ class StudentNoise(Noise):
         return self.noise.parameters()
 
     def at_rows(self, x: Array, fitted: Array = None) -> Self:
-        xp, doubt = namespace(x, fitted), 1.0
+        xp = namespace(x, fitted)
+        doubt = 1.0
         codes = xp.nan_to_num(x[:, self.noise.axes.categorical] + 1).astype(int).T
         for own, values in zip(self.doubts, codes, strict=False):
             doubt = xp.maximum(doubt, xp.take(own, values, mode="clip"))
@@ -136,9 +137,11 @@ class Transformed(NamedTuple):
     scale: np.ndarray
 
     def moments(self) -> np.ndarray:
-        likelihood, noise = self.likelihood, self.likelihood.noise
+        likelihood = self.likelihood
+        noise = self.likelihood.noise
         if noise.transform.power == 1 and not noise.positive:
-            inflation, unit = likelihood.df / (likelihood.df - 2), noise.transform.scale
+            inflation = likelihood.df / (likelihood.df - 2)
+            unit = noise.transform.scale
             variances = unit**2 * self.function_std**2, unit**2 * self.scale**2 * inflation
             return np.stack([noise.transform.undo(self.centre), *variances])
         new = noise.observed(self.centre + self.scale * _nodes(likelihood.df), rounded=False)
@@ -148,13 +151,15 @@ class Transformed(NamedTuple):
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """For a whole target, the log probability of the number that `y` rounds to."""
-        likelihood, noise = self.likelihood, self.likelihood.noise
+        likelihood = self.likelihood
+        noise = self.likelihood.noise
         scores = self._scores(y)
         density = _student_log_density(scores, likelihood.df)
         density += np.log(noise.transform.slope(y) / self.scale)
         if not noise.whole:
             return density
-        lower, upper = np.where(y < 0.5, -np.inf, self._scores(y - 0.5)), self._scores(y + 0.5)
+        lower = np.where(y < 0.5, -np.inf, self._scores(y - 0.5))
+        upper = self._scores(y + 0.5)
         # The upper tail is mirrored, since a distribution function is precise only near 0.
         lower, upper = np.where(lower > 0, [-upper, -lower], [lower, upper])
         mass = scipy.special.stdtr(likelihood.df, upper) - scipy.special.stdtr(likelihood.df, lower)

@@ -1,4 +1,4 @@
-"""The exact GP on one block of rows, given its kernel matrix and a normal site for each row."""
+"""The exact GP on one block of rows, given its kernel matrix and a normal pseudo-observation for each row."""
 
 import numpy as np
 
@@ -13,14 +13,17 @@ class DenseSolver:
     """A `solve` for `propagate`, which keeps its last factors."""
 
     def __init__(self, matrix: np.ndarray) -> None:
-        self.matrix, self._jitter = matrix, ROUNDING * len(matrix)
+        self.matrix = matrix
+        self._jitter = ROUNDING * len(matrix)
         self._factors: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def __call__(self, sites: Normals) -> Normals:
-        """The function at each row, given the other rows' sites."""
+    def __call__(self, pseudo: Normals) -> Normals:
+        """The function at each row, given the other rows' pseudo-observations."""
         raise_if_cancelled()
-        nugget, found, self._factors = self._jitter * self.matrix.diagonal(), [], []
-        for targets, variances in zip(*sites, strict=True):
+        nugget = self._jitter * self.matrix.diagonal()
+        found = []
+        self._factors = []
+        for targets, variances in zip(*pseudo, strict=True):
             covariance = self.matrix.copy()
             covariance.flat[:: len(targets) + 1] += variances + nugget
             inverse = whitener(covariance)
@@ -32,7 +35,7 @@ class DenseSolver:
         return Normals(*np.swapaxes(found, 0, 1))
 
     def log_marginal_likelihood(self) -> float:
-        """`log p` of the last sites (Eq. 4)."""
+        """`log p` of the last pseudo-observations (Eq. 4)."""
         return sum(
             float(np.log(inverse.diagonal()).sum() - (whitened**2 + np.log(2 * np.pi)).sum() / 2)
             for inverse, whitened in self._factors

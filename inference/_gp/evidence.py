@@ -11,10 +11,10 @@ from ...models._likelihoods.forms import Normals
 from ...models._priors import constrain
 from .._runtime.tasks import run_tasks
 from .dense import DenseSolver
-from .sites import Observed, propagate
+from .ep import Observed, propagate
 
-_SITE_TOLERANCE, _MOST_PASSES = 0.01, 30
-"""The evidence is stationary in the sites, so its error is about the square of their tolerance."""
+_EP_TOLERANCE, _MOST_PASSES = 0.01, 30
+"""The evidence is stationary in the pseudo-observations, so its error is about the square of their tolerance."""
 _STEP = 1e-4
 """Of the central differences in the logs of the likelihood's parameters."""
 _SIZE_BOUNDS, _SIZE_STEP = (-8.0, 8.0), 0.2
@@ -80,12 +80,12 @@ class Parts(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The evidence at a point, with the sites and the left-out marginals that go with it."""
+    """The evidence at a point, with the pseudo-observations and the left-out marginals that go with it."""
 
     point: np.ndarray
     value: float
     gradient: np.ndarray
-    sites: Normals
+    pseudo: Normals
     left_out: Normals
 
 
@@ -132,20 +132,21 @@ class Evidence:
         of_size = np.full(len(self._size_weights), _SIZE_STEP)
         return np.r_[self.family.steps, np.full(len(self.free), 0.3), of_size]
 
-    def __call__(self, point: np.ndarray, sites: Normals, with_gradient: bool = True) -> Evaluation:
-        """Run the `sites` to convergence, and evaluate."""
+    def __call__(self, point: np.ndarray, pseudo: Normals, with_gradient: bool = True) -> Evaluation:
+        """Run the pseudo-observations to convergence, and evaluate."""
         parts = self.split(point)
         value, gradient = self._log_prior(parts)
 
         def on_block(block: _Block) -> Evaluation:
-            return self._on_block(block, parts, sites.select(block.rows), with_gradient)
+            return self._on_block(block, parts, pseudo.select(block.rows), with_gradient)
 
-        blocks, normals = self._blocks, np.empty((4, *sites.means.shape))
+        blocks = self._blocks
+        normals = np.empty((4, *pseudo.means.shape))
         found = run_tasks(on_block, blocks) if blocks[1:] else map(on_block, blocks)
         for block, own in zip(blocks, found, strict=True):
             value += own.value
             gradient += own.gradient
-            normals[..., block.rows] = (*own.sites, *own.left_out)
+            normals[..., block.rows] = (*own.pseudo, *own.left_out)
         return Evaluation(point, value, gradient, Normals(*normals[:2]), Normals(*normals[2:]))
 
     @property
@@ -176,21 +177,21 @@ class Evidence:
         return value + of_size, np.r_[by_family, by_logs, by_size]
 
     def _on_block(
-        self, block: _Block, parts: Parts, sites: Normals, with_gradient: bool
+        self, block: _Block, parts: Parts, pseudo: Normals, with_gradient: bool
     ) -> Evaluation:
-        """At converged sites, the gradient by the kernel is that of the sites' own marginal
+        """At converged pseudo-observations, the gradient by the kernel is that of the pseudo-observations' own marginal
         likelihood, and any other is that of the rows' log normalisers (Seeger, 2005).
         """
         observed = block.observed._replace(parameters=parts.parameters)
         observed = _with_noise_scaled(observed, parts.size_weights @ block.basis)
-        sites = observed.first_sites() if observed.is_exact else sites
-        matrix, pull_back = self.family.covariance(parts.of_family, block.inputs, sites.variances)
+        pseudo = observed.first_pseudo_observations() if observed.is_exact else pseudo
+        matrix, pull_back = self.family.covariance(parts.of_family, block.inputs, pseudo.variances)
         solver = DenseSolver(matrix)
-        found = propagate(observed, sites, solver, _SITE_TOLERANCE, _MOST_PASSES)
+        found = propagate(observed, pseudo, solver, _EP_TOLERANCE, _MOST_PASSES)
         value = solver.log_marginal_likelihood() + found.correction
         gradient = np.zeros(())
         if with_gradient:
-            cavities = observed.cavities(found.sites, found.left_out)
+            cavities = observed.cavities(found.pseudo, found.left_out)
             by_logs = [
                 _slopes(functools.partial(_with_parameter_scaled, observed, p.name), cavities).sum()
                 for p in self.free
@@ -200,7 +201,7 @@ class Evidence:
                 by_rows = _slopes(functools.partial(_with_noise_scaled, observed), cavities)
                 by_size = block.basis @ by_rows
             gradient = np.r_[pull_back(solver.gradient()), by_logs, by_size]
-        return Evaluation(parts.of_family, value, gradient, found.sites, found.left_out)
+        return Evaluation(parts.of_family, value, gradient, found.pseudo, found.left_out)
 
 
 def _with_noise_scaled(observed: Observed, logs: np.ndarray | float) -> Observed:

@@ -14,7 +14,7 @@ import scipy.special
 from ...models._likelihoods.base import Likelihood
 from ...models._likelihoods.forms import Latent, Normals, Parameters, Rows
 from .._runtime.tasks import serial_blas
-from .sites import Observed
+from .ep import Observed
 
 
 class Generators(NamedTuple):

@@ -22,7 +22,9 @@ class Partition(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel, x: np.ndarray, noise: np.ndarray, most_rows: int) -> Self:
         """Halve until no block has more than `most_rows`. `noise` is each row's variance."""
-        cuts, blocks, rng = [], np.zeros(len(x), int), np.random.default_rng(0)
+        cuts = []
+        blocks = np.zeros(len(x), int)
+        rng = np.random.default_rng(0)
         names = iter(range(len(x)))
 
         def grow(rows: np.ndarray) -> int:
@@ -33,7 +35,8 @@ class Partition(NamedTuple):
             site, threshold = _best_cut(kernel, x[sample], noise[sample])
             above = x[rows, site] > threshold
             if not above.any():  # Rows that are nearly all alike are shared out.
-                threshold, above = np.inf, np.arange(len(rows)) % 2 == 1
+                threshold = np.inf
+                above = np.arange(len(rows)) % 2 == 1
             node = len(cuts)
             cuts.append(None)
             cuts[node] = (site, threshold, grow(rows[~above]), grow(rows[above]))
@@ -52,10 +55,8 @@ class Partition(NamedTuple):
 
     def limits(self, num_sites: int) -> dict[int, np.ndarray]:
         """Each block's `(lower, upper]` at each site, `(2, sites)`. A missing value is lowest."""
-        found, waiting = (
-            {},
-            [(0 if len(self.cuts) else ~0, np.repeat([[-np.inf], [np.inf]], num_sites, 1))],
-        )
+        found = {}
+        waiting = [(0 if len(self.cuts) else ~0, np.repeat([[-np.inf], [np.inf]], num_sites, 1))]
         while waiting:
             node, limits = waiting.pop()
             if node < 0:

@@ -30,26 +30,30 @@ class Maximum(NamedTuple):
 
 
 def maximise(
-    evidence: Evidence, start: np.ndarray, sites: Normals, most_evaluations: int, tolerance: float
+    evidence: Evidence, start: np.ndarray, pseudo: Normals, most_evaluations: int, tolerance: float
 ) -> Maximum:
     """Search until a few steps together gain fewer nats than the `tolerance`."""
-    steps, bounds = evidence.steps, evidence.bounds
+    steps = evidence.steps
+    bounds = evidence.bounds
     origin = np.clip(start, *bounds.T) / steps
-    first = best = evidence(origin * steps, sites)
+    first = best = evidence(origin * steps, pseudo)
     if not len(origin):
         return Maximum(first, Outcome.SETTLED, 0.0, 1)
     # Within bounds, the first step is the whole gradient. From a corner where the loss is vast,
     # the line search would come back with a step that is lost in rounding, and give up.
-    size, values, count = max(1.0, float(np.linalg.norm(first.gradient * steps))), [first.value], 1
+    size = max(1.0, float(np.linalg.norm(first.gradient * steps)))
+    values = [first.value]
+    count = 1
 
     rejected: list[Evaluation] = []
 
     def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best, count, rejected
-        found, count = first, count + (is_new := not np.array_equal(scaled, origin))
+        found = first
+        count = count + (is_new := not np.array_equal(scaled, origin))
         try:
             with np.errstate(all="ignore"):
-                found = evidence(scaled * steps, best.sites) if is_new else found
+                found = evidence(scaled * steps, best.pseudo) if is_new else found
         except ValueError:  # The kernel overflowed.
             found = found._replace(point=scaled * steps, value=np.nan)
         best, rejected = (found, []) if found.value > best.value else (best, [*rejected, found])
@@ -79,12 +83,12 @@ def maximise(
     elif count >= most_evaluations:
         outcome = Outcome.UNFINISHED
     else:  # No step gained. That is a maximum only if the slopes promised little.
-        promised = max((_promised(best, each) for each in rejected), default=0.0)
+        promised = max((_most_gain(best, each) for each in rejected), default=0.0)
         outcome = Outcome.SETTLED if promised < tolerance else Outcome.STALLED
     return Maximum(best, outcome, best.value - first.value, count)
 
 
-def _promised(start: Evaluation, end: Evaluation) -> float:
+def _most_gain(start: Evaluation, end: Evaluation) -> float:
     """The most that could be gained between two points, by the slopes at both."""
     first, last = (float(each.gradient @ (end.point - start.point)) for each in (start, end))
     if not np.isfinite(end.value + last):

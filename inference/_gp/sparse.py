@@ -35,7 +35,7 @@ KEPT_FLOATS = 2**25
 
 
 class Blocks(NamedTuple):
-    """What a `SparseGP` holds beside its kernel, its rows and their sites."""
+    """What a `SparseGP` holds beside its kernel, its rows and their observations."""
 
     partition: Partition
     inducing: np.ndarray
@@ -111,10 +111,12 @@ class SparseGP:
         """The GP, and its `left_out` marginals."""
         inducing = _choose_inducing(kernel, x, num_inducing)
         local = cls.local(kernel, x, targets, noise, partition)
-        prior, count = dataclasses.replace(local, inducing=inducing), len(inducing)
+        prior = dataclasses.replace(local, inducing=inducing)
+        count = len(inducing)
         if not count:
             return prior, prior.left_out()
-        blocks, total = list(prior.block_rows), np.zeros((len(targets), count, count + 1))
+        blocks = list(prior.block_rows)
+        total = np.zeros((len(targets), count, count + 1))
         kept = {block: [] for block in blocks[: len(blocks) * KEPT_FLOATS // targets.size // count]}
 
         def sums(block: int) -> np.ndarray:
@@ -173,7 +175,8 @@ class SparseGP:
 
     def means(self, x: np.ndarray) -> np.ndarray:
         """Those of `predict`. For each row they cost a block's rows, and not their square."""
-        found, sites = np.empty((len(self.targets), len(x))), _lacking(x) | self._lacking
+        found = np.empty((len(self.targets), len(x)))
+        sites = _lacking(x) | self._lacking
 
         def expansion(block: int) -> tuple[Located, np.ndarray]:
             known, coefficients = self.expansion(block)
@@ -202,7 +205,8 @@ class SparseGP:
                 x, block, inside[spread], _JOINT_ROWS
             ):
                 if is_first := not first:
-                    leading, leading_features = located, features
+                    leading = located
+                    leading_features = features
                     prior = self.kernel.among(located) - features.T @ features
                 else:
                     prior = self.kernel.between(leading, located) - leading_features.T @ features  # pyright: ignore
@@ -233,7 +237,8 @@ class SparseGP:
 
     def traced(self, x: Any) -> Normals:
         """`predict` in JAX, for complete rows. What is not used is left out under `jit`."""
-        kernel, found = self.kernel, 0.0
+        kernel = self.kernel
+        found = 0.0
 
         def across(known: np.ndarray) -> Any:
             return kernel.traced(known, x)
@@ -243,10 +248,11 @@ class SparseGP:
             features = jnp.array(self._inducing_whitener) @ across(self.x[self.inducing])
         prior = kernel.traced(None, x)
         for block, (lower, upper) in self.partition.limits(self.x.shape[1]).items():
-            parts, with_rows = self.factorise(block)[2], across(self.x[self.block_rows[block]])
+            parts = self.factorise(block)[2]
+            with_rows = across(self.x[self.block_rows[block]])
             moments = [
                 (mean, prior - _squares(features) - _squares(local) + _squares(shared))
-                for mean, local, shared in self._conditioned(parts, features, with_rows)
+                for mean, local, shared in self._condition(parts, features, with_rows)
             ]
             found += ((x > lower) & (x <= upper)).all(1) * jnp.array(moments).swapaxes(0, 1)
         means, variances = jnp.asarray(found)
@@ -300,7 +306,8 @@ class SparseGP:
         raise_if_cancelled()
         rows = self.block_rows[block]
         located = self.kernel.located(self.x[rows], self._lacking | sites)
-        features, remainder = self._features(located), self.kernel.among(located)
+        features = self._features(located)
+        remainder = self.kernel.among(located)
         if len(features):
             remainder -= features.T @ features
 
@@ -329,10 +336,11 @@ class SparseGP:
             raise_if_cancelled()
             rows = inside[start : start + length]
             located = self.kernel.located(x[rows], sites)
-            features, across = self._features(located), self.kernel.between(located, placed).T
-            yield rows, located, features, list(self._conditioned(parts, features, across))
+            features = self._features(located)
+            across = self.kernel.between(located, placed).T
+            yield rows, located, features, list(self._condition(parts, features, across))
 
-    def _conditioned(self, parts: Iterable[_Block], features: Any, across: Any) -> Iterator[tuple]:
+    def _condition(self, parts: Iterable[_Block], features: Any, across: Any) -> Iterator[tuple]:
         for part, coordinates, root in zip(parts, self.coordinates, self.roots, strict=True):
             local = part.whitener @ across - part.features @ features
             unexplained = features - part.features.T @ local

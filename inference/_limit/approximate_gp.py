@@ -8,7 +8,7 @@ import numpy as np
 from ...models._likelihoods.forms import Normals, Rows
 from .._gp.kernel import NetworkKernel
 from .._gp.partition import Partition
-from .._gp.sites import Observed, propagate
+from .._gp.ep import Observed, propagate
 from .._gp.sparse import SparseGP
 from .._posterior.diagnostics import Diagnostics
 from .._posterior.findings import Failure, Finding
@@ -21,7 +21,7 @@ from .._samplers.runner import Execution, Problem, Schedule
 _BLOCK_ROWS, _NUM_INDUCING = 1000, 600
 _SAMPLE = 1000
 """So many rows give the likelihood's parameters, through their exact GP."""
-_SITE_TOLERANCE, _MOST_PASSES = 0.05, 20
+_EP_TOLERANCE, _MOST_PASSES = 0.05, 20
 
 
 def fit_approximate_gp(problem: Problem, schedule: Schedule, execution: Execution) -> GPPosterior:
@@ -32,19 +32,19 @@ def fit_approximate_gp(problem: Problem, schedule: Schedule, execution: Executio
     solved = []
     with jax.enable_x64(True), serial_blas():
         kernel = NetworkKernel.of(model, x)
-        first = observed.first_sites()
+        first = observed.first_pseudo_observations()
         partition = Partition.of(kernel, x, first.variances.mean(0), _BLOCK_ROWS)
 
-        def solve(sites: Normals) -> Normals:
-            gp, left_out = SparseGP.solve(kernel, x, *sites, partition, _NUM_INDUCING)
+        def solve(pseudo: Normals) -> Normals:
+            gp, left_out = SparseGP.solve(kernel, x, *pseudo, partition, _NUM_INDUCING)
             solved[:] = [gp]
             return left_out
 
-        found = propagate(observed, first, solve, _SITE_TOLERANCE, _MOST_PASSES)
-    if found.change > _SITE_TOLERANCE:
+        found = propagate(observed, first, solve, _EP_TOLERANCE, _MOST_PASSES)
+    if found.change > _EP_TOLERANCE:
         findings += (Failure.EP_MOVING(change=found.change),)
     shape = (schedule.num_chains, schedule.num_samples)
-    components = one_component(parameters, found.sites, solved[0].blocks)
+    components = one_component(parameters, found.pseudo, solved[0].blocks)
     return GPPosterior(model, "gp", Diagnostics(findings), x, y, execution.seed, shape, components)
 
 

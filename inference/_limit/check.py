@@ -92,7 +92,8 @@ class LimitCheck:
 
     def verdict(self) -> str:
         """What the check found, and what it could have found, in plain words."""
-        widest, reach = self.widths[-1], self.detectable
+        widest = self.widths[-1]
+        reach = self.detectable
         subject = "The draws" if widest.width is None else f"At width {widest.width:,}, the draws"
         finding = "cannot be told from" if widest.passed else "differ from"
         p = f"p = {widest.p_value:.2g}" if widest.p_value > 1e-12 else "p < 1e-12"
@@ -128,12 +129,15 @@ def check_limit(
         >>> check_limit(PureMPS(num_sites=20, bond_dim=2), [0.1, 0.5, 0.9]).passed
         False
     """
-    x, level = as_inputs(x), as_fraction(level, "level")
-    num_samples, seed = as_count(num_samples, "num_samples", MIN_SAMPLES), as_count(seed, "seed", 0)
+    x = as_inputs(x)
+    level = as_fraction(level, "level")
+    num_samples = as_count(num_samples, "num_samples", MIN_SAMPLES)
+    seed = as_count(seed, "seed", 0)
     if len(x) > MAX_CHECK_ROWS:
         raise ValueError(f"check_limit takes at most {MAX_CHECK_ROWS} rows, but got {len(x):,}.")
     sources = _sources(model, widths, fixed)
-    is_kernel, first = None in sources, next(iter(sources.values()))
+    is_kernel = None in sources
+    first = next(iter(sources.values()))
     with jax.enable_x64(True):
         kernel = np.array((first if is_kernel else first.limit_kernel())(x, x))
         drawers = {width: prior_drawer(source, x) for width, source in sources.items()}
@@ -185,7 +189,9 @@ class _Tester:
     """Streams draws into the sums of independent groups, which a jackknife turns into errors."""
 
     def __init__(self, kernel: np.ndarray, num_samples: int, level: float) -> None:
-        self.std, self.num_samples, self.level = np.sqrt(kernel.diagonal()), num_samples, level
+        self.std = np.sqrt(kernel.diagonal())
+        self.num_samples = num_samples
+        self.level = level
         self.correlation = kernel / self.std / self.std[:, None]
         self.whitener = normality.whitener(self.correlation)
 
@@ -198,7 +204,8 @@ class _Tester:
         groups = _Sums(*map(np.array, zip(*(sums for sums, _ in results), strict=True)))
 
         estimate = functools.partial(_jackknife, groups)
-        mean, second = estimate(lambda m: m.first), estimate(lambda m: m.second)
+        mean = estimate(lambda m: m.first)
+        second = estimate(lambda m: m.second)
         excess = estimate(lambda m: m.spread - 1)
         with np.errstate(all="ignore"):
             tails = estimate(lambda m: np.mean(m.fourth / m.second.diagonal() ** 2))
@@ -224,7 +231,8 @@ class _Tester:
     def _group(
         self, drawer: Drawer, count: int, rng: np.random.Generator
     ) -> tuple[_Sums, np.ndarray]:
-        total, kept = _Sums(0, 0, 0, 0, 0), np.empty((0, 2))
+        total = _Sums(0, 0, 0, 0, 0)
+        kept = np.empty((0, 2))
         for batch in drawer(count, rng):
             raise_if_cancelled()
             f = batch / self.std

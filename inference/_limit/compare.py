@@ -23,7 +23,7 @@ from ...models._checks import (
 )
 from ...models._networks.base import Network
 from .._posterior.base import Posterior
-from .._posterior.diagnostics import judge_also
+from .._posterior.diagnostics import diagnose_also
 from .._runtime.memory import MAX_GP_ROWS, require_pointwise
 from .._runtime.tasks import progress_bar, run_tasks, serial_blas
 from .._samplers.exact_gp import ExactGP
@@ -80,7 +80,8 @@ def compare(
 
     The other arguments are those of `fit`.
     """
-    names, (x, y) = frame_names(x), check_data(model, x, y)
+    names = frame_names(x)
+    x, y = check_data(model, x, y)
     seed = as_count(seed, "seed", 0)
     if x_test is None:
         if y_test is not None:
@@ -92,10 +93,12 @@ def compare(
     if y_test is not None:
         model.likelihood.check_targets(y_test, "y_test")
     schedule = Schedule(num_chains, num_warmup, num_samples)
-    sweep, execution = Sweep(widths, methods, schedule, fixed), Execution(seed, progress, executor)
+    sweep = Sweep(widths, methods, schedule, fixed)
+    execution = Execution(seed, progress, executor)
     jobs = plan_jobs(model, x, sweep)
     found = run_jobs(Problem(model, x, y), (x_test, y_test), sweep, jobs, execution)
-    gp, named = found.gp, functools.partial(dataclasses.replace, column_names=names)
+    gp = found.gp
+    named = functools.partial(dataclasses.replace, column_names=names)
     fits = tuple(dataclasses.replace(fit, posterior=named(fit.posterior)) for fit in found.fits)
     return dataclasses.replace(found, gp=named(gp), fits=fits)
 
@@ -131,7 +134,8 @@ def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
         wide = model.with_width(width, fixed=fixed)
         for name in methods:
             method = choose_method(as_choice(name, "Each method", finite), wide, x, schedule, {})
-            key, plan = (width, method.name), make_plan(method, wide, x, schedule)
+            key = (width, method.name)
+            plan = make_plan(method, wide, x, schedule)
             earlier = jobs[key].requests if key in jobs else ()
             jobs[key] = Job(int(width), wide, plan, tuple(dict.fromkeys([*earlier, name])))
     return list(jobs.values())
@@ -145,7 +149,8 @@ def run_jobs(
     execution: Execution,
 ) -> Comparison:
     """Fit the GP and then each job: in turn, or as tasks on the executor."""
-    (x_test, y_test), executor = held_out, execution.executor
+    x_test, y_test = held_out
+    executor = execution.executor
     if len(x_test) > MAX_TEST_ROWS:
         raise ValueError(f"x_test takes at most {MAX_TEST_ROWS:,} rows, but got {len(x_test):,}.")
     if len(problem.y) > MAX_GP_ROWS:
@@ -164,7 +169,8 @@ def run_jobs(
         with progress_bar("fits", len(jobs), execution.progress) as advance:
             fits = run_tasks(task, jobs, executor, lambda: advance(1))
     for job, fit in zip(jobs, fits, strict=True):
-        diagnostics, what = fit.posterior.diagnostics, f"{fit.method} at width {fit.width}"
+        diagnostics = fit.posterior.diagnostics
+        what = f"{fit.method} at width {fit.width}"
         advice = job.plan.advice(problem._replace(model=job.model), diagnostics)
         warn_unless_converged(diagnostics, what, advice, stacklevel=4)
     slope = None if sweep.fixed else -problem.model.convergence_order()
@@ -182,7 +188,8 @@ class _Function(NamedTuple):
 
 def _function_at(posterior: Posterior, x: np.ndarray) -> _Function:
     """A kernel's draws give their own means, which have far less noise than draws of f."""
-    likelihood, shape = posterior.model.likelihood, posterior.draws_shape
+    likelihood = posterior.model.likelihood
+    shape = posterior.draws_shape
     require_pointwise(int(np.prod(shape + likelihood.latent_shape)), len(x))
     with jax.enable_x64(True), serial_blas():
         means, variances, weights, _ = posterior.marginals(x)
@@ -198,16 +205,19 @@ def _function_at(posterior: Posterior, x: np.ndarray) -> _Function:
 def _fit_one(
     problem: Problem, held_out: tuple, exact: _Function, execution: Execution, job: Job
 ) -> ComparedFit:
-    (_, x, y), (x_test, y_test), model = problem, held_out, job.model
+    _, x, y = problem
+    x_test, y_test = held_out
+    model = job.model
     start = time.perf_counter()
     posterior = job.plan.run(Problem(model, x, y), execution)
     seconds = time.perf_counter() - start
     posterior = with_explanatory_check(posterior, Problem(model, x, y))
     _, spread, means = _function_at(posterior, x_test)
-    diagnostics, std = posterior.diagnostics, exact.std
+    diagnostics = posterior.diagnostics
+    std = exact.std
     assert means is not None
     if diagnostics.rhat is not None:
-        diagnostics = judge_also(diagnostics, means)
+        diagnostics = diagnose_also(diagnostics, means)
     uncertain = std > 0 if (std > 0).any() else slice(None)  # Where features vanish, both are 0.
     both = [means] if exact.draws is None else [means, exact.draws]
     gap = _mean_gap(*((draws - exact.mean)[..., uncertain] / std[uncertain] for draws in both))
@@ -242,16 +252,19 @@ def _mean_gap(standardised: np.ndarray, *limit: np.ndarray) -> dict[str, Any]:
     """
     mean = standardised.mean((0, 1))
     each = [_batch_means(draws) for draws in (standardised, *limit)]
-    gap, count = float(np.abs(mean).mean()), min(map(len, each))
+    gap = float(np.abs(mean).mean())
+    count = min(map(len, each))
     error = floor = threshold = np.nan
     if count > 1:
         batches = np.concatenate([b / np.sqrt(len(b) * (len(b) - 1)) for b in each])
         noise = np.random.default_rng(0).normal(size=(1000, len(batches))) @ batches
-        error, by_chance = np.abs(mean + noise).mean(1).std(), np.abs(noise).mean(1)
+        error = np.abs(mean + noise).mean(1).std()
+        by_chance = np.abs(noise).mean(1)
         # The noise's size is itself an estimate, so its tail is widened from a normal to a t.
         tail = 1 - _FALSE_GAPS / 2
         widening = scipy.special.stdtrit(count - 1, tail) / scipy.special.ndtri(tail)
-        floor, threshold = by_chance.mean(), widening * np.quantile(by_chance, 1 - _FALSE_GAPS)
+        floor = by_chance.mean()
+        threshold = widening * np.quantile(by_chance, 1 - _FALSE_GAPS)
     return {
         "mean_gap": gap,
         "mean_gap_error": float(error),

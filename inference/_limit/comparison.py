@@ -131,7 +131,8 @@ class Comparison:
         def plain(value: Any) -> Any:
             return None if isinstance(value, float) and not np.isfinite(value) else value
 
-        (slope, error), limit = self.slope or (None, None), self.gp_figures
+        slope, error = self.slope or (None, None)
+        limit = self.gp_figures
         return {
             "best_width": "inf" if self.best_width == math.inf else self.best_width,
             "gp": {name: limit[name] for name in ("rmse", "nll")},
@@ -165,7 +166,7 @@ class Comparison:
                 "blocks of neighbours, and that error is part of these figures."
             )
         failed = [f"{f.method} at width {f.width}" for f in self.fits if not f.converged]
-        if failed := ["the GP"] * (not self.gp.diagnostics.converged) + failed:
+        if failed := (["the GP"] if not self.gp.diagnostics.converged else []) + failed:
             listed = ", ".join(failed)
             sentences.append(f"These fits did not converge, so do not rely on them: {listed}.")
         else:
@@ -196,7 +197,8 @@ class Comparison:
     def _describe_best(self) -> list[str]:
         if (fit := self._best_fit()) is None:
             return []
-        (margin, error), width = self.margin(fit), f"width {fit.width:,}"
+        margin, error = self.margin(fit)
+        width = f"width {fit.width:,}"
         best, other = (width, "the GP") if margin > 0 else ("the GP", width)
         rows = "left-out" if self.y_test is None else "held-out"
         sentence = (
@@ -216,7 +218,8 @@ class Comparison:
                 f"The figure of {width} may be too high, so hold rows out to check it."
             )
         if margin > 2 * error and fit.effective_ranks:
-            low, high = min(fit.effective_ranks), max(fit.effective_ranks)
+            low = min(fit.effective_ranks)
+            high = max(fit.effective_ranks)
             sentences.append(f"Its bonds' effective ranks are {low:.1f} to {high:.1f}.")
         return sentences
 
@@ -253,7 +256,8 @@ def predictive_figures(posterior: Posterior, x: np.ndarray, y: np.ndarray | None
         figures |= {"elpd_loo": float(terms.sum()), "log_densities": terms}
     if y is not None:
         prediction = posterior.predict(x)
-        mean, terms = prediction.mean, prediction.log_density(y)
+        mean = prediction.mean
+        terms = prediction.log_density(y)
         observed = y if mean.ndim == 1 else y[:, None] == np.arange(mean.shape[1])
         figures["rmse"] = float(np.sqrt(np.mean((mean - observed) ** 2)))
         figures |= {"nll": float(-terms.mean()), "log_densities": terms}

@@ -27,7 +27,8 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
     structure = model.multilinear(x.shape[1])
     if not structure or not structure.feature_map or structure.layout.is_ring:
         raise NoFormula("The first-order correction holds only for an open PureMPS.")
-    chain, count = structure.layout, len(x)
+    chain = structure.layout
+    count = len(x)
     if any(chain.residual):
         raise NoFormula(
             "The first-order correction rests on Wishart bonds, which are not residual."
@@ -54,11 +55,13 @@ def mean_correction(model: Network, x: Any, y: Any, x_new: Any) -> np.ndarray:
     kernel = structure.amplitude**2 * product(range(chain.num_sites))
     noise = likelihood.normal_form(y, likelihood.fixed_parameters).variance
     precision = np.linalg.inv(kernel[:count] + noise * np.eye(count))
-    alpha, total = precision @ y, np.zeros(len(kernel))
+    alpha = precision @ y
+    total = np.zeros(len(kernel))
     for bond in range(1, chain.num_sites):
         left = product(range(bond))
         right = structure.amplitude**2 * product(range(bond, chain.num_sites))
-        inner_left, inner_right = left[:count], right[:count]
+        inner_left = left[:count]
+        inner_right = right[:count]
         # The sum over b, c, d of R_ab R_cd (L_ac L_bd + L_ad L_bc) times
         # alpha_b (alpha_c alpha_d - P_cd) / 2 - P_bc alpha_d, as R_ab middle_bc L_ac.
         curvature = inner_right * (np.outer(alpha, alpha) - precision)

@@ -39,7 +39,8 @@ def monte_carlo_covariance(
     """
     model, x, means = _prepare(model, x, centre)
     spread = as_scale(variance, "variance") ** 0.5
-    count, chain = as_count(num_samples, "num_samples", 2), model.layout(x.shape[1])
+    count = as_count(num_samples, "num_samples", 2)
+    chain = model.layout(x.shape[1])
     exact_centre = chain.weights[CENTRE].prior.is_normal and not means[CENTRE].any()
     shapes = {n: w for n, w in chain.weights.items() if not (exact_centre and n == CENTRE)}
 
@@ -62,8 +63,11 @@ def monte_carlo_covariance(
         inputs = model.encode(x)
         for batch in batched(draw, floats)(count, np.random.default_rng(as_count(seed, "seed", 0))):
             if origin is None:  # Sums about a first draw keep a small variance accurate.
-                origin, first, second = batch[0], 0, 0
-            first, second = first + (batch - origin).sum(0), second + ((batch - origin) ** 2).sum(0)
+                origin = batch[0]
+                first = 0
+                second = 0
+            first = first + (batch - origin).sum(0)
+            second = second + ((batch - origin) ** 2).sum(0)
     assert first is not None
     assert second is not None
     error = np.sqrt(np.maximum(second - first**2 / count, 0) / (count * (count - 1)))
@@ -86,7 +90,8 @@ def taylor_covariance(model: MPSHiddenNetwork, x: Any, centre: Any, variance: fl
         UserWarning: If every gradient vanishes at `centre`, as it does at zero with several sites.
     """
     model, x, means = _prepare(model, x, centre)
-    variance, chain = as_scale(variance, "variance"), model.layout(x.shape[1])
+    variance = as_scale(variance, "variance")
+    chain = model.layout(x.shape[1])
     if model.activation in ("relu", jax.nn.relu):
         raise NoFormula("relu has a kink, so no Taylor expansion. Use monte_carlo_covariance.")
     size = sum(weight.size for weight in chain.weights.values())

@@ -18,7 +18,7 @@ from ...models._networks.base import Network
 from .._gp.dense import DenseSolver
 from .._gp.evidence import Evidence, Parameter
 from .._gp.search import Maximum, Outcome, maximise
-from .._gp.sites import Observed, propagate
+from .._gp.ep import Observed, propagate
 from .._posterior.diagnostics import ConvergenceWarning
 from .._runtime.memory import require_gp_size
 from .._samplers.fit import check_data
@@ -49,13 +49,14 @@ def fit_hyperparameters(model: Model, x: Any, y: Any, *, fixed: Collection[str] 
     x, y = check_data(model, x, y)
     model.require_fixed_scales()
     require_gp_size(len(x), "Fit the hyperparameters on a subsample.")
-    likelihood, fixed = model.likelihood.at_rows(x), [fixed] if isinstance(fixed, str) else fixed
+    likelihood = model.likelihood.at_rows(x)
+    fixed = [fixed] if isinstance(fixed, str) else fixed
     parameters = likelihood.guess_parameters(y, np.full((), 1 / 3)) | likelihood.fixed_parameters
     if likelihood.num_own_weights:
         parameters[OWN_WEIGHTS] = np.zeros(likelihood.num_own_weights)
     observed = Observed(Rows(x, y, np.ones(len(y))), model.likelihood, parameters, bound=likelihood)
     with jax.enable_x64(True):
-        size = float(np.sqrt(np.mean(observed.first_sites().means ** 2))) or 1.0
+        size = float(np.sqrt(np.mean(observed.first_pseudo_observations().means ** 2))) or 1.0
         start, bounds = _start(model, x, y, size)
         for name in fixed:
             del start[as_choice(name, "Each name in fixed", start)]
@@ -121,31 +122,34 @@ def _search(
 
     What the evidence cannot fit with the kernel is fitted to the left-out rows, in turn with it.
     """
-    blocks, sites = [np.arange(len(observed.rows.y))], observed.first_sites()
+    blocks = [np.arange(len(observed.rows.y))]
+    pseudo = observed.first_pseudo_observations()
 
     def search(observed: Observed, free: list[Parameter]) -> tuple[Maximum, np.ndarray, dict]:
         evidence = Evidence(family, observed, free, blocks)
         tolerance = _TOLERANCE if observed.likelihood.has_normal_form else _ROUND_TOLERANCE
-        found = maximise(evidence, evidence.point(point), sites, _MOST_EVALUATIONS, tolerance)
+        found = maximise(evidence, evidence.point(point), pseudo, _MOST_EVALUATIONS, tolerance)
         return found, *evidence.split(found.best.point)[:2]
 
     if observed.likelihood.is_log_concave and not observed.at_rows.num_own_weights:
         found, point, parameters = search(observed, free)
         return found.best.value, found.outcome, point, parameters
-    value, outcome = -np.inf, Outcome.UNFINISHED
+    value = -np.inf
+    outcome = Outcome.UNFINISHED
     for _ in range(_MOST_ROUNDS):
-        solver = DenseSolver(family.covariance(point, None, sites.variances)[0])
-        sites = propagate(observed, sites, solver, _ROUND_TOLERANCE, _MOST_ROUNDS).sites
-        found, point, _ = search(observed.held(sites), [])
-        observed, latest = _refitted(observed, free, found.best.left_out)
-        gain, value = abs(latest - value) + found.gain, latest
+        solver = DenseSolver(family.covariance(point, None, pseudo.variances)[0])
+        pseudo = propagate(observed, pseudo, solver, _ROUND_TOLERANCE, _MOST_ROUNDS).pseudo
+        found, point, _ = search(observed.held(pseudo), [])
+        observed, latest = _refit(observed, free, found.best.left_out)
+        gain = abs(latest - value) + found.gain
+        value = latest
         if gain < _ROUND_TOLERANCE:
             outcome = Outcome.SETTLED
             break
     return value, outcome, point, dict(observed.parameters)
 
 
-def _refitted(
+def _refit(
     observed: Observed, free: list[Parameter], left_out: Normals
 ) -> tuple[Observed, float]:
     """With the parameters and any weights of its own that give the left-out rows most density."""

@@ -82,7 +82,8 @@ def draw_weights(shapes: dict[str, Any], count: int, rng: np.random.Generator) -
     """Draw `count` sets of weights from their priors."""
     weights = {}
     for name, weight in shapes.items():
-        shape, prior = weight.shape, weight.prior
+        shape = weight.shape
+        prior = weight.prior
         if prior.is_normal:
             weights[name] = rng.standard_normal((count, *shape))
         else:
@@ -104,8 +105,10 @@ def _wishart_chain(
     The factor has at most as many entries as there are rows, and Bartlett's decomposition replaces
     the bond's `D` normal vectors. Each row's norm is kept apart, as a logarithm.
     """
-    chain, num_rows = structure.layout, len(x)
-    factor, log_norm = np.ones((1, num_rows)), math.log(structure.amplitude)
+    chain = structure.layout
+    num_rows = len(x)
+    factor = np.ones((1, num_rows))
+    log_norm = math.log(structure.amplitude)
     for site, (_, _, bond) in enumerate(chain.shapes):
         factor = row_products(chain.site_features(features, site), factor)
         norm = np.sqrt(np.einsum("...in,...in->...n", factor, factor))
@@ -125,7 +128,9 @@ def _wishart_root(degrees: int, size: int, count: int, rng: np.random.Generator)
     """`R` with `R'R ~ Wishart(degrees, I)`, `(count, min(degrees, size), size)`."""
     if degrees <= size:
         return rng.standard_normal((count, degrees, size))
-    root, (i, j), k = np.zeros((count, size, size)), np.triu_indices(size, 1), np.arange(size)
+    root = np.zeros((count, size, size))
+    i, j = np.triu_indices(size, 1)
+    k = np.arange(size)
     root[:, i, j] = rng.standard_normal((count, len(i)))
     root[:, k, k] = np.sqrt(rng.chisquare(degrees - k, (count, size)))
     return root

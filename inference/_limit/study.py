@@ -78,7 +78,7 @@ class Study:
     """Training rows, held-out rows, and a model that may still need tuning.
 
     Attributes:
-        tune: Gives the final model. `problem` has a draft, which is enough to check a request.
+        tune: Gives the final model. `problem` has an untuned one, which is enough to check a request.
         origin: Where the model's scales come from, in words.
         gibbs: The sweeps, if a width is fitted by them.
     """
@@ -103,7 +103,8 @@ class Study:
 
     def run(self, sweep: Sweep, execution: Execution) -> Comparison:
         model = self.tune(execution) if self.tune else self.problem.model
-        problem, jobs = self.problem._replace(model=model), self._jobs(model, sweep)
+        problem = self.problem._replace(model=model)
+        jobs = self._jobs(model, sweep)
         return run_jobs(problem, (self.x_test, self.y_test), sweep, jobs, execution)
 
     def describe(self, comparison: Comparison) -> str:
@@ -120,7 +121,7 @@ class Study:
         return (
             f"{self.name}: {len(self.problem.x):,} training and {len(self.x_test):,} held-out "
             f"rows. {type(model).__name__} with {model.num_sites} sites, {model.boundary} "
-            f"boundary{' and residual cores' * model.is_residual}. "
+            f"boundary{' and residual cores' if model.is_residual else ''}. "
             f"{self.origin}: {', '.join(scales)}. {noise}"
         )
 
@@ -168,7 +169,8 @@ def toy_study(toy: str | None, architecture: Architecture, likelihood: str = "au
         "classes": data.classes,
         "counts": data.counts,
     }
-    rows, name = makers[toy](), f"The toy set '{toy}'"
+    rows = makers[toy]()
+    name = f"The toy set '{toy}'"
     arrays = (rows.x, rows.y.astype(float), rows.x_test, rows.y_test.astype(float))
     own = discrete.get(toy) or (
         StudentT(4.0, rows.noise_std) if likelihood == "student-t" else Gaussian(rows.noise_std)
@@ -200,8 +202,10 @@ def standardised_study(
 ) -> Study:
     """Standardise the columns. A numeric target is only centred, so results keep its units."""
     x, y, x_test, y_test = arrays
-    scaling, shift = Scaling.standardising(x), 0.0 if likelihood.is_discrete else float(y.mean())
-    x, x_test = scaling.apply(x), scaling.apply(x_test)
+    scaling = Scaling.standardising(x)
+    shift = 0.0 if likelihood.is_discrete else float(y.mean())
+    x = scaling.apply(x)
+    x_test = scaling.apply(x_test)
     if architecture.name == "neural-kernel":
         model = architecture.build(_TOY_SITES, likelihood=likelihood)
     else:
@@ -214,7 +218,8 @@ def standardised_study(
         column_scale=scaling.scale[0],
         target_shift=units.target_shift + shift,
     )
-    problem, origin = Problem(model, x, y - shift), "Fitted by marginal likelihood"
+    problem = Problem(model, x, y - shift)
+    origin = "Fitted by marginal likelihood"
     return Study(
         name, problem, x_test, y_test - shift, units, lambda _: fit_scales(problem), origin
     )

@@ -76,17 +76,17 @@ def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     pareto_k = np.where(varying, np.inf, 0.0)
     if varying.any() and log_ratios.shape[-1] >= _MIN_DRAWS:
         try:
-            log_weights[varying], pareto_k[varying] = _smoothed(log_ratios[varying])
+            log_weights[varying], pareto_k[varying] = _smooth(log_ratios[varying])
         except ValueError:  # ArviZ 1.x refuses them all if one row's tail is tied.
             for row in map(tuple, np.argwhere(varying)):
                 with contextlib.suppress(ValueError):
-                    log_weights[row], pareto_k[row] = _smoothed(log_ratios[row])
+                    log_weights[row], pareto_k[row] = _smooth(log_ratios[row])
     failed = np.isnan(pareto_k) | np.isnan(log_weights).any(-1)
     plain = scipy.special.log_softmax(log_ratios, -1)
     return np.where(failed[..., None], plain, log_weights), np.where(failed, np.inf, pareto_k)
 
 
-def _smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     arviz = _arviz()
     with warnings.catch_warnings(action="ignore"):
         if arviz.__version__.startswith("0."):

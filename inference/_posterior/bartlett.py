@@ -81,7 +81,8 @@ def _diagonal_degrees(source: Wishart, num_rows: int) -> np.ndarray:
 
 
 def _triangle(source: Wishart, values: Array, num_rows: int) -> Array:
-    xp, degrees = namespace(values), _diagonal_degrees(source, num_rows)
+    xp = namespace(values)
+    degrees = _diagonal_degrees(source, num_rows)
     height = len(degrees)
     diagonal = np.sqrt(degrees) * xp.exp(values[..., -height:] / np.sqrt(2 * degrees))
     entries = xp.concatenate([values[..., :-height], diagonal, 0 * diagonal[..., :1]], -1)

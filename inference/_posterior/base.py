@@ -104,7 +104,8 @@ class Posterior(abc.ABC):
         only the weights that carry the label have that axis, and no spectrum has.
         """
         model: Any = self.model
-        weights, layout = self._weights(), self.model.layout(self.x.shape[1])
+        weights = self._weights()
+        layout = self.model.layout(self.x.shape[1])
         if layout is None:
             raise ValueError(f"{type(model).__name__} has no chain of cores. Use weights().")
         return [
@@ -117,7 +118,8 @@ class Posterior(abc.ABC):
         They are those of the whole tensor, cut at that bond, largest first. Unlike the cores they
         are identified. Values near 0 mean that the bond is wider than the function needs.
         """
-        cores, layout = self.cores(), self.model.layout(self.x.shape[1])
+        cores = self.cores()
+        layout = self.model.layout(self.x.shape[1])
         if layout is None or layout.is_ring:
             raise ValueError('One bond does not cut a ring in two. Fit with boundary="open".')
         # The index of a hidden unit or of a label counts among the middle core's features.
@@ -269,8 +271,10 @@ class Posterior(abc.ABC):
 
     def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
         """The targets, and for each draw the function, their log densities and replicates."""
-        likelihood, parameters = self._likelihood_at(), self.parameters
-        f, y = shift + self._checked_sample(self.x), shift + self.y
+        likelihood = self._likelihood_at()
+        parameters = self.parameters
+        f = shift + self._checked_sample(self.x)
+        y = shift + self.y
         replicated = likelihood.simulate(f, parameters, self._rng("replicates"))
         return y, f, likelihood.log_density(y, f, parameters), replicated
 

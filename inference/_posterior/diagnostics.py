@@ -86,7 +86,7 @@ class Diagnostics:
         return dataclasses.replace(self, findings=self.findings + findings)
 
 
-def judge_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
+def diagnose_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
     """The verdict on `values`, `(chains, draws, quantities)`."""
     if values.shape[1] < _MIN_DRAWS:
         return Diagnostics((Failure.FEW_DRAWS(count=values.shape[1]),), divergences=divergences)
@@ -97,9 +97,9 @@ def judge_chains(values: np.ndarray, divergences: int | None) -> Diagnostics:
     return _verdict(*worst, divergences, values[..., 0].size)
 
 
-def judge_also(diagnostics: Diagnostics, values: np.ndarray) -> Diagnostics:
+def diagnose_also(diagnostics: Diagnostics, values: np.ndarray) -> Diagnostics:
     """A verdict on chains, with more quantities taken into it."""
-    more: Any = judge_chains(values, None)
+    more: Any = diagnose_chains(values, None)
     if more.rhat is None or np.isnan(more.rhat):  # Too few draws, or constants.
         return diagnostics
     old: Any = diagnostics
@@ -139,7 +139,7 @@ def rerun_error(predictions: np.ndarray, variances: np.ndarray) -> float:
     return float(np.sqrt(2 * np.mean(means.var(0, ddof=1) / len(means) / (variances + 1e-300))))
 
 
-def judge_elbo(elbo: np.ndarray, tolerance: float = 1.0, num_parts: int = 4) -> Diagnostics:
+def diagnose_elbo(elbo: np.ndarray, tolerance: float = 1.0, num_parts: int = 4) -> Diagnostics:
     """The ELBO has settled if its last two parts agree, and are precise enough to tell."""
     earlier, later = np.array_split(elbo, num_parts)[-2:]
     if len(later) < 25:
@@ -151,24 +151,24 @@ def judge_elbo(elbo: np.ndarray, tolerance: float = 1.0, num_parts: int = 4) -> 
     return Diagnostics((Failure.ELBO_MOVING(gain=gain, error=error, count=len(later)),), elbo=elbo)
 
 
-def judge_guide(elbo: np.ndarray, pareto_k: float, drift: float | None) -> Diagnostics:
+def diagnose_guide(elbo: np.ndarray, pareto_k: float, drift: float | None) -> Diagnostics:
     """SVI's verdict: the optimiser must be done, and the draws must be near the posterior.
 
     Draws from the guide alone are judged by `pareto_k`. After exact sweeps they no longer follow
     the guide, and are judged by how far further sweeps move their mean, the `drift`.
     """
-    findings = list(judge_elbo(elbo).findings)
+    findings = list(diagnose_elbo(elbo).findings)
     if drift is None and not pareto_k <= HIGHEST_PARETO_K:
         findings.append(Failure.FAR_GUIDE(value=pareto_k, limit=HIGHEST_PARETO_K))
-    return Diagnostics((*findings, *_judge_drift(drift)), elbo=elbo, pareto_k=pareto_k)
+    return Diagnostics((*findings, *_diagnose_drift(drift)), elbo=elbo, pareto_k=pareto_k)
 
 
-def judge_minibatches(
+def diagnose_minibatches(
     elbo: np.ndarray, num_rows: int, error: float | None, drift: float | None
 ) -> Diagnostics:
     """The optimiser must be done, and independent guides must predict alike, by their `error`."""
     tolerance = max(1, _ELBO_TOLERANCE * num_rows)
-    findings = [*judge_elbo(elbo, tolerance, 8).findings, *_judge_drift(drift)]
+    findings = [*diagnose_elbo(elbo, tolerance, 8).findings, *_diagnose_drift(drift)]
     unchecked = []
     if drift is None:
         unchecked.append("how near the guides are to the exact posterior")
@@ -181,7 +181,7 @@ def judge_minibatches(
     )
 
 
-def _judge_drift(drift: float | None) -> list[Finding]:
+def _diagnose_drift(drift: float | None) -> list[Finding]:
     if drift is None or drift <= HIGHEST_DRIFT:
         return []
     return [Failure.DRIFT(value=drift, limit=HIGHEST_DRIFT)]

@@ -59,7 +59,8 @@ def pooled(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def evaluate(model: Network, weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     """The function, `(draws, *latents, rows)`, in batches that stay in the processor's cache."""
-    num_draws, latents = len(next(iter(weights.values()))), model.likelihood.latent_shape
+    num_draws = len(next(iter(weights.values())))
+    latents = model.likelihood.latent_shape
     floats = model.floats_per_row(x.shape[1]) * (1 if model.has_label_leg else math.prod(latents))
     batch = max(_MIN_BATCH, _CACHE_FLOATS // floats)
     rows_at_once = min(len(x), batch)

@@ -43,7 +43,8 @@ class Conditional(NamedTuple):
 
     @classmethod
     def given(cls, kernel: Gram, form: NormalForm) -> "Conditional":
-        xp, count = namespace(kernel.matrix), form.target.shape[-1]
+        xp = namespace(kernel.matrix)
+        count = form.target.shape[-1]
         across = kernel.matrix[..., :count, :]
         noise = form.variance + ROUNDING * kernel.diagonal[..., :count].sum(-1)
         factor = xp.linalg.cholesky(across[..., :count] + noise[..., None, None] * np.eye(count))
@@ -58,7 +59,8 @@ class Conditional(NamedTuple):
 
     def draw(self, rows: slice, normal: np.ndarray) -> np.ndarray:
         """Joint draws at some of the anchors, from standard `normal` numbers."""
-        loadings, prior = self.loadings[..., rows], self.kernel.diagonal[..., rows]
+        loadings = self.loadings[..., rows]
+        prior = self.kernel.diagonal[..., rows]
         std = np.sqrt(np.where(prior > 0, prior, 1))
         covariance = self.kernel.matrix[..., rows, rows] - loadings.mT @ loadings
         relative = covariance / std[..., None] / std[..., None, :]
@@ -78,11 +80,13 @@ class KernelPosterior(DrawnPosterior):
     @functools.cached_property
     def _fresh(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """All new rows share a draw's numbers. Each row is then exact, whatever the others are."""
-        num_draws, rng = self.draws.log_likelihood.size, self._rng("coordinates")
+        num_draws = self.draws.log_likelihood.size
+        rng = self._rng("coordinates")
         return bartlett.fresh_numbers(self._sources, num_draws, len(self.x), rng)
 
     def marginals(self, x: np.ndarray) -> Latent:
-        inputs, count = self.model.encode(np.concatenate([self.x, x])), len(self.x)
+        inputs = self.model.encode(np.concatenate([self.x, x]))
+        count = len(self.x)
 
         def moments(batch: tuple) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -100,8 +104,11 @@ class KernelPosterior(DrawnPosterior):
         if len(x) > MAX_JOINT_ROWS:
             chosen, interpolation = _spanning_rows(self.model, x)
             return self._sample(x[chosen]) @ interpolation
-        inputs, count = self.model.encode(np.concatenate([self.x, x])), len(self.x)
-        total, rng, parts = count + len(x), self._rng("new rows"), []
+        inputs = self.model.encode(np.concatenate([self.x, x]))
+        count = len(self.x)
+        total = count + len(x)
+        rng = self._rng("new rows")
+        parts = []
         for sites, parameters, _ in self._batches(total, total):
             drawn = bartlett.assemble(self._sources, sites, count)
             random = {
@@ -119,7 +126,8 @@ class KernelPosterior(DrawnPosterior):
                 'The mean function of method="kernel" factorises nearly singular matrices, so call '
                 "it inside jax.enable_x64(True)."
             )
-        inputs, count = self.model.encode(jnp.concatenate([self.x.copy(), x])), len(self.x)
+        inputs = self.model.encode(jnp.concatenate([self.x.copy(), x]))
+        count = len(self.x)
 
         def one_draw(draw: tuple) -> jax.Array:
             return _at_later_rows(self.model, inputs, self.y.copy(), *draw).mean()[count:]
@@ -128,7 +136,9 @@ class KernelPosterior(DrawnPosterior):
 
     def _pointwise_log_likelihood(self) -> np.ndarray:
         """Given each draw's kernel and the other rows, which leaves far less noise than given f."""
-        inputs, count, parts = self.model.encode(self.x), len(self.x), []
+        inputs = self.model.encode(self.x)
+        count = len(self.x)
+        parts = []
         for sites, parameters, _ in self._batches(count, count):
             random = bartlett.assemble(self._sources, sites, count)
             form = self.model.likelihood.normal_form(self.y, parameters)
@@ -152,7 +162,8 @@ class KernelPosterior(DrawnPosterior):
     def _batches(self, num_rows: int, num_anchors: int) -> Iterator[tuple]:
         """The sites, the parameters and the fresh numbers, for a few draws at a time."""
         floats = kernel_floats(self.model, self.x.shape[1], num_rows, num_anchors)
-        length, arrays = max(1, _BATCH_FLOATS // floats), self._pooled
+        length = max(1, _BATCH_FLOATS // floats)
+        arrays = self._pooled
         for start in range(0, self.draws.log_likelihood.size, length):
             yield jax.tree.map(lambda values, start=start: values[start : start + length], arrays)
 
@@ -163,7 +174,9 @@ def _spanning_rows(model: Network, x: np.ndarray) -> tuple[list[int], np.ndarray
     A smooth function on a dense grid needs few. They are the pivots of a Cholesky factorisation.
     """
     variance = model.kernel_matrix(x, None)
-    left, chosen, factor = variance.copy(), [], np.zeros((MAX_JOINT_ROWS, len(x)))
+    left = variance.copy()
+    chosen = []
+    factor = np.zeros((MAX_JOINT_ROWS, len(x)))
     for count, row in enumerate(factor):
         relative = left / np.where(variance > 0, variance, 1)
         if chosen and relative.max() <= JITTER:

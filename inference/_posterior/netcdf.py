@@ -61,7 +61,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
     with open(path, "rb") as file:
         try:
             with h5py.File(file) as raw:
-                version, arrays = int(np.ravel(raw.attrs.get("tngp_format", 0))[0]), {}
+                version = int(np.ravel(raw.attrs.get("tngp_format", 0))[0])
+                arrays = {}
             attributes = {}
             if 1 <= version <= FORMAT:
                 dataset = xr.load_dataset(file, engine="h5netcdf")

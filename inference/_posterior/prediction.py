@@ -33,8 +33,10 @@ class Prediction:
         self._read_targets = read_targets
         self._num_components = num_components
         length = max(_MIN_BLOCK_ROWS, BLOCK_FLOATS // num_components)
-        self._predictive, self._x = mixture, x
-        self._starts, self._length = range(0, len(x), length), length
+        self._predictive = mixture
+        self._x = x
+        self._starts = range(0, len(x), length)
+        self._length = length
         self._cache: dict[int, Predictive] | None = (
             {} if len(x) * num_components <= _MAX_CACHED else None
         )
@@ -121,7 +123,8 @@ class Prediction:
         """The mean, standard deviation and interval in one pass, `(4, rows)`."""
 
         def on_block(predictive: Predictive, _: slice) -> np.ndarray:
-            moments, ends = predictive.moments(), _ends(predictive, level, noise_free)
+            moments = predictive.moments()
+            ends = _ends(predictive, level, noise_free)
             return np.stack([moments[0], np.sqrt(moments[1 if noise_free else 2]), *ends])
 
         return self.map_blocks(on_block)

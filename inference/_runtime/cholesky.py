@@ -54,7 +54,8 @@ def _call(name: str, matrix: np.ndarray) -> tuple[np.ndarray, int]:
     if routine is None:
         return getattr(scipy.linalg.lapack, name)(matrix, lower=True)
     matrix = np.require(matrix, np.float64, ["F", "W"])
-    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int(0)
+    size = ctypes.byref(ctypes.c_int(len(matrix)))
+    status = ctypes.c_int(0)
     routine(*_FLAGS[name], size, matrix.ctypes.data, size, ctypes.byref(status))
     return matrix, status.value
 
@@ -65,7 +66,8 @@ def exported_routine(name: str) -> Callable[..., None] | None:
     try:
         from scipy.linalg import cython_lapack  # pyright: ignore
 
-        capsule, api = cython_lapack.__pyx_capi__[name], ctypes.pythonapi
+        capsule = cython_lapack.__pyx_capi__[name]
+        api = ctypes.pythonapi
         get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
         get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         signature = get_name(("PyCapsule_GetName", api))(capsule)

@@ -33,7 +33,8 @@ def local_cluster(num_workers: int | None = None, memory: int | None = None) -> 
     import dask.config
     from distributed import LocalCluster
 
-    count, key = num_workers or num_cores(), "distributed.nanny.pre-spawn-environ"
+    count = num_workers or num_cores()
+    key = "distributed.nanny.pre-spawn-environ"
     with dask.config.set({key: dask.config.get(key) | _ALLOCATOR}):
         return LocalCluster(
             n_workers=count,
@@ -59,7 +60,8 @@ class Watch:
     """
 
     def __init__(self, client: Any) -> None:
-        self.client, self.was_staffed = client, bool(client and count_workers(client))
+        self.client = client
+        self.was_staffed = bool(client and count_workers(client))
 
     def result(self, future: Any) -> Any:
         last_seen = time.monotonic()

@@ -48,7 +48,8 @@ def _groups(controller: str) -> Iterator[Path]:
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            root, own = _GROUPS / controller if controllers else _GROUPS, Path(name.lstrip("/"))
+            root = _GROUPS / controller if controllers else _GROUPS
+            own = Path(name.lstrip("/"))
             yield from (root / part for part in (own, *own.parents))
 
 

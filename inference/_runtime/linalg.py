@@ -66,7 +66,8 @@ def _numpy_terms(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np
     bordered = np.full((*matrix.shape[:-2], size + 1, size + 1), 1e300)
     bordered[..., :size, :size], bordered[..., size, :size] = matrix, vector
     factor = np.linalg.cholesky(bordered)
-    diagonal, whitened = factor.diagonal(0, -2, -1)[..., :size], factor[..., size, :size]
+    diagonal = factor.diagonal(0, -2, -1)[..., :size]
+    whitened = factor[..., size, :size]
     return 2 * np.log(diagonal).sum(-1), (whitened * whitened).sum(-1)
 
 
@@ -78,7 +79,8 @@ def _jax_terms(matrix: Array, vector: Array) -> tuple[Array, Array]:
 @_jax_terms.defjvp
 def _jax_terms_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """The closed-form derivative, which is cheaper than differentiating the factorisation."""
-    (matrix, vector), (matrix_change, vector_change) = primals, tangents
+    matrix, vector = primals
+    matrix_change, vector_change = tangents
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     whitener = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(matrix)), lower=True)
     whitened = whitener @ vector

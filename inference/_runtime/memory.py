@@ -24,7 +24,8 @@ def choose_thinning(floats_per_draw: int, num_chains: int, num_samples: int) -> 
 
 def require_memory(floats: int, what: str, remedy: str) -> None:
     """Refuse work whose estimate exceeds the memory that is free now."""
-    needed, free = 8 * floats, free_bytes()
+    needed = 8 * floats
+    free = free_bytes()
     if needed > free:
         raise ValueError(
             f"{what} needs about {needed / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} GiB "

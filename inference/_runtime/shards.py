@@ -85,7 +85,8 @@ class Shards:
         """The workers combine the shards, so only the result reaches the client."""
         from dask.delayed import delayed
 
-        parts, merge = list(self.parts), functools.partial(_combine, combine)
+        parts = list(self.parts)
+        merge = functools.partial(_combine, combine)
         while len(parts) > 1:
             starts = range(0, len(parts), _FAN_IN)
             parts = [delayed(merge)(*parts[start : start + _FAN_IN]) for start in starts]

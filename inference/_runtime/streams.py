@@ -51,7 +51,8 @@ class _NormalsAhead:
     """Normal numbers are a fifth of a wide sweep's work, so a second thread makes them ahead."""
 
     def __init__(self, generators: Sequence[np.random.Generator]) -> None:
-        self._generators, self._worker = generators, ThreadPoolExecutor(1)
+        self._generators = generators
+        self._worker = ThreadPoolExecutor(1)
         self._ready = np.empty((len(generators), 0))
         self._ahead = self._worker.submit(self._make)
 
@@ -61,7 +62,8 @@ class _NormalsAhead:
             parts.append(self._ready)
             count -= self._ready.shape[1]
             self._ready, self._ahead = self._ahead.result(), self._worker.submit(self._make)
-        values, self._ready = self._ready[:, :count], self._ready[:, count:]
+        values = self._ready[:, :count]
+        self._ready = self._ready[:, count:]
         return np.concatenate([*parts, values], axis=1) if parts else values
 
     def _make(self) -> np.ndarray:

@@ -35,7 +35,8 @@ class _SerialBlas:
     """
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._users = 0
 
     @functools.cached_property
     def _controller(self) -> threadpoolctl.ThreadpoolController:
@@ -45,7 +46,8 @@ class _SerialBlas:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             limit = self._controller.limit(limits=1, user_api="blas").__enter__()
-            self._first, self._users = self._first if self._users else limit, self._users + 1
+            self._first = self._first if self._users else limit
+            self._users = self._users + 1
         try:
             yield
         finally:
@@ -112,15 +114,18 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Callable[[int],
     columns = (*Progress.get_default_columns()[:3], TimeRemainingColumn(elapsed_when_finished=True))
     options = {"refresh_per_second": 4, "redirect_stdout": False, "speed_estimate_period": 600}
     with Progress(*columns, console=console, **options) as bar:  # pyright: ignore
-        task, start = bar.add_task(label, total=total), time.monotonic()
+        task = bar.add_task(label, total=total)
+        start = time.monotonic()
         due = start + _LOG_SECONDS
 
         def advance(count: int) -> None:
             nonlocal due
             bar.advance(task, count)
-            share, now = bar.tasks[0].completed / total, time.monotonic()
+            share = bar.tasks[0].completed / total
+            now = time.monotonic()
             if not console.is_terminal and now > due and 0 < share < 1:
-                due, left = now + _LOG_SECONDS, (now - start) * (1 / share - 1)
+                due = now + _LOG_SECONDS
+                left = (now - start) * (1 / share - 1)
                 console.print(f"{label}: {share:.0%} done, about {left / 60:.1f} minutes left")
 
         yield advance

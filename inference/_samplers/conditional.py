@@ -39,7 +39,8 @@ def draw_block(
         return draw_from_sums(*design_sums(block, y), form.variance, streams, spread)
     # Matheron's rule: draw from the prior, then correct by the kernel regression of the misfit.
     matrix, variance = add_noise(upper_gram(block), form.variance)
-    prior, noise = spread * streams.normal(block.size), streams.normal(y.shape[-1])
+    prior = spread * streams.normal(block.size)
+    noise = streams.normal(y.shape[-1])
     misfit = y - block.apply(prior) - noise * (spread * np.sqrt(variance))[:, None]
     return prior + block.adjoint(_solve(matrix, misfit, streams))
 

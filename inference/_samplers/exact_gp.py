@@ -9,12 +9,12 @@ import numpy as np
 from ...models._networks.base import Network
 from ...models._tensor.blocks import LinearBlock
 from .._gp.eigen import Eigenbasis
-from .._posterior.diagnostics import Diagnostics, judge_chains
+from .._posterior.diagnostics import Diagnostics, diagnose_chains
 from .._posterior.gp import GPPosterior, drawn_components
 from .._runtime.memory import require_gp_size
 from .._runtime.streams import Streams
 from .linear_block import Approximation, BlockStep, one_function
-from .method import Method, SampledMethod, completed, count_functions
+from .method import Method, SampledMethod, add_monte_carlo_error, count_functions
 from .parameters import move_own_weights, slice_each
 from .runner import Execution, Problem, Schedule, State, initial_parameters, run_chains
 
@@ -69,7 +69,7 @@ class LatentGP(SampledMethod):
         factory = functools.partial(LatentChains, root=root, num_warmup=schedule.num_warmup)
         batched = len(x) <= _CHEAP_ROWS
         draws = run_chains(factory, problem, schedule, execution, label="gp", batched=batched)
-        diagnostics = completed(judge_chains(draws.judged(model), None), problem, schedule, draws)
+        diagnostics = add_monte_carlo_error(diagnose_chains(draws.judged(model), None), problem, schedule, draws)
         components = drawn_components(draws.weights[_VALUES], draws.parameters)
         return GPPosterior(
             model, self.name, diagnostics, x, y, execution.seed, draws.shape, components
@@ -82,8 +82,12 @@ class LatentChains:
     def __init__(
         self, problem: Problem, streams: Streams, root: LinearBlock, num_warmup: int
     ) -> None:
-        self.likelihood, self.y, self.root = problem.likelihood, problem.y, root
-        self.streams, self.num_warmup, self.count = streams, num_warmup, 0
+        self.likelihood = problem.likelihood
+        self.y = problem.y
+        self.root = root
+        self.streams = streams
+        self.num_warmup = num_warmup
+        self.count = 0
         self.parameters = initial_parameters(self.likelihood, self.y, streams)
         self.steps = [BlockStep() for _ in range(math.prod(self.likelihood.latent_shape))]
         self.own_step = BlockStep()
@@ -93,7 +97,9 @@ class LatentChains:
         self.f = root.apply(self.coordinates)
 
     def step(self) -> None:
-        likelihood, streams, adapting = self.likelihood, self.streams, self.count < self.num_warmup
+        likelihood = self.likelihood
+        streams = self.streams
+        adapting = self.count < self.num_warmup
         for index, (step, approximation) in enumerate(
             zip(self.steps, self.approximations, strict=True)
         ):
@@ -128,7 +134,8 @@ class LatentChains:
         return self.f if self.likelihood.latent_shape else self.f[:, 0]
 
     def _factorise(self) -> None:
-        likelihood, self.approximations = self.likelihood, []
+        likelihood = self.likelihood
+        self.approximations = []
         rough = likelihood.normal_form(self.y, self.parameters)
         for index, step in enumerate(self.steps):
             form = one_function(

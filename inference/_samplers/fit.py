@@ -122,14 +122,18 @@ def fit(
         return dataclasses.replace(
             sampled, column_names=tuple(map(str, getattr(x, "columns", ()))) or None
         )
-    names, (x, y) = frame_names(x), check_data(model, x, y)
+    names = frame_names(x)
+    x, y = check_data(model, x, y)
     record = Record.checked(y, exposure, censored)
     record.require_fitting(model.likelihood)
     if not (kept := record.informative(len(y))).any():
         raise ValueError("The exposure is 0 in every row, so there is nothing to fit.")
     if not kept.all():
-        x, y, record = x[kept], y[kept], record.select(kept)
-    given, likelihood = model, record.on(model.likelihood)
+        x = x[kept]
+        y = y[kept]
+        record = record.select(kept)
+    given = model
+    likelihood = record.on(model.likelihood)
     if likelihood is not model.likelihood:
         model = dataclasses.replace(model, likelihood=likelihood)
     problem = Problem(model, x, y)
@@ -198,7 +202,9 @@ class Plan(NamedTuple):
                 "Try a wider bond, other features, or more rows."
             )
         advice = self.method.advice(problem, self.schedule, diagnostics)
-        return advice + _kernel_hint(self.method, *problem[:2]) * (self.schedule.thinning > 1)
+        if self.schedule.thinning > 1:
+            advice += _kernel_hint(self.method, problem.model, problem.x)
+        return advice
 
 
 def make_plan(method: Method, model: Network, x: np.ndarray, schedule: Schedule) -> Plan:
@@ -242,7 +248,7 @@ def _kernel_is_smaller(model: Network, x: np.ndarray) -> bool:
 
 def _kernel_hint(method: Method, model: Network, x: np.ndarray) -> str:
     helps = method.name != RandomKernel.name and _kernel_is_smaller(model, x)
-    return ' Or use method="kernel", which needs no cores.' * helps
+    return ' Or use method="kernel", which needs no cores.' if helps else ""
 
 
 def _options(kind: type[Method]) -> list[str]:

@@ -32,8 +32,10 @@ _DIVERGENT = 1000
 def split_step(potential: Potential, angle: Any, state: tuple) -> IntegratorState:
     """One step, in NumPy or in JAX."""
     z, velocity, _, gradient = state
-    xp, velocity = namespace(z), velocity - angle / 2 * (gradient - z)
-    cosine, sine = xp.cos(angle), xp.sin(angle)
+    xp = namespace(z)
+    velocity = velocity - angle / 2 * (gradient - z)
+    cosine = xp.cos(angle)
+    sine = xp.sin(angle)
     z, velocity = cosine * z + sine * velocity, cosine * velocity - sine * z
     energy, gradient = potential(z)
     return IntegratorState(z, velocity - angle / 2 * (gradient - z), energy, gradient)

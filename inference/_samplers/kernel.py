@@ -15,12 +15,12 @@ from ...models._networks.random_kernel import JITTER, Gram, Wishart
 from ...models._networks.sites import sample_weights
 from ...models._priors import Weight
 from .._posterior import bartlett
-from .._posterior.diagnostics import Diagnostics, judge_chains
+from .._posterior.diagnostics import Diagnostics, diagnose_chains
 from .._posterior.findings import Failure, Finding
 from .._posterior.kernel import Conditional, KernelPosterior, kernel_floats
 from .._runtime.streams import Streams
 from .conditional import log_fit_from_gram
-from .method import SampledMethod, completed
+from .method import SampledMethod, add_monte_carlo_error
 from .nuts import NUTSChain
 from .runner import Execution, Problem, Schedule, State, run_chains
 from .target import TREE_VECTORS, Target
@@ -75,7 +75,7 @@ class RandomKernel(SampledMethod):
         sources = model.randomness(x.shape[1]).values()
         has_neurons = not all(isinstance(source, Wishart) for source in sources)
         neurons = "a smaller width for the neurons (the bond costs nothing)"
-        return [*[neurons] * has_neurons, "fewer rows"]
+        return [*([neurons] if has_neurons else []), "fewer rows"]
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
         if diagnostics.failed(Failure.JITTER):
@@ -88,11 +88,11 @@ class RandomKernel(SampledMethod):
         draws = run_chains(factory, problem, schedule, execution, label=self.label(model))
         # Given a kernel, f is drawn afresh and would look well mixed. So its mean is judged too.
         means = draws.stats.pop("mean")
-        diagnostics = judge_chains(np.dstack([draws.judged(model), means]), draws.divergences)
+        diagnostics = diagnose_chains(np.dstack([draws.judged(model), means]), draws.divergences)
         typical = {name: np.median(values) for name, values in draws.parameters.items()}
         if blur := _blur(model, x, typical):
             diagnostics = diagnostics.with_findings(blur)
-        diagnostics = completed(diagnostics, problem, schedule, draws._replace(f=means))
+        diagnostics = add_monte_carlo_error(diagnostics, problem, schedule, draws._replace(f=means))
         return KernelPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
 
 
@@ -111,7 +111,8 @@ class KernelTarget(Target):
     """The random kernel's sites, under `y ~ N(0, kernel + noise)`."""
 
     def numpyro_model(self) -> None:
-        sites, count = sample_weights(self.network_sites()), len(self.y)
+        sites = sample_weights(self.network_sites())
+        count = len(self.y)
         for name, source in self._sources.items():
             numpyro.factor(f"{name}_shape", bartlett.log_correction(source, sites[name], count))
         likelihood = self.likelihood
@@ -145,7 +146,8 @@ class KernelTarget(Target):
 
     @property
     def floats_per_draw(self) -> int:
-        num_columns, count = self.model.num_columns(self.inputs), len(self.y)
+        num_columns = self.model.num_columns(self.inputs)
+        count = len(self.y)
         return self.size + kernel_floats(self.model, num_columns, count, count)
 
     @property

@@ -64,7 +64,8 @@ class Approximation(NamedTuple):
         if prefers_weight_space(block.size, target.shape[-1]):
             return cls.from_products(block, form, design_sums(whitened, target)[0])
         matrices, variance = add_noise(upper_gram(whitened), form.variance)
-        solve, roots = _solver(matrices), 1.0 if form.weights is None else np.sqrt(form.weights)
+        solve = _solver(matrices)
+        roots = 1.0 if form.weights is None else np.sqrt(form.weights)
         scale = variance[:, None] / roots
         return cls(block, form, lambda forces: whitened.adjoint(solve(scale * forces)))
 
@@ -105,7 +106,9 @@ class BlockStep:
     ) -> np.ndarray:
         """The next weights, `(chains, size)`."""
         design, form, solve, offset = approximation
-        precision, target, uniform = form.precision, form.target, streams.uniform(2)
+        precision = form.precision
+        target = form.target
+        uniform = streams.uniform(2)
 
         def potential(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f = offset + design.apply(point := centre + z)
@@ -118,7 +121,8 @@ class BlockStep:
             return (np.vecdot(velocity, velocity) + np.vecdot(precision * speed, speed)) / 2
 
         # Matheron's rule draws the velocity, whose covariance is the inverse mass.
-        prior, noise = streams.normal(weights.shape[-1]), streams.normal(target.shape[-1])
+        prior = streams.normal(weights.shape[-1])
+        noise = streams.normal(target.shape[-1])
         velocity = prior + solve(np.sqrt(precision) * noise - precision * design.apply(prior))
         centre = solve(precision * (target - offset) + 0 * noise)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -129,7 +133,8 @@ class BlockStep:
         return weights
 
     def _average(self, variance: np.ndarray, f: np.ndarray, terms: RowTerms) -> None:
-        rate, (_, gradient, curvature) = self.hmc.rate, terms(f)
+        rate = self.hmc.rate
+        _, gradient, curvature = terms(f)
         self.weights = self.weights + rate * (variance * curvature - self.weights)
         latest = variance * (curvature * f + gradient)
         self.weighted_target = self.weighted_target + rate * (latest - self.weighted_target)

@@ -10,7 +10,7 @@ import numpy as np
 from ...models._likelihoods.forms import NormalForm
 from ...models._networks.base import Network
 from .._posterior.base import Posterior
-from .._posterior.diagnostics import Diagnostics, judge_chains, rerun_error
+from .._posterior.diagnostics import Diagnostics, diagnose_chains, rerun_error
 from .._posterior.draws import MAX_PROBES, Draws, core_norms, probe_rows
 from .._posterior.findings import Failure
 from .._posterior.mixing import rhat_and_ess
@@ -67,7 +67,7 @@ class SampledMethod(Method):
     def narrower(self, model: Network, x: np.ndarray) -> list[str]:
         """The changes to the model or the options that would take less memory."""
         layout = model.layout(x.shape[1])
-        return ["a smaller width", *["an open boundary"] * bool(layout and layout.is_ring)]
+        return ["a smaller width", *(["an open boundary"] if layout and layout.is_ring else [])]
 
     def thinning(self, model: Network, x: np.ndarray, schedule: Schedule) -> int:
         """The least that keeps the stored draws within their limit."""
@@ -79,13 +79,14 @@ class SampledMethod(Method):
         return dataclasses.replace(schedule, thinning=thinning)
 
     def budget(self, model: Network, x: np.ndarray, schedule: Schedule) -> Schedule:
-        size, num_chains = self.draw_floats(model, x), schedule.num_chains
+        size = self.draw_floats(model, x)
+        num_chains = schedule.num_chains
         schedule = self.thinned(model, x, schedule)
         stored = 2 * size * num_chains * schedule.num_kept  # Joining the chains copies them.
         own = 3 * len(x) * model.likelihood.at_rows(x[:1]).num_own_weights
         working = min(num_chains, num_cores()) * (self.working_floats(model, x) + own)
         what = f"This fit of {size:,} numbers a draw to {len(x):,} rows"
-        remedies = [*self.narrower(model, x), *["fewer chains"] * (num_chains > 1)]
+        remedies = [*self.narrower(model, x), *(["fewer chains"] if num_chains > 1 else [])]
         memory.require_memory(stored + working, what, f"Use {' or '.join(remedies)}.")
         return schedule
 
@@ -130,12 +131,12 @@ class WeightMethod(SampledMethod):
     ) -> SampledPosterior:
         """The result, judged as Markov chains unless the method brings its own `diagnostics`."""
         model, x, y = problem
-        diagnostics = diagnostics or _judge(model, draws, x.shape[1])
-        diagnostics = completed(diagnostics, problem, schedule, draws)
+        diagnostics = diagnostics or _diagnose(model, draws, x.shape[1])
+        diagnostics = add_monte_carlo_error(diagnostics, problem, schedule, draws)
         return SampledPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
 
 
-def completed(
+def add_monte_carlo_error(
     diagnostics: Diagnostics, problem: Problem, schedule: Schedule, draws: Draws
 ) -> Diagnostics:
     """With the thinning, and the Monte Carlo error at the probes."""
@@ -148,7 +149,8 @@ def completed(
 def explains_nothing(problem: Problem, draws: Draws) -> bool:
     """Whether the mean varies less than its own doubt, and by a negligible share of the target."""
     f, form = _at_probes(problem, draws)
-    explained, doubt = f.mean((0, 1)).var(-1).mean(), f.var((0, 1)).mean()
+    explained = f.mean((0, 1)).var(-1).mean()
+    doubt = f.var((0, 1)).mean()
     is_flat = explained < min(doubt, _NEGLIGIBLE * form.target.var(-1).mean())
     return len(problem.y) >= _LEAST_ROWS and bool(is_flat)
 
@@ -176,8 +178,8 @@ def has_normal_weights(model: Network, num_columns: int) -> bool:
     return all(weights[name].prior.is_normal for name in weights.keys() - model.inferred_scales)
 
 
-def _judge(model: Network, draws: Draws, num_columns: int) -> Diagnostics:
-    diagnostics = judge_chains(draws.judged(model), draws.divergences)
+def _diagnose(model: Network, draws: Draws, num_columns: int) -> Diagnostics:
+    diagnostics = diagnose_chains(draws.judged(model), draws.divergences)
     norms = core_norms(model, draws, num_columns)
     if norms is None or diagnostics.rhat is None:
         return diagnostics

@@ -75,7 +75,8 @@ def _start(target: Target, z: Any, key: Any, num_warmup: int) -> _Carry:
 @functools.partial(jax.jit, static_argnames=("num_warmup", "length"))
 def _advance(target: Target, carry: _Carry, num_warmup: int, length: int) -> tuple:
     """NumPyro's tree and adaptation. Its `NUTS` class would not take another integrator."""
-    kinetic, adapt = hmc_util.euclidean_kinetic_energy, _adapter(target, num_warmup)[1]
+    kinetic = hmc_util.euclidean_kinetic_energy
+    adapt = _adapter(target, num_warmup)[1]
     leapfrog = hmc_util.velocity_verlet(target.potential, kinetic)[1]
 
     def rotate(angle: Any, _mass: Any, point: Any) -> Any:
@@ -85,10 +86,13 @@ def _advance(target: Target, carry: _Carry, num_warmup: int, length: int) -> tup
         count, point, adapted, key = carry
         key, for_momentum, for_tree = jax.random.split(key, 3)
         momentum = adapted.mass_matrix_sqrt * jax.random.normal(for_momentum, point.z.shape)
-        integrator, size = leapfrog, adapted.step_size
+        integrator = leapfrog
+        size = adapted.step_size
         if target.stays_near_prior:
-            integrator, size = rotate, without_resonance(size)
-        start, mass = point._replace(r=momentum), adapted.inverse_mass_matrix
+            integrator = rotate
+            size = without_resonance(size)
+        start = point._replace(r=momentum)
+        mass = adapted.inverse_mass_matrix
         tree = hmc_util.build_tree(integrator, kinetic, start, mass, size, for_tree)
         point = start._replace(
             z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad
@@ -122,8 +126,10 @@ class NUTSChain:
         start: State | None = None,
     ) -> None:
         self.target = build(problem)
-        self.on_device, self.length = jax.device_put(self.target), self.target.batch_length
-        self.streams, self.position = streams.repeated(self.length), self.length - 1
+        self.on_device = jax.device_put(self.target)
+        self.length = self.target.batch_length
+        self.streams = streams.repeated(self.length)
+        self.position = self.length - 1
         key = streams.jax_keys()[0]
         with compiling:
             z = self.target.initial(streams, start)[0]
@@ -135,7 +141,8 @@ class NUTSChain:
         self.position = (self.position + 1) % self.length
         if self.position == 0:
             self.last, batch = self._advance(self.on_device, self.last)
-            self.batch, self.states = jax.tree.map(np.asarray, batch), None
+            self.batch = jax.tree.map(np.asarray, batch)
+            self.states = None
 
     def state(self) -> State:
         if self.states is None:

@@ -34,7 +34,8 @@ class Problem(NamedTuple):
         return self.model.likelihood.at_rows(self.x)
 
     def select(self, rows: np.ndarray) -> "Problem":
-        model, own = self.model, self.model.likelihood.select_rows(rows)
+        model = self.model
+        own = self.model.likelihood.select_rows(rows)
         model = model if own is model.likelihood else dataclasses.replace(model, likelihood=own)
         return Problem(model, self.x[rows], self.y[rows])
 
@@ -137,7 +138,8 @@ def run_chains(
     batched: bool = False,
 ) -> Draws:
     """Run each chain as a task, or all in one if they are `batched`."""
-    seeds, executor = execution.seeds(schedule.num_chains), execution.executor
+    seeds = execution.seeds(schedule.num_chains)
+    executor = execution.executor
     groups = [seeds] if batched and executor is None else [[seed] for seed in seeds]
     steps = schedule.num_warmup + schedule.num_samples
     with progress_bar(label, steps * len(seeds), execution.progress) as advance:
@@ -162,7 +164,9 @@ def _run_group(
     make_room(problem.x)
     start = execution.start_of(seeds)
     sampler = factory(problem, Streams(seeds), **({"start": start} if start else {}))
-    likelihood, kept, structure = problem.likelihood, [], None
+    likelihood = problem.likelihood
+    kept = []
+    structure = None
     for step in range(1 - schedule.num_warmup, schedule.num_samples + 1):
         raise_if_cancelled()
         sampler.step()

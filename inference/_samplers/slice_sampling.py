@@ -25,7 +25,8 @@ def _shrink(
     uniform = streams.uniform(2 + _MAX_SHRINKS).T
     found = np.zeros(len(streams))
     level = log_density(found) + np.log(uniform[0])
-    lower, searching = -width * uniform[1], np.ones(len(streams), bool)
+    lower = -width * uniform[1]
+    searching = np.ones(len(streams), bool)
     upper = lower + width
     for fraction in uniform[2:]:
         point = lower + (upper - lower) * fraction
@@ -34,7 +35,8 @@ def _shrink(
         searching &= ~inside
         if not searching.any():
             break
-        lower, upper = np.where(point < 0, point, lower), np.where(point < 0, upper, point)
+        lower = np.where(point < 0, point, lower)
+        upper = np.where(point < 0, upper, point)
     return found
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...models._networks.widening import require_wider, widened
+from ...models._networks.widening import require_wider, widen_weights
 from ...models._priors import constrain, unconstrain
 from .._posterior.sampled import SampledPosterior
 from .._runtime.streams import Streams
@@ -17,7 +17,8 @@ SCALE_SPREAD = 0.3
 
 def prior_start(problem: Problem, streams: Streams) -> State:
     """Standard normal weights. A vague prior's draw of a scale would be too wild to start from."""
-    parameters, model = initial_parameters(problem.likelihood, problem.y, streams), problem.model
+    parameters = initial_parameters(problem.likelihood, problem.y, streams)
+    model = problem.model
     shapes = model.sample_sites(problem.x.shape[1])
     weights = {name: streams.normal(*weight.shape) for name, weight in shapes.items()}
     for name, prior in model.inferred_scales.items():
@@ -28,7 +29,8 @@ def prior_start(problem: Problem, streams: Streams) -> State:
 
 def continuing(init: Any, problem: Problem, num_chains: int, execution: Execution) -> Execution:
     """With the last draws of an earlier fit as the chains' start, widened if need be."""
-    model, num_columns = problem.model, problem.x.shape[1]
+    model = problem.model
+    num_columns = problem.x.shape[1]
     if type(init) is not SampledPosterior:
         raise ValueError(
             'init must be a posterior with weights, from fit with method "gibbs", "nuts" or "svi", '
@@ -44,11 +46,12 @@ def continuing(init: Any, problem: Problem, num_chains: int, execution: Executio
     execution = Execution(execution.seed, execution.progress, execution.executor, salt=salt)
     with jax.enable_x64(True):
         fresh = prior_start(problem, Streams(execution.seeds(2 * num_chains + 1)[-num_chains:]))
-        weights = widened(model, init.model, last.weights, fresh.weights, num_columns)
+        weights = widen_weights(model, init.model, last.weights, fresh.weights, num_columns)
         for name, weight in model.sample_sites(num_columns).items():
             usual = fresh.weights[name] if name in model.inferred_scales else 0.0
             weights[name] = _inside(weight.prior.distribution, weights[name], usual)
-        parameters, likelihood = fresh.parameters, problem.likelihood
+        parameters = fresh.parameters
+        likelihood = problem.likelihood
         for name in likelihood.inferred_names:
             if np.shape(old := last.parameters.get(name)) == parameters[name].shape:
                 prior = likelihood.priors.get(name)

@@ -117,7 +117,8 @@ class Target(Frozen):
     def initial(self, streams: Streams, start: State | None = None) -> np.ndarray:
         """The points of a `start`, or else dispersed ones, `(chains, size)`."""
         z = streams.normal(self.size)
-        stretches, given = self.split(z), initial_parameters(self.likelihood, self.y, streams)
+        stretches = self.split(z)
+        given = initial_parameters(self.likelihood, self.y, streams)
         for name, prior in self.model.inferred_scales.items():
             stretches[name] *= SCALE_SPREAD
             stretches[name] += np.array(unconstrain(prior.distribution, prior.median))
@@ -130,7 +131,8 @@ class Target(Frozen):
 
     def split(self, z: Array) -> dict[str, Array]:
         """Each site's stretch of the vector, in its own shape. For NumPy arrays they are views."""
-        stretches, start = {}, 0
+        stretches = {}
+        start = 0
         for name, site in self.sites.items():
             stretches[name] = z[..., start : start + site.size].reshape(z.shape[:-1] + site.shape)
             start += site.size
@@ -138,7 +140,8 @@ class Target(Frozen):
 
     def unpack(self, z: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The network's sites and all the likelihood's parameters, at points `(chains, size)`."""
-        values, likelihood = self.unravel(z), self.likelihood
+        values = self.unravel(z)
+        likelihood = self.likelihood
         for name, site in self.sites.items():
             if site.prior is not NORMAL.distribution:
                 values[name] = np.asarray(constrain(site.prior, values[name])[0])
@@ -190,7 +193,8 @@ class WeightTarget(Target):
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
         """A collapsed block is redrawn exactly."""
-        model, (weights, parameters) = self.model, self.unpack(z)
+        model = self.model
+        weights, parameters = self.unpack(z)
         block = model.encoded_block(weights, self.inputs)
         if self.collapse:
             drawn = draw_block(block, self.likelihood.normal_form(self.y, parameters), streams)
@@ -228,7 +232,8 @@ def resolve_collapse(collapse: bool | None, model: Network, x: np.ndarray) -> bo
 
 def gradient_floats(model: Network, x: np.ndarray, collapse: bool) -> int:
     """About how many numbers one chain with gradients works with."""
-    (num_rows, num_columns), layout = x.shape, model.layout(x.shape[1])
+    num_rows, num_columns = x.shape
+    layout = model.layout(x.shape[1])
     linear = model.weights(num_columns)[model.linear].size
     solve = 6 * min(linear, num_rows) * num_rows if collapse else 0
     tape = num_rows * model.floats_per_row(num_columns) * (layout.num_sites if layout else 1)

@@ -48,7 +48,7 @@ class Budget(NamedTuple):
     final_rows: int
     num_inducing: int
     num_passes: int
-    """Over all the rows, at most, for their sites to converge."""
+    """Over all the rows, at most, for EP to converge."""
     walk_steps: int
     """At most, over the chains that average over kernels. 0 means that the best kernel serves."""
     effort: float

@@ -8,7 +8,7 @@ import scipy.optimize
 
 from ...models._likelihoods.base import Likelihood
 from ...models._likelihoods.forms import Latent, Normals
-from .._gp.sites import Observed
+from .._gp.ep import Observed
 from .kernel.axes import Axes
 from .noise.fit import Residuals, fit_size_and_shape
 from .noise.likelihood import Calibration, TableNoise
@@ -31,7 +31,8 @@ class LeftOut(NamedTuple):
     """The effective number of hyperparameters that have seen these rows, over their number."""
 
     def select(self, rows: np.ndarray | slice) -> Self:
-        observed, marginals = self.observed.select(rows), self.marginals.select(rows)
+        observed = self.observed.select(rows)
+        marginals = self.marginals.select(rows)
         return self._replace(observed=observed, marginals=marginals)
 
     def thin(self, most: int) -> Self:
@@ -40,7 +41,8 @@ class LeftOut(NamedTuple):
     @property
     def latent(self) -> Latent:
         """The function as the likelihood reads it."""
-        observed, (means, variances) = self.observed, self.marginals
+        observed = self.observed
+        means, variances = self.marginals
         shape = (1, *observed.likelihood.latent_shape, -1)
         return Latent(
             means=(means + observed.offset).reshape(shape),
@@ -92,7 +94,8 @@ def _sharpness(errors: LeftOut) -> float:
 def _calibration(noise: TableNoise, errors: LeftOut) -> Calibration:
     count = len(errors.observed.rows.y)
     observed, ((means,), (variances,)), optimism = errors.thin(_MOST_ROWS)
-    rows, targets = observed.rows, noise.transform.apply(observed.rows.rates)
+    rows = observed.rows
+    targets = noise.transform.apply(observed.rows.rates)
     stds = observed.at_rows.stds(observed.parameters) / np.sqrt(rows.weights)  # pyright: ignore
     residuals = Residuals(targets - means, noise.rounding(rows.y), variances, stds, rows.censored)
     # A left-out mean falls as its own target rises, so its rank among the means would give that

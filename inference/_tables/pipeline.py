@@ -73,7 +73,8 @@ def untuned(table: Prepared) -> Fit:
 
 def _with_chain(limit: Limit, width: Width, execution: Execution) -> TablePosterior:
     """Each of the chain's samplers goes on from a fold, with all the rows."""
-    table, problem = limit.table, width.chain.problem
+    table = limit.table
+    problem = width.chain.problem
     planner = chain.plan_batches if width.folds[0].in_batches else chain.plan_sweeps
     plan = planner(width.chain.model, problem.x, table)
     start = joined_start(width.folds, table.settings.num_chains)

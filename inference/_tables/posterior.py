@@ -328,10 +328,11 @@ class TablePosterior(Posterior):
         )
 
     def _observing(self, latent: Latent, x: np.ndarray) -> Predictive:
-        likelihood, latent = self.table.likelihood, self._shifted(latent)
+        likelihood = self.table.likelihood
+        latent = self._shift(latent)
         return likelihood.at_rows(x, latent.pooled()[0]).predictive(latent)
 
-    def _shifted(self, latent: Latent) -> Latent:
+    def _shift(self, latent: Latent) -> Latent:
         """The function as the likelihood reads it, with all the likelihood's parameters."""
         fixed = {
             n: np.full(len(latent.means), v)
@@ -350,9 +351,10 @@ class TablePosterior(Posterior):
 
     def calibrated_draws(self, x: np.ndarray) -> tuple[np.ndarray, Likelihood, Parameters]:
         """Draws of the function that `predictive` describes, with their likelihood."""
-        f, latent = self._checked_sample(x), self.marginals(x)
+        f = self._checked_sample(x)
+        latent = self.marginals(x)
         f = f + self._sharpening(latent)
-        mean, variance, parameters = self._shifted(latent).pooled()
+        mean, variance, parameters = self._shift(latent).pooled()
         likelihood = self.table.likelihood.at_rows(x, mean)
         widening = np.sqrt(likelihood.widen(variance + 1e-300, parameters) / (variance + 1e-300))
         return mean + widening * (f - mean), likelihood, parameters
@@ -366,7 +368,7 @@ class TablePosterior(Posterior):
 
     @functools.cached_property
     def typical_parameters(self) -> Parameters:
-        return self._shifted(self.marginals(self.x[:1])).pooled()[2]
+        return self._shift(self.marginals(self.x[:1])).pooled()[2]
 
     def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
         self.require_rows("to_arviz")

@@ -9,7 +9,7 @@ import scipy.special
 
 from ...models._likelihoods.recorded import Record
 from .._gp.sparse import Blocks
-from .._posterior.diagnostics import Diagnostics, judge_chains
+from .._posterior.diagnostics import Diagnostics, diagnose_chains
 from .calibration import Calibrated, LeftOut, calibrate
 from .finite.posterior import ChainTablePosterior
 from .finite.stack import StackedTablePosterior
@@ -30,12 +30,16 @@ _TYPICAL_ROWS = 2000
 def of_limit(
     limit: Limit, average: Average | None, tried: tuple[TriedWidth, ...], seed: int
 ) -> GPTablePosterior:
-    table, fit, settings = limit.table, limit.fit, limit.table.settings
+    table = limit.table
+    fit = limit.fit
+    settings = limit.table.settings
     if average:
         fits, errors, diagnostics = average
         calibrated = calibrate(errors)
     else:  # Nothing is sampled, so a rerun gives the same result.
-        fits, errors, calibrated = [fit], limit.errors, limit.calibrated
+        fits = [fit]
+        errors = limit.errors
+        calibrated = limit.calibrated
         diagnostics = Diagnostics(limit.findings, monte_carlo_error=0.0)
     columns = _columns(table, fit, [0] * fit.rows.x.shape[1])
     return GPTablePosterior(
@@ -99,12 +103,13 @@ def _rows(table: Prepared) -> dict[str, Any]:
 def _kernels(limit: Limit, fits: list[Fit]) -> Kernels:
     """A GP's mean is linear in its pseudo-observations, so they take the calibration's factor."""
     kernels = Kernels.of(fits, limit.table.places.argsort())
-    means = limit.calibrated.sharpness * kernels.sites.means
-    return kernels._replace(sites=kernels.sites._replace(means=means))
+    means = limit.calibrated.sharpness * kernels.pseudo.means
+    return kernels._replace(pseudo=kernels.pseudo._replace(means=means))
 
 
 def _blocks(limit: Limit) -> Blocks:
-    gp, order = limit.gp, limit.table.places.argsort()
+    gp = limit.gp
+    order = limit.table.places.argsort()
     partition = gp.partition._replace(blocks=gp.partition.blocks[order])
     coordinates = limit.calibrated.sharpness * gp.coordinates
     return Blocks(partition, order.argsort()[gp.inducing], coordinates, gp.roots)
@@ -114,14 +119,15 @@ def _of_function(sampled: Any) -> Diagnostics:
     """A table's scales trade against each other and the cores, and no result depends on them."""
     draws = sampled.draws
     values = np.dstack([draws.f, *draws.parameters.values(), draws.log_likelihood])
-    found = judge_chains(values, None)
+    found = diagnose_chains(values, None)
     figures = {name: getattr(found, name) for name in ("findings", "rhat", "ess", "tail_ess")}
     return dataclasses.replace(sampled.diagnostics, **figures)
 
 
 def _columns(table: Prepared, fit: Fit, num_features: list[int]) -> tuple[ColumnChoice, ...]:
     """Each with what was fitted for its first site."""
-    chosen, sites = {}, fit.kernel.hyperparameters
+    chosen = {}
+    sites = fit.kernel.hyperparameters
     for site, column in reversed(list(enumerate(site_owners(table.columns)))):
         chosen[column.name] = dataclasses.replace(
             column,

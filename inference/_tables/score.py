@@ -50,7 +50,8 @@ def row_scores(errors: LeftOut) -> np.ndarray:
     errors = calibrate(errors).apply(errors)
     if not _has_distances(errors):
         return 2 * point_losses(errors)
-    rows, draws = errors.observed.rows, _draws(errors)
+    rows = errors.observed.rows
+    draws = _draws(errors)
     of_values = _weighted(_crps(draws, rows.y), rows)
     of_ranks = _weighted(_crps(_ranks(draws, rows.y), _ranks(rows.y, rows.y)), rows)
     return (_as_logs(point_losses(errors)) + _as_logs(of_values) + _as_logs(of_ranks)) / 2
@@ -58,7 +59,8 @@ def row_scores(errors: LeftOut) -> np.ndarray:
 
 def point_losses(errors: LeftOut) -> np.ndarray:
     """Each row's weighted squared error in the target's units, or else its log loss."""
-    rows, latent = errors.observed.rows, errors.latent
+    rows = errors.observed.rows
+    latent = errors.latent
     own = errors.observed.likelihood.at_rows(rows.x, latent.pooled()[0])
     likelihood = Record(rows.exposure).on(own)
     predictive = likelihood.predictive(latent)
@@ -79,7 +81,8 @@ def _has_distances(errors: LeftOut) -> bool:
 
 def _draws(errors: LeftOut) -> np.ndarray:
     """Of each row's target, `(draws, rows)`."""
-    rows, (means, variances, parameters) = errors.observed.rows, errors.latent.pooled()
+    rows = errors.observed.rows
+    means, variances, parameters = errors.latent.pooled()
     own = errors.observed.likelihood.at_rows(rows.x, means)
     count = int(np.clip(_NUM_VALUES // len(rows.y), _LEAST_DRAWS, _MOST_DRAWS))
     f = means + np.sqrt(own.widen(variances, parameters)) * normal_scores(count, own.latent_shape)

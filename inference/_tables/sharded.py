@@ -208,7 +208,8 @@ class _Reader(NamedTuple):
 
 def _errors(chain: Chain, draws: Draws) -> LeftOut:
     """At the chain's own rows, which the draws have not seen."""
-    rows, model = np.arange(len(chain.problem.y)), chain.model
+    rows = np.arange(len(chain.problem.y))
+    model = chain.model
     f = model.likelihood.identified_part(evaluate(model, pooled(draws.weights), chain.problem.x))
     state = State(draws.weights, draws.parameters, np.zeros(0), {})
     return fold_errors(chain, [Fold(0, rows, rows[:0], model.smallest_width, state, f)])

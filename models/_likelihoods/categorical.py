@@ -60,7 +60,8 @@ class Categorical(Likelihood):
         self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int
     ) -> RowTerms:
         """One class against the rest is a Bernoulli."""
-        rest, chosen = np.logaddexp.reduce(np.delete(f, index, -2), -2), y == index
+        rest = np.logaddexp.reduce(np.delete(f, index, -2), -2)
+        chosen = y == index
         return lambda values: logistic_terms(chosen, values - rest)
 
     def slopes(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:

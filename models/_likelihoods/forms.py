@@ -109,7 +109,8 @@ class Latent(NamedTuple):
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray, Parameters]:
         """The mixture's mean and variance, and each parameter's root mean square."""
-        weights, means = self.weights[:, 0], self.means
+        weights = self.weights[:, 0]
+        means = self.means
         mean = np.tensordot(weights, means, 1)
         variance = np.tensordot(weights, (means - mean) ** 2 + self.variances, 1)
         return mean, variance, {n: np.sqrt(weights @ v**2) for n, v in self.parameters.items()}

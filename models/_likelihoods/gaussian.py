@@ -32,7 +32,8 @@ class Gaussian(Noise):
     def log_likelihood_given(
         self, y: np.ndarray, f: np.ndarray
     ) -> Callable[[Parameters], np.ndarray]:
-        residual, count = y - f, y.shape[-1]
+        residual = y - f
+        count = y.shape[-1]
         typical = np.sqrt(np.vecdot(residual, residual) / count)  # All that the rows contribute.
         return lambda parameters: count * normal_log_density(typical, _variance(parameters))
 

@@ -56,7 +56,8 @@ class Heteroscedastic(Noise):
         self.bounds = tuple(tuple(np.ravel(end).tolist()) for end in (lower, upper))
 
     def at_rows(self, x: Array, fitted: Array = None) -> Self:
-        xp, position = namespace(x), self._position(x)
+        xp = namespace(x)
+        position = self._position(x)
         angles = np.pi / 2 + xp.arctan(2 * position.T[:, None])
         sizes = np.sqrt(2 / x.shape[1] / (_FREQUENCIES**-2).sum()) / _FREQUENCIES
         basis = sizes[:, None] * xp.cos(_FREQUENCIES[:, None] * angles)
@@ -104,7 +105,8 @@ class Heteroscedastic(Noise):
 
         def terms(log_ratio: np.ndarray) -> Terms:
             scores = residuals * np.exp(-log_ratio)
-            value, slope = -log_ratio - scores**2 / 2, scores**2 - 1
+            value = -log_ratio - scores**2 / 2
+            slope = scores**2 - 1
             if censored is not None:
                 tail = normal_log_tail(beyond := censored * scores)
                 hazard = np.exp(normal_log_density(beyond, np.ones(())) - tail)

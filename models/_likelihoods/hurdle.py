@@ -77,22 +77,26 @@ class Hurdle(Likelihood):
 
     def _logs(self, f: Array, parameters: Parameters) -> list[Array]:
         """Of `n` and of `w`."""
-        xp, bases = namespace(f), (per_row(parameters[name]) for name in self.base_names)
+        xp = namespace(f)
+        bases = (per_row(parameters[name]) for name in self.base_names)
         return [(f[..., i, :] + xp.log(b)).clip(-_REACH, _REACH) for i, b in enumerate(bases)]
 
     def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
-        (rate, size), shape = self._logs(f, parameters), per_row(parameters["concentration"])
+        rate, size = self._logs(f, parameters)
+        shape = per_row(parameters["concentration"])
         return _chance(y, rate).value + _amount(y, size + _events(rate)[0], shape).value
 
     def terms_along(
         self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int
     ) -> RowTerms:
-        held, shape = self._logs(f, parameters), per_row(parameters["concentration"])
+        held = self._logs(f, parameters)
+        shape = per_row(parameters["concentration"])
         base = np.log(per_row(parameters[self.base_names[index]]))
         events = _events(held[0])[0]
 
         def of_rate(values: np.ndarray) -> Terms:
-            chance, (more, slope) = _chance(y, values + base), _events(values + base)
+            chance = _chance(y, values + base)
+            more, slope = _events(values + base)
             amount = _amount(y, held[1] + more, shape)
             powers = (1, slope, slope**2)
             return Terms(*(a + p * b for a, p, b in zip(chance, powers, amount, strict=True)))
@@ -101,7 +105,8 @@ class Hurdle(Likelihood):
 
     def normal_form(self, y: Array, parameters: Parameters) -> NormalForm:
         """The expansion about half an event more than each row shows."""
-        rates, amounts = (y > 0) + 0.5, np.where(y > 0, y, per_row(parameters["base_amount"]))
+        rates = (y > 0) + 0.5
+        amounts = np.where(y > 0, y, per_row(parameters["base_amount"]))
         pairs = zip((rates, amounts), self.base_names, strict=True)
         logs = np.broadcast_arrays(*(np.log(v / per_row(parameters[name])) for v, name in pairs))
         weights = np.stack([np.full(y.shape, 0.5), np.where(y > 0, 1.0, _NO_WEIGHT)])
@@ -109,14 +114,17 @@ class Hurdle(Likelihood):
 
     def tilted_terms(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         """First the chance, and then the amount, whose log mean is taken as linear in the rate."""
-        y, shape, (v0, v1) = rows.y, parameters["concentration"], cavity.variances[:, None]
+        y = rows.y
+        shape = parameters["concentration"]
+        v0, v1 = cavity.variances[:, None]
         shift = 0.0 if rows.exposure is None else self.exposure_effects(rows.exposure)[0]
         m0, m1 = np.array(self._logs(cavity.means + shift, parameters))[:, None]
         rough = np.log((y > 0) + 0.5), np.array(2.0)
         value, slope, curvature = quadrature.tilted(lambda f: _chance(y, f), (m0, v0), rough)
         narrowed = (1 - v0 * curvature).clip(1e-12, 1)
         events, link = _events(m0 + v0 * slope)
-        centre, variance = m1 + events, v1 + link**2 * v0 * narrowed
+        centre = m1 + events
+        variance = v1 + link**2 * v0 * narrowed
         rough = np.where(y > 0, np.log(np.where(y > 0, y, 1)), centre), 1 / np.asarray(shape)
         more = quadrature.tilted(lambda f: _amount(y, f, shape), (centre, variance), rough)
         _, pull, bend = (np.where(y > 0, part, 0) for part in more)
@@ -143,10 +151,10 @@ class Hurdle(Likelihood):
 
     def response(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
         return namespace(f).exp(
-            sum(self._logs(self._capped(f + variances / 2, parameters), parameters))
+            sum(self._logs(self._cap(f + variances / 2, parameters), parameters))
         )
 
-    def _capped(self, f: Array, parameters: Parameters) -> Array:
+    def _cap(self, f: Array, parameters: Parameters) -> Array:
         """With the amount lowered, where the mean would pass the ceiling."""
         excess = (sum(self._logs(f, parameters)) - np.log(self.ceiling or np.inf)).clip(0)
         return f - excess[..., None, :] * np.array([[0.0], [1.0]])
@@ -162,7 +170,7 @@ class Hurdle(Likelihood):
 
     def predictive(self, latent: Latent) -> PointMixture:
         points = Points.of(latent)
-        return _HurdleMixture(self, points._replace(f=self._capped(points.f, points.parameters)))
+        return _HurdleMixture(self, points._replace(f=self._cap(points.f, points.parameters)))
 
     def split_chance(self, f: np.ndarray, parameters: Parameters) -> tuple[np.ndarray, ...]:
         """The chance of 0, the mean of any other amount, and the gamma's shape."""
@@ -204,7 +212,8 @@ def _amount(y: np.ndarray, log_mean: np.ndarray, shape: Array) -> Terms:
     """Of `y`, if it is not 0."""
     logs = np.log(np.where(y > 0, y, 1.0))
     ratio = (logs - log_mean).clip(-_REACH, _REACH)
-    scaled, constant = shape * np.exp(ratio), shape * np.log(shape) - scipy.special.gammaln(shape)
+    scaled = shape * np.exp(ratio)
+    constant = shape * np.log(shape) - scipy.special.gammaln(shape)
     parts = constant - logs + shape * ratio - scaled, scaled - shape, scaled
     return Terms(*((y > 0) * part for part in parts))
 

@@ -60,7 +60,8 @@ class NegativeBinomial(Counts):
         return mean, mean + mean**2 / per_row(parameters["concentration"])
 
     def cdf(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> np.ndarray:
-        size, mean = per_row(parameters["concentration"]), np.exp(log_mean(f, parameters))
+        size = per_row(parameters["concentration"])
+        mean = np.exp(log_mean(f, parameters))
         return scipy.special.betainc(size, np.maximum(y + 1, 1e-300), size / (size + mean)) * (
             y > -1
         )

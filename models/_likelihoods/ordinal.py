@@ -61,7 +61,8 @@ class Ordinal(Likelihood):
         self.num_classes = as_count(self.num_classes, "num_classes", 2)
         if self.num_classes > MAX_CLASSES:
             raise ValueError(f"The limit is {MAX_CLASSES} classes, but got {self.num_classes:,}.")
-        count, is_list = self.num_classes - 2, isinstance(self.gaps, list | tuple | np.ndarray)
+        count = self.num_classes - 2
+        is_list = isinstance(self.gaps, list | tuple | np.ndarray)
         if is_list and len(self.gaps) != count:
             raise ValueError(
                 f"{self.num_classes} classes have {count} gaps, but got {len(self.gaps)}."
@@ -97,12 +98,14 @@ class Ordinal(Likelihood):
         *gaps, odds = (per_row(parameters[name]) for name in self.parameters())
         xp = namespace(odds, *gaps)
         steps = xp.broadcast_arrays(-xp.log(odds), *gaps)
-        inner, far = xp.concatenate(steps, -1).cumsum(-1), _FAR + 0 * steps[0]
+        inner = xp.concatenate(steps, -1).cumsum(-1)
+        far = _FAR + 0 * steps[0]
         return xp.concatenate([-far, inner, far], -1)
 
     def _ends(self, y: Array, parameters: Parameters) -> tuple[Array, Array]:
         """The cut points below and above each row's class, `(..., rows)`."""
-        cuts, codes = self._cuts(parameters), (y - self.levels[0]).astype(int)
+        cuts = self._cuts(parameters)
+        codes = (y - self.levels[0]).astype(int)
         return cuts[..., codes], cuts[..., codes + 1]
 
     def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
@@ -110,7 +113,8 @@ class Ordinal(Likelihood):
 
     def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
         lower, upper = self._ends(y, parameters)
-        short, over = scipy.special.expit(lower - f), scipy.special.expit(f - upper)
+        short = scipy.special.expit(lower - f)
+        over = scipy.special.expit(f - upper)
         curvature = short * (1 - short) + over * (1 - over)
         return Terms(_log_between(lower, upper, f), short - over, curvature)
 
@@ -178,7 +182,8 @@ class _Levels(dist.Distribution):
     pytree_aux_fields = ("lowest",)
 
     def __init__(self, logs: Array, lowest: int) -> None:
-        self.logs, self.lowest = logs, lowest
+        self.logs = logs
+        self.lowest = lowest
         super().__init__(logs.shape[:-1])
 
     @property

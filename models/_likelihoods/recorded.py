@@ -155,7 +155,8 @@ class Recorded(Likelihood):
         return self.base.log_tail(y / self._effects[1], f, parameters, sides)
 
     def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
-        xp, (shift, scale) = namespace(y, f), self._effects
+        xp = namespace(y, f)
+        shift, scale = self._effects
         if self.weights is not None and self.base.has_normal_form:
             form = self.normal_form(y, parameters)
             logs = normal_log_density(form.target - f, 1 / form.precision)
@@ -174,7 +175,7 @@ class Recorded(Likelihood):
             density = functools.partial(self.log_density, y, parameters=parameters)
             return Terms(*quadrature.differenced(density, f, step))
         shift, scale = self._effects
-        return self._powered(self.base.terms(y / scale, f + shift, parameters))
+        return self._weigh(self.base.terms(y / scale, f + shift, parameters))
 
     def terms_along(
         self, y: np.ndarray, f: np.ndarray, parameters: Parameters, index: int
@@ -183,9 +184,9 @@ class Recorded(Likelihood):
             return super().terms_along(y, f, parameters, index)
         shifts = np.broadcast_to(self._effects[0], f.shape[-2:])
         terms = self.base.terms_along(y, f + shifts, parameters, index)
-        return lambda values: self._powered(terms(values + shifts[index]))
+        return lambda values: self._weigh(terms(values + shifts[index]))
 
-    def _powered(self, terms: Terms) -> Terms:
+    def _weigh(self, terms: Terms) -> Terms:
         return Terms(*(self._row_powers * part for part in terms))
 
     def own_function(

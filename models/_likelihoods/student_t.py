@@ -52,7 +52,8 @@ class StudentT(Noise):
         return self.terms(y, f, parameters).value - normaliser
 
     def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
-        (df, scale), residual = _unpack(parameters), y - f
+        df, scale = _unpack(parameters)
+        residual = y - f
         ratio = residual**2 / (df * scale**2)
         weight = (df + 1) / (df * scale**2 * (1 + ratio))
         # Over the noise, this curvature averages to Fisher's information.
@@ -60,7 +61,8 @@ class StudentT(Noise):
         return Terms(-(df + 1) / 2 * np.log1p(ratio), weight * residual, curvature)
 
     def log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
-        xp, scores = namespace(y, f), sides * (y - f) / per_row(parameters["noise_scale"])
+        xp = namespace(y, f)
+        scores = sides * (y - f) / per_row(parameters["noise_scale"])
         betainc = (scipy if xp is np else jax.scipy).special.betainc
         outer = betainc(self.df / 2, 0.5, self.df / (self.df + scores**2 + 1e-12)) / 2
         return xp.log(xp.where(scores > 0, outer, 1 - outer))

@@ -90,12 +90,15 @@ def _tanh_mixture(num_nodes: int = 8) -> tuple[np.ndarray, np.ndarray]:
     edges = np.linspace(-2, 2, 8001)
     grid = (edges[1:] + edges[:-1]) / 2
     vector = np.sqrt(np.abs(np.diff(scipy.special.kolmogorov(np.exp(edges)))))
-    previous, diagonal, beside = 0 * vector, [], [0.0]
+    previous = 0 * vector
+    diagonal = []
+    beside = [0.0]
     for _ in range(num_nodes):
         diagonal.append(vector @ (grid * vector))
         following = (grid - diagonal[-1]) * vector - beside[-1] * previous
         beside.append(float(np.linalg.norm(following)))
-        previous, vector = vector, following / beside[-1]
+        previous = vector
+        vector = following / beside[-1]
     nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[1:-1])
     return np.sqrt(2) * np.exp(nodes), vectors[0] ** 2
 
@@ -137,7 +140,8 @@ def _by_quadrature(activation: Activation, p: Array, q: Array, c: Array) -> Arra
         total = 0
         for start, length in ((0, angle), (angle, np.pi - angle)):
             theta = start + length * term[0]
-            u, v = std_u * xp.sin(theta), std_v * xp.sin(theta - angle)
+            u = std_u * xp.sin(theta)
+            v = std_v * xp.sin(theta - angle)
             values = [activate(activation, w[..., None] * radii) for w in (u, v)]
             total += length * ((values[0] * values[1]) @ np.tile(radial_weights, 2))
         return term[1] * total

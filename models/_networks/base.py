@@ -187,7 +187,8 @@ class Network(Frozen):
 
     def sample_sites(self, num_columns: int) -> dict[str, Weight]:
         """`weights`, with a first axis wherever the likelihood's functions have their own."""
-        latents, shapes = self.likelihood.latent_shape, self.weights(num_columns)
+        latents = self.likelihood.latent_shape
+        shapes = self.weights(num_columns)
         own = [self.linear] if self.has_label_leg else shapes
         return shapes | {n: Weight((*latents, *shapes[n].shape), shapes[n].prior) for n in own}
 
@@ -238,7 +239,8 @@ class Network(Frozen):
 
     def forward(self, weights: Weights, inputs: Array) -> Array:
         """The function values, `(..., rows)`."""
-        linear, own = weights[self.linear], self.encoded_weights(inputs)[self.linear].shape
+        linear = weights[self.linear]
+        own = self.encoded_weights(inputs)[self.linear].shape
         flat = linear.reshape(*linear.shape[: linear.ndim - len(own)], -1)
         block = self.encoded_block(weights, inputs)
         return (block.shared() if self.has_label_leg else block).apply(flat)
@@ -369,7 +371,8 @@ def require_network(model: Any) -> None:
 
 @jax.jit
 def _batched_block(model: Network, others: Weights, inputs: Array) -> LinearBlock:
-    shapes, num_rows = model.encoded_weights(inputs), inputs.shape[-1]
+    shapes = model.encoded_weights(inputs)
+    num_rows = inputs.shape[-1]
     linear = shapes[model.linear]
 
     def one_draw(drawn: Weights) -> LinearBlock:

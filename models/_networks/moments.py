@@ -25,7 +25,7 @@ def four_point(model: Network, x: Any) -> float:
     Raises:
         ValueError: For non-normal cores and for the hidden network, which have no such formula.
     """
-    x = _checked(model, x)
+    x = _check(model, x)
     if len(x) != 4:
         raise ValueError(f"x must have 4 rows, one for each factor, but got {len(x)}.")
     with jax.enable_x64(True):
@@ -44,7 +44,7 @@ def kurtosis(model: Network, x: Any) -> np.ndarray:
         >>> kurtosis(PureMPS(num_sites=3, bond_dim=2, boundary="open"), [0.5])
         array([12.])
     """
-    x = _checked(model, x)
+    x = _check(model, x)
     values = _kurtosis(model, x)
     if np.isinf(values).any():
         raise ValueError("The kurtosis is outside the range of float64. Widen the network.")
@@ -68,7 +68,8 @@ def minimum_width(
         >>> minimum_width(PureMPS(num_sites=5, bond_dim=2), [0.5], tolerance=0.1)
         26
     """
-    x, tolerance = _checked(model, x), as_scale(tolerance, "tolerance")
+    x = _check(model, x)
+    tolerance = as_scale(tolerance, "tolerance")
     if tolerance < 1e-9:
         raise ValueError(f"tolerance must be at least 1e-9, but got {tolerance}.")
 
@@ -78,16 +79,18 @@ def minimum_width(
 
     if fixed and not enough(_BOUNDLESS):
         raise NoFormula("The fixed widths alone keep the excess kurtosis above the tolerance.")
-    narrow, wide = 0, 1
+    narrow = 0
+    wide = 1
     while not enough(wide):
-        narrow, wide = wide, 2 * wide
+        narrow = wide
+        wide = 2 * wide
     while wide - narrow > 1:
         middle = (narrow + wide) // 2
         narrow, wide = (narrow, middle) if enough(middle) else (middle, wide)
     return wide
 
 
-def _checked(model: Network, x: Any) -> np.ndarray:
+def _check(model: Network, x: Any) -> np.ndarray:
     require_network(model)
     model.require_fixed_scales()
     x = as_inputs(x)

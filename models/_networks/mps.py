@@ -40,7 +40,8 @@ class ChainNetwork(NumPyNetwork):
     def __post_init__(self) -> None:
         self.num_sites = as_count(self.num_sites, "num_sites")
         self.boundary = as_choice(self.boundary, "boundary", BOUNDARIES)
-        self.share_cores, self._scale_priors = as_flag(self.share_cores, "share_cores"), ()
+        self.share_cores = as_flag(self.share_cores, "share_cores")
+        self._scale_priors = ()
         super().__post_init__()
         if isinstance(self.core_prior, list):
             self.core_prior = tuple(self.core_prior)
@@ -130,26 +131,28 @@ class ChainNetwork(NumPyNetwork):
     def _centre_block(self, weights: Weights, features: Array) -> LinearBlock:
         """`contract_others` for the samplers, which hold inferred scales in the features."""
         chain = self.layout(features.shape[-3])
-        features = chain.multiplied(weights, features)
+        features = chain.multiply(weights, features)
         return chain.contract_others(weights, features, self.typical_amplitude)
 
     def _core_kernel(self, random: Randomness, features: Array, site: int, anchors: int) -> Gram:
         """The chain's covariance given every core but that of `site`."""
-        features = self.layout(features.shape[-3]).multiplied(random, features)
+        features = self.layout(features.shape[-3]).multiply(random, features)
         grams = Gram.of(features, anchors).affine(self.typical_amplitude ** (2 / self.num_sites))
 
         def gram(k: int) -> Gram:
             own = k % features.shape[-3]
             return Gram(grams.matrix[..., own, :, :], grams.diagonal[..., own, :])
 
-        before, after = range(site), range(self.num_sites - 1, site, -1)
+        before = range(site)
+        after = range(self.num_sites - 1, site, -1)
         left = through_bonds(random, self._bonds, ((gram(k), k) for k in before))
         right = through_bonds(random, self._bonds, ((gram(k), k - 1) for k in after))
         return left.times(gram(site)).times(right)
 
     def floats_per_row(self, num_columns: int) -> int:
         """The features, their products with an environment, and a few vectors or matrices."""
-        size, bond = max(self.site_sizes(num_columns)), max(self._bonds, default=1)
+        size = max(self.site_sizes(num_columns))
+        bond = max(self._bonds, default=1)
         return size + bond * (size + 3 + (4 * bond if self.boundary == "periodic" else 0))
 
 
@@ -194,9 +197,10 @@ class FixedFeatureNetwork(ChainNetwork):
         The norms count as constants, so gradients pass through the features alone. They are then
         right even where a site's features vanish, which stay 0. An inferred scale is at its median.
         """
-        shapes, priors = self.weights(x.shape[1]), self.inferred_scales
+        shapes = self.weights(x.shape[1])
+        priors = self.inferred_scales
         medians = {name: np.full(shapes[name].shape, p.median) for name, p in priors.items()}
-        features = self.layout(x.shape[1]).multiplied(medians, self.encode(x))
+        features = self.layout(x.shape[1]).multiply(medians, self.encode(x))
         xp = namespace(features, self.typical_amplitude)
         sizes = jax.lax.stop_gradient(features) if is_traced(features) else features
         largest = xp.abs(sizes).max(1, keepdims=True)
@@ -231,7 +235,8 @@ class FixedFeatureNetwork(ChainNetwork):
     def _chain_kernel(self, x1: Array, x2: Array | None) -> Array:
         """`PureMPS.covariance`, kept in range as correlations times standard deviations."""
         first, log_first = self._unit_features(x1)
-        xp, columns = namespace(log_first), np.arange(self.num_sites) % len(first)
+        xp = namespace(log_first)
+        columns = np.arange(self.num_sites) % len(first)
         if x2 is None:
             return xp.exp(2 * log_first) * inner(first, None)[columns].prod(0)
         second, log_second = self._unit_features(x2)

@@ -69,7 +69,8 @@ class Whitened(NamedTuple):
 
     def colour(self, gram: Gram) -> tuple[Array, Array]:
         """Values `(..., vectors, rows)`, and each row's variance that the anchors leave."""
-        xp, count = namespace(gram.matrix, self.anchored), gram.matrix.shape[-2]
+        xp = namespace(gram.matrix, self.anchored)
+        count = gram.matrix.shape[-2]
         live = gram.diagonal > 0
         std = xp.sqrt(xp.where(live, gram.diagonal, 1))
         correlation = gram.matrix / std[..., :count, None] / std[..., None, :]

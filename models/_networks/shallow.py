@@ -45,7 +45,8 @@ class ShallowNetwork(NumPyNetwork):
         hidden = activate(self.activation, neurons @ inputs)
 
         readout: Array = numpyro.sample("readout", independent(dist.Normal(), self.num_hidden + 1))
-        w, b = readout[..., :-1, None], readout[..., -1:]
+        w = readout[..., :-1, None]
+        b = readout[..., -1:]
         total = (w * hidden).sum(-2) / self.num_hidden**0.5
         return self.output_bias_std * b + self.output_std * total
 

@@ -26,12 +26,13 @@ def require_wider(wide: Network, narrow: Network, num_columns: int) -> None:
             "likelihood's settings may differ."
         )
     for name in wide.widths:
-        new, old = getattr(wide, name), getattr(narrow, name)
+        new = getattr(wide, name)
+        old = getattr(narrow, name)
         if np.less(new, old).any():
             raise ValueError(f"init has {name}={old}, which does not fit inside {name}={new}.")
 
 
-def widened(
+def widen_weights(
     wide: Network,
     narrow: Network,
     weights: dict[str, np.ndarray],
@@ -44,7 +45,8 @@ def widened(
     is fresh, so that the new part has a gradient.
     """
     found = jax.tree.map(np.copy, fresh)
-    layout, old_layout = wide.layout(num_columns), narrow.layout(num_columns)
+    layout = wide.layout(num_columns)
+    old_layout = narrow.layout(num_columns)
     chain = layout.weights.keys() - layout.scale_priors if layout else set()
     for name in found.keys() - chain:
         old = weights[name]
@@ -57,7 +59,8 @@ def widened(
     if layout and old_layout:
         for site, new in enumerate(layout.cores(found)):
             old = old_layout.core(weights, site)
-            (size, left, right), grown = old.shape[-3:], new.shape[-3:]
+            size, left, right = old.shape[-3:]
+            grown = new.shape[-3:]
             new[..., -left:, :] *= _TRACE
             if site == layout.centre:  # The new part must not close a ring by itself.
                 new[..., :-left, :-right] *= _TRACE

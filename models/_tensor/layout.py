@@ -52,8 +52,11 @@ class MPSLayout:
         scale_priors: tuple[tuple[str, ScalePrior], ...],
     ) -> None:
         count = len(sizes)
-        self.num_sites, self.centre, self.priors = count, centre, priors
-        self.is_ring, self.scale_priors = boundary == "periodic", dict(scale_priors)
+        self.num_sites = count
+        self.centre = centre
+        self.priors = priors
+        self.is_ring = boundary == "periodic"
+        self.scale_priors = dict(scale_priors)
         self.geometry = Ring if self.is_ring else Open
         closing = inner_bonds[-1] if self.is_ring else 1
         self.bonds = (closing, *inner_bonds[: count - 1])
@@ -77,7 +80,7 @@ class MPSLayout:
             self._places |= {k: (name, i) for i, k in enumerate(sites)}
         self.core_arrays = dict(self.weights)
         for name, prior in scale_priors:
-            self.weights[name] = Weight((count,) * (name == SITE_SCALE), prior)
+            self.weights[name] = Weight(((count,) if name == SITE_SCALE else ()), prior)
 
     @property
     def largest_core(self) -> int:
@@ -106,7 +109,8 @@ class MPSLayout:
 
     def whole_cores(self, weights: Mapping[str, np.ndarray], amplitude: float) -> list[np.ndarray]:
         """Every site's core, with any identity slice, and with its scales absorbed."""
-        factors, cores = self.multipliers(weights) * self.scales(amplitude)[:, None], []
+        factors = self.multipliers(weights) * self.scales(amplitude)[:, None]
+        cores = []
         for site, core in enumerate(self.cores(weights)):
             if self.residual[site]:
                 first = np.eye(self.bonds[site]) * self._divisors[site] + 0 * core[..., :1, :, :]
@@ -142,7 +146,7 @@ class MPSLayout:
             found = found * ((sites != self.centre) + (sites == self.centre) * relative)
         return found
 
-    def multiplied(self, weights: Mapping[str, Array], features: Array) -> Array:
+    def multiply(self, weights: Mapping[str, Array], features: Array) -> Array:
         """Features `(..., columns, features, rows)` times those. They are then each site's own."""
         if not self.scale_priors:
             return features
@@ -167,7 +171,8 @@ class MPSLayout:
                 It counts only at residual sites.
         """
         self._require_normal()
-        product, passed = np.eye(3), 1 - self._mixed(identity_terms)
+        product = np.eye(3)
+        passed = 1 - self._mixed(identity_terms)
         for bond, diagonal, term in zip(self.bonds, pairings, passed, strict=True):
             mixing = np.eye(3) * (1 - 1 / bond) + 1 / bond
             product = term * product + product @ mixing * (diagonal - term)
@@ -224,7 +229,8 @@ class MPSLayout:
         before = list(range(self.centre))
         after = list(range(self.centre + 1, self.num_sites))
         if self.is_ring:
-            before, after = after + before, []
+            before = after + before
+            after = []
         left, left_exponent = product(1, before)
         right, right_exponent = product(-1, after[::-1])
         own = self.site_features(features, self.centre) * scales[..., self.centre, :, :]

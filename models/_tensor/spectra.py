@@ -26,7 +26,8 @@ def _triangles(cores: Sequence[np.ndarray]) -> list[np.ndarray]:
     """`R` for the product of the first core, of the first two, and so on."""
     triangles: list[Any] = [np.ones((1, 1))]
     for core in cores:
-        batch, bond = core.shape[:-3], core.shape[-1]
+        batch = core.shape[:-3]
+        bond = core.shape[-1]
         joined = triangles[-1] @ core.reshape(*core.shape[:-2], -1)
         triangles.append(np.linalg.qr(joined.reshape(*batch, -1, bond), mode="r"))
     return triangles[1:]

@@ -50,7 +50,7 @@ def joined(columns: Sequence[str], length: int = 34) -> str:
     """The names of a set of columns, as many as fit."""
     count = max(1, int(np.searchsorted(np.cumsum([len(name) + 2 for name in columns]), length - 4)))
     rest = len(columns) - count
-    return short(", ".join(columns[:count]), length) + f" +{rest}" * (rest > 0)
+    return short(", ".join(columns[:count]), length) + (f" +{rest}" if rest > 0 else "")
 
 
 def _bars(labels: Sequence[str], shares: Any, names: dict[str, str]) -> Figure:
@@ -85,7 +85,7 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
         (_categories if effect.values.dtype == object else _curve)(
             panel, effect, short(explanation.typical_name)
         )
-        method = f" ({effect.method} effect)" * (effect.method != "average")
+        method = f" ({effect.method} effect)" if effect.method != "average" else ""
         panel.set_title(short(name, 40) + method, parse_math=False, size=11, weight="bold")
     for panel in axes.flat[len(panels) :]:
         panel.set_visible(False)
@@ -152,7 +152,8 @@ def _curve(panel: Any, effect: Effect, unit: str) -> None:
             unit,
         )
     if count and effect.num_apart:
-        (left, right), ticks = panel.get_xlim(), panel.get_xticks()
+        left, right = panel.get_xlim()
+        ticks = panel.get_xticks()
         labels = [tick.get_text() for tick in panel.get_xticklabels()]
         shown = (left <= ticks) & (ticks <= right)
         panel.set_xticks(ticks[shown], np.array(labels)[shown])
@@ -195,15 +196,13 @@ def _categories(panel: Any, effect: Effect, unit: str) -> None:
     )
     functions = list(_functions(effect))
     for place, (colour, curves) in enumerate(functions):
-        (mean, lower, upper), y = (
-            curves[:, shown],
-            np.arange(len(shown)) + 0.5 * ((place + 0.5) / len(functions) - 0.5),
-        )
+        mean, lower, upper = curves[:, shown]
+        y = np.arange(len(shown)) + 0.5 * ((place + 0.5) / len(functions) - 0.5)
         panel.hlines(y, lower, upper, color=colour, alpha=0.35, lw=5)
         panel.plot(mean, y, "o", color=colour, ms=4)
     labels = [f"{short(str(effect.values[i]), 16)} ({effect.shares[i]:.0%})" for i in shown]
     panel.set_yticks(range(len(shown)), labels, parse_math=False, size=9)
     panel.set_ylim(-0.6, len(shown) - 0.4)
-    note = f"\nthe {len(shown)} commonest categories" * (len(shown) < len(effect.values))
+    note = f"\nthe {len(shown)} commonest categories" if len(shown) < len(effect.values) else ""
     panel.set_xlabel(unit + note, parse_math=False)
     panel.locator_params(axis="x", nbins=3)

@@ -42,22 +42,26 @@ def findings(result: FitResult) -> list[str]:
     """How far off it is, whether that beats simple models, whether its uncertainty can be trusted,
     what matters most, and what to do next.
     """
-    held, steps = result.held, []
+    held = result.held
+    steps = []
     if held is None:
         sentences = ["No rows were held out, so the error is unknown."]
         steps.append("score the model with --holdout or --test before you rely on it")
     else:
-        (compared, step), (trust, trusted) = _comparison(held), _trust(held)
+        compared, step = _comparison(held)
+        trust, trusted = _trust(held)
         sentences = [_error(held, result.rows), compared, trust]
         if not _beats(held, 1):
             sentences = [compared, sentences[0], trust]
         if len(held.models) > len(MODELS):
             sentence, is_beaten = _against_forecasts(held)
             sentences.insert(2, sentence)
-            steps += ["try a naive forecast"] * is_beaten
-        steps += [step] * bool(step) + ["do not rely on the stated uncertainty where it fails"] * (
-            not trusted
-        )
+            if is_beaten:
+                steps.append("try a naive forecast")
+        if step:
+            steps.append(step)
+        if not trusted:
+            steps.append("do not rely on the stated uncertainty where it fails")
     dates = [column.name for column in result.posterior.columns if column.kind == "date"]
     if dates and held is not None and result.is_random:
         sentences.append(
@@ -76,7 +80,7 @@ def findings(result: FitResult) -> list[str]:
 def what_matters(explanation: Explanation) -> list[str]:
     ranked = explanation.ranking()[:3]
     parts = [
-        f"{joined(columns, 50)}{' together' * (len(columns) > 1)} ({min(share, 1):.0%})"
+        f"{joined(columns, 50)}{' together' if len(columns) > 1 else ''} ({min(share, 1):.0%})"
         for place, (columns, share) in enumerate(
             zip(ranked["columns"], ranked["share"], strict=True)
         )
@@ -106,7 +110,8 @@ def _beats(held: HeldOut, model: int) -> bool:
 
 def _comparison(held: HeldOut) -> tuple[str, str]:
     """The sentence, and any next step. It never says otherwise than the table of scores."""
-    (name, (ours, *others), _), (linear, plain) = held.scores[0], held.models[1:3]
+    name, (ours, *others), _ = held.scores[0]
+    linear, plain = held.models[1:3]
     longer = {MODELS[2]: "the target's average", "the base rates": "the classes' base rates"}
     plain = longer.get(plain, plain)
 
@@ -137,7 +142,8 @@ def _against_forecasts(held: HeldOut) -> tuple[str, bool]:
     """The sentence on the best naive forecast, and whether that does better."""
     errors = [estimate.value for estimate in held.score("RMSE")]
     best = len(MODELS) + int(np.argmin(errors[len(MODELS) :]))
-    name, (gain, error) = f"repeating {held.models[best]}", held.gains[best - 1]
+    name = f"repeating {held.models[best]}"
+    gain, error = held.gains[best - 1]
     sure = "" if abs(gain) > 2 * error else ", though that could be chance"
     if gain > 0:
         lower = min(1 - errors[0] / errors[best], 0.99)
@@ -166,7 +172,8 @@ def _trust(held: HeldOut) -> tuple[str, bool]:
             f"{observed:.0%} of the time.",
             False,
         )
-    count, covered = len(held.y), held.score(COVERAGE)[0].value
+    count = len(held.y)
+    covered = held.score(COVERAGE)[0].value
     problems = []
     if off := [level for level in LEVELS if not _by_chance(held.coverage(level), count, level)]:
         level = max(off, key=lambda level: abs(held.coverage(level) - level))

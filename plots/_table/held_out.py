@@ -17,16 +17,17 @@ def plot_calibration(held: HeldOut) -> Figure:
         held: From `tngp.inference.evaluate`.
     """
     figure, axes = grid(1, 1, (4.2, 3.6))
-    panel, levels = axes[0, 0], np.linspace(0.002, 0.998, 200)
+    panel = axes[0, 0]
+    levels = np.linspace(0.002, 0.998, 200)
     if held.classes:
         stated, observed, counts = held.reliability()
-        count, which = (
-            int(counts.min()),
-            short(held.classes[1], 20) if len(held.classes) == 2 else "the likeliest class",
-        )
+        count = int(counts.min())
+        which = short(held.classes[1], 20) if len(held.classes) == 2 else "the likeliest class"
         labels = f"stated probability of {which}", "share of such rows in it"
     else:
-        stated, observed, count = LEVELS, [held.coverage(level) for level in LEVELS], len(held.y)
+        stated = LEVELS
+        observed = [held.coverage(level) for level in LEVELS]
+        count = len(held.y)
         labels = "the interval's level", "share of rows inside"
     band = np.array(scipy.stats.binom.interval(0.99, count, levels)) / count
     panel.fill_between(levels, *band, color=LIMIT, alpha=0.15, lw=0, label="range of chance")

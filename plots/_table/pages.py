@@ -24,7 +24,8 @@ _MEANINGS = {
 
 
 def fit_text(result: FitResult) -> str:
-    posterior, held = result.posterior, result.held
+    posterior = result.posterior
+    held = result.held
     parts = [_wrapped(*findings(result))]
     if held is not None:
         parts.append(aligned(tables.scores_table(held)))
@@ -32,7 +33,8 @@ def fit_text(result: FitResult) -> str:
     if held is not None and held.classes:
         parts.append(aligned(tables.confusion_table(held, 5)))
     choices = tables.choices_table(posterior)
-    parts += [aligned(choices)] * (len(choices) <= 2 * _LINES)
+    if len(choices) <= 2 * _LINES:
+        parts.append(aligned(choices))
     return "\n\n".join([*parts, _wrapped(tables.setting(posterior), result.verdict.sentence)])
 
 
@@ -51,7 +53,7 @@ def _explanation_parts(explanation: Explanation, most: int) -> list[str]:
         f"Effects on {short(explanation.typical_name, 60)}:\n{effects}",
     ]
     pairs = tables.interactions_table(explanation, most // 2 + 1)
-    return parts + [f"Interactions:\n{aligned(pairs)}"] * (len(pairs) > 1)
+    return parts + ([f"Interactions:\n{aligned(pairs)}"] if len(pairs) > 1 else [])
 
 
 def _wrapped(*sentences: str) -> str:
@@ -59,7 +61,9 @@ def _wrapped(*sentences: str) -> str:
 
 
 def fit_page(result: FitResult, source: str, notes: Sequence[str]) -> str:
-    posterior, explanation, held = result.posterior, result.explanation, result.held
+    posterior = result.posterior
+    explanation = result.explanation
+    held = result.held
     sections = []
     if held is not None:
         meaning = " ".join(filter(None, (_MEANINGS.get(score.name) for score in held.scores)))
@@ -118,13 +122,13 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
             "rows only a little, to stay near the data. A joint one also moves the columns that "
             "say "
             "nearly the same. These are associations, not causes."
-            + f" `tngp explain` lists all {len(names)} columns."
-            * (len(names) > MAX_PANELS),
+            + (f" `tngp explain` lists all {len(names)} columns." if len(names) > MAX_PANELS else ""),
             [plot_effects(explanation, [name]) for name in names[:MAX_PANELS]],
         ),
     ]
     if len(tables.interactions_table(explanation, 1)) > 1:
         text = "Where one column's effect depends on another's value."
-        text += " These shares treat the columns as independent." * bool(len(explanation.groups))
+        if len(explanation.groups):
+            text += (" These shares treat the columns as independent.")
         sections.append(Section("Interactions", text, [plot_interactions(explanation)]))
     return sections

@@ -32,7 +32,8 @@ def scores_table(held: HeldOut) -> Table:
 
 def confusion_table(held: HeldOut, most: int) -> Table:
     """For the `most` commonest classes."""
-    counts, labels = held.confusion(), [short(label, 9) for label in held.classes or ()]
+    counts = held.confusion()
+    labels = [short(label, 9) for label in held.classes or ()]
     shown = sorted(np.argsort(-counts.sum(1), stable=True)[:most])
     rows = [["true \\ predicted", *(labels[i] for i in shown), "all"]]
     return rows + [
@@ -64,12 +65,14 @@ def effects_table(explanation: Explanation, most: int) -> Table:
     shown = list(explanation.effects.items())[:most]
     for name, effect in (pair for each in shown for pair in named_effects(*each)):
         curves = effect.typical[0].reshape(len(effect.values), -1)
-        moved, cells = int(np.ptp(curves, axis=0).argmax()), []
+        moved = int(np.ptp(curves, axis=0).argmax())
+        cells = []
         for place in (curves[:, moved].argmin(), curves[:, moved].argmax()):
             text = value_text(effect.values[place])
             cells += [short(text, 13), amount(float(curves[place, moved]))]
         which = f" ({short(explanation.classes[moved], 8)})" if explanation.classes else ""
-        which += " (jointly)" * (effect.method == "joint")
+        if effect.method == "joint":
+            which += (" (jointly)")
         rows.append([short(name, max(24 - len(which), 8)) + which, *cells])
     rows[0][2] = rows[0][4] = "gives"
     return rows
@@ -121,5 +124,6 @@ def setting(posterior: TablePosterior) -> str:
     count = posterior.table.num_sharded or len(posterior.y)
     noise = f" A typical row's noise is {amount(posterior.table.typical_noise)}."
     fitted = f"Fitted {count:,} rows with {model}. Likelihood: {posterior.likelihood}."
-    fitted += noise * (not scored_classes(posterior))
+    if not scored_classes(posterior):
+        fitted += noise
     return f"{fitted} {width_sentence(posterior)}".strip()

@@ -22,7 +22,8 @@ def plot_widths(posterior: TablePosterior) -> Figure:
     for is_averaged, label in enumerate(("the chain", "its stack with the limit")):
         if tried := [each[:3] for each in posterior.widths if each.is_averaged == is_averaged]:
             widths, gains, errors = np.transpose(tried)
-            middle, ends = _ratio(gains), _ratio(gains + np.outer([-2, 2], errors))
+            middle = _ratio(gains)
+            ends = _ratio(gains + np.outer([-2, 2], errors))
             style = {"fmt": "o-", "color": COLOURS[is_averaged], "capsize": 3, "label": label}
             panel.errorbar(widths * _APART**is_averaged, middle, abs(ends - middle), **style)
     panel.axhline(1, color=LIMIT, ls="--", lw=1, label="the limit GP")
@@ -40,7 +41,8 @@ def width_sentence(posterior: TablePosterior) -> str:
     if not posterior.widths:
         return ""
     tried = _deciding(posterior)
-    name, ratio = f"bond {tried.width}", _ratio(tried.gain)
+    name = f"bond {tried.width}"
+    ratio = _ratio(tried.gain)
     if tried.is_averaged:
         name += f" stacked with the limit, at a weight of {tried.weight or 0.5:g},"
     margin = f"{ratio:.3g} ± {ratio * tried.error / 2:.2g}"
@@ -51,7 +53,7 @@ def width_sentence(posterior: TablePosterior) -> str:
         return f"The limit GP is not served for rows in shards. A sample tried {name}: {found}."
     if posterior.method != "gp":
         return f"{name.capitalize()} was chosen over the limit GP: {found}."
-    tie = ", which counts as a tie" * bool(ratio < 1)
+    tie = ", which counts as a tie" if ratio < 1 else ""
     return f"The limit GP was kept over {name.rstrip(',')}: {found}{tie}."
 
 

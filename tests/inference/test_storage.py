@@ -138,7 +138,7 @@ def test_the_first_releases_table_is_migrated_whole(saved):
     np.testing.assert_array_equal(again.predict(x).interval(), posterior.predict(x).interval())
     with h5netcdf.File(FORMAT_1 / "table.nc") as old:
         np.testing.assert_allclose(again.noise_std, old["draws.noise_std"][...])
-        np.testing.assert_array_equal(again.weights()["_centre"], old["draws.weights.centre"][...])
+        np.testing.assert_array_equal(again.weights()["centre_core"], old["draws.weights.centre"][...])
         np.testing.assert_array_equal(again.to_arviz()["observed_data"]["y"], old["y"][...])
     x[:, 0] = None
     assert again.predict(x).observation_std[0] > then["std"][0]

@@ -43,9 +43,11 @@ class Moments(NamedTuple):
 
     def sums(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`design @ design.T` and `design @ y`, for features with these values at the knots."""
-        (_, left, right), count = self.projection.shape, len(values)
+        _, left, right = self.projection.shape
+        count = len(values)
         first, second, places = _pairs(count)
-        a, b = values[first], values[second]
+        a = values[first]
+        b = values[second]
         coefficients = np.empty((len(a), len(self.products)))
         coefficients[:, ::2] = a * b
         coefficients[:, 1::2] = a[:, :-1] * b[:, 1:] + a[:, 1:] * b[:, :-1]
@@ -67,7 +69,8 @@ class Moments(NamedTuple):
     def _unpacking(self) -> np.ndarray:
         """For two entries of a slice, the place of their product among the packed ones."""
         _, left, right = self.projection.shape
-        left_pair, right_pair = _pairs(left)[2][:, None, :, None], _pairs(right)[2][:, None, :]
+        left_pair = _pairs(left)[2][:, None, :, None]
+        right_pair = _pairs(right)[2][:, None, :]
         return (left_pair * self.products.shape[2] + right_pair).reshape(left * right, -1)
 
 
@@ -90,7 +93,8 @@ class BinnedRows(Rows):
     @classmethod
     def working_floats(cls, structure: Multilinear, num_rows: int) -> int:
         """Beside the rest: each site's order of the rows, and one site's moments."""
-        shapes, knots = structure.layout.shapes, structure.feature_map.knots
+        shapes = structure.layout.shapes
+        knots = structure.feature_map.knots
         moments = (
             2 * len(knots[site]) * math.comb(left + 1, 2) * math.comb(right + 1, 2)
             for site, (size, left, right) in enumerate(shapes)
@@ -124,7 +128,8 @@ class BinnedRows(Rows):
 
     def moments(self, site: int, blocks: list[LinearBlock], form: NormalForm) -> list[Moments]:
         """The site's moments, for each chain."""
-        (_, left, right), count = self.layout.shapes[site], len(self.knots[site])
+        _, left, right = self.layout.shapes[site]
+        count = len(self.knots[site])
         pairs = (len(_pairs(left)[0]), len(_pairs(right)[0]))
         shape = (len(form.variance), len(self.x))
         targets = np.broadcast_to(form.target, shape)
@@ -169,12 +174,15 @@ def _accumulate(
     y: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    (a, b, _), (c, d, _) = _pairs(len(left)), _pairs(len(right))
+    a, b, _ = _pairs(len(left))
+    c, d, _ = _pairs(len(right))
     hats = np.stack([1 - rows.position, rows.position])[:, None]
     weighted_hats = hats * weights
-    squares, targets = weighted_hats[[0, 0, 1]] * hats[[0, 1, 1]], weighted_hats * y
+    squares = weighted_hats[[0, 0, 1]] * hats[[0, 1, 1]]
+    targets = weighted_hats * y
     for interval, chunk in rows.chunks:
-        before, after = left[:, chunk], right[:, chunk]
+        before = left[:, chunk]
+        after = right[:, chunk]
         weighted = squares[..., chunk] * (before[a] * before[b])
         total.products[2 * interval : 2 * interval + 3] += weighted @ (after[c] * after[d]).T
         total.projection[interval : interval + 2] += (targets[..., chunk] * before) @ after.T

@@ -23,7 +23,8 @@ class Cursor:
     """
 
     def __init__(self, rows: Rows, weights: dict[str, np.ndarray], site: int = 0) -> None:
-        self.rows, self.layout = rows, rows.layout
+        self.rows = rows
+        self.layout = rows.layout
         self.weights = {name: values.copy() for name, values in weights.items()}
         self.cores = self.layout.cores(self.weights)
         self.contract(site)
@@ -40,7 +41,7 @@ class Cursor:
 
     def blocks_with(self, features: list[np.ndarray]) -> list[LinearBlock]:
         """What `blocks` would be if the current site had these features."""
-        return self._blocks_of(self._multiplied(self.site, features))
+        return self._blocks_of(self._multiply(self.site, features))
 
     def _blocks_of(self, features: list[np.ndarray]) -> list[LinearBlock]:
         if self.layout.residual[self.site]:
@@ -90,7 +91,7 @@ class Cursor:
             return
         behind, ahead = (self._lefts, self._rights)[:: self.direction]
         ahead.pop()
-        behind.append(self._extended(self.site, behind[-1], self._features, self.direction))
+        behind.append(self._extend(self.site, behind[-1], self._features, self.direction))
         self.site += self.direction
         if self.site in (0, last):
             self.direction = -self.direction
@@ -98,27 +99,30 @@ class Cursor:
 
     def refresh_site(self) -> None:
         """Read the current site's features again."""
-        self._features, self._blocks = self._features_of(self.site), None
+        self._features = self._features_of(self.site)
+        self._blocks = None
 
     def contract(self, site: int = 0) -> None:
         """Go to this site, and contract all the others afresh."""
         empty: list[Any] = [None] * len(self.rows.slices)
         self._lefts, self._rights = [empty], [empty]  # Stacks, whose tops are the current site's.
         for k in range(site):
-            self._lefts.append(self._extended(k, self._lefts[-1], self._features_of(k), 1))
+            self._lefts.append(self._extend(k, self._lefts[-1], self._features_of(k), 1))
         for k in range(self.layout.num_sites - 1, site, -1):
-            self._rights.append(self._extended(k, self._rights[-1], self._features_of(k), -1))
-        self.site, self.direction = site, 1
+            self._rights.append(self._extend(k, self._rights[-1], self._features_of(k), -1))
+        self.site = site
+        self.direction = 1
         self.refresh_site()
 
-    def _extended(self, site: int, environments: list, features: list, direction: int) -> list:
-        pairs, core = zip(environments, features, strict=True), self.cores[site]
+    def _extend(self, site: int, environments: list, features: list, direction: int) -> list:
+        pairs = zip(environments, features, strict=True)
+        core = self.cores[site]
         return [self.layout.extend(site, before, core, phi, direction) for before, phi in pairs]
 
     def _features_of(self, site: int) -> list[np.ndarray]:
-        return self._multiplied(site, self.rows.features(site, self.weights))
+        return self._multiply(site, self.rows.features(site, self.weights))
 
-    def _multiplied(self, site: int, features: list[np.ndarray]) -> list[np.ndarray]:
+    def _multiply(self, site: int, features: list[np.ndarray]) -> list[np.ndarray]:
         if not self.layout.scale_priors:
             return features
         factors = self.multipliers(site)

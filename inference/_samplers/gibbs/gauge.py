@@ -23,7 +23,8 @@ class Gauge:
     """The sweep's gauge moves, with a count of the visits to the bond right of each site."""
 
     def __init__(self, num_sites: int, entries_per_row: float) -> None:
-        self.visits, self.entries_per_row = [0] * num_sites, entries_per_row
+        self.visits = [0] * num_sites
+        self.entries_per_row = entries_per_row
 
     def next_bond(self, state: SweepState) -> None:
         """Move the bond that the cursor is about to cross."""
@@ -44,8 +45,10 @@ class Gauge:
         after = (site + 1) % len(self.visits)
         if cursor.layout.residual[site] or cursor.layout.residual[after]:
             return False  # The move would not leave the first slice the identity.
-        left, right = cursor.cores[site], cursor.cores[after]
-        num_rows, entries = len(cursor.rows.x), math.sqrt(left[0].size * right[0].size)
+        left = cursor.cores[site]
+        right = cursor.cores[after]
+        num_rows = len(cursor.rows.x)
+        entries = math.sqrt(left[0].size * right[0].size)
         self.visits[site] += 1
         period = math.ceil(entries / self.entries_per_row / num_rows)
         turn, waiting = divmod(self.visits[site], period)

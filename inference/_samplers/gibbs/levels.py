@@ -39,11 +39,15 @@ def draw_given(
     """The current core, from `core_sums`, which are overwritten. `spread` is `draw_block`'s."""
     if not has_levels(cursor):
         return draw_from_sums(*sums, variance, streams, spread)
-    (products, projections), rows, site, noise = sums, cursor.rows, cursor.site, variance
+    products, projections = sums
+    rows = cursor.rows
+    site = cursor.site
+    noise = variance
     assert isinstance(rows, BinnedRows)
     table = rows.table(site, cursor.multipliers(site), len(products))
     knots = abs(rows.structure.feature_map.values[site][1:]).argmax(1)
-    constant, own = table[:, 0, :, None], table[:, 1:].sum(1)[..., None]
+    constant = table[:, 0, :, None]
+    own = table[:, 1:].sum(1)[..., None]
     first = np.zeros((len(products), 0, products.shape[-1]))
     if not cursor.layout.residual[site]:  # The constant's slice, with the levels' integrated out.
         variance = np.broadcast_to(noise[:, None], own.shape[:2])
@@ -54,7 +58,8 @@ def draw_given(
         first = draw_from_sums(joint[..., :-1].copy(), joint[..., -1], noise, streams, spread)
         projections = projections - constant * (products @ first[:, None, :, None])[..., 0]
         first = first[:, None]
-    own, variance = own[:, knots], noise.repeat(len(knots))
+    own = own[:, knots]
+    variance = noise.repeat(len(knots))
     sums = (
         np.concatenate(own[..., None] ** 2 * products[:, knots]),
         np.concatenate(own * projections[:, knots]),

@@ -76,7 +76,8 @@ def start_sweeps(
     problem: Problem, streams: Streams, num_warmup: int, start: State | None = None
 ) -> Sweeps:
     """Sweeps that are tempered if narrow. Without a `start`, they are also scouted or annealed."""
-    structure, powers = problem.model.multilinear(problem.x.shape[1]), ladder(problem)
+    structure = problem.model.multilinear(problem.x.shape[1])
+    powers = ladder(problem)
     assert structure is not None
     if len(powers) > 1:  # The exchanges set the pace here, and over-relaxation gains nothing.
         if start is None:
@@ -84,11 +85,13 @@ def start_sweeps(
         else:
             copies = jax.tree.map(lambda values: values.repeat(len(powers), 0), start)
         return Sweeps(problem, streams.repeated(len(powers)), copies, ladder=powers)
-    fixed_features, has_bonds = structure.feature_weights is None, structure.layout.num_sites > 1
+    fixed_features = structure.feature_weights is None
+    has_bonds = structure.layout.num_sites > 1
     exact = problem.model.likelihood.has_normal_form
     relaxes = exact and fixed_features and has_bonds and not is_wide(structure, len(problem.y))
     hot = 0 if start else num_warmup // (2 if exact else 4)  # HMC needs the rest to adapt.
-    start, style = start or prior_start(problem, streams), OVER_RELAXED if relaxes else PLAIN
+    start = start or prior_start(problem, streams)
+    style = OVER_RELAXED if relaxes else PLAIN
     return Sweeps(problem, streams, start, num_annealed=hot, num_warmup=num_warmup, style=style)
 
 

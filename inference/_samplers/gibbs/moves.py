@@ -89,7 +89,8 @@ def draw_core(state: SweepState, relaxation: float = 0.0) -> None:
         relaxation: The new core's correlation with the old, given the rest (Adler, 1981). Below 0
             it lands on the far side of the conditional's mean, which suppresses a random walk.
     """
-    cursor, form = state.cursor, state.core_form()
+    cursor = state.cursor
+    form = state.core_form()
     # mean + a (old - mean) + sqrt(1 - a^2) noise is a old + (1 - a) (mean + spread noise).
     spread = math.sqrt((1 + relaxation) / (1 - relaxation))
     if has_levels(cursor) or cursor.rows.prefers_weight_space(cursor.core[0].size):
@@ -105,16 +106,16 @@ def move_core(state: SweepState, steps: list[BlockStep]) -> None:
     """Update the current core by HMC. While it is hot, the rough normal form leads the way."""
     if state.heat > 0:
         return draw_core(state)
-    cursor, step = state.cursor, steps[state.index]
-    form, core = step.form(state.normal_form()), cursor.core
+    cursor = state.cursor
+    step = steps[state.index]
+    form = step.form(state.normal_form())
+    core = cursor.core
     if cursor.rows.prefers_weight_space(core[0].size):
         approximation = Approximation.from_products(cursor, form, cursor.sums(form)[0])
     else:
         approximation = Approximation.of(cursor.block(), form)
-    flat, approximation = (
-        core.reshape(len(core), -1),
-        approximation._replace(offset=cursor.offset()),
-    )
+    flat = core.reshape(len(core), -1)
+    approximation = approximation._replace(offset=cursor.offset())
     moved = step.move(flat, approximation, state.terms(), state.streams, state.adapting)
     core[...] = moved.reshape(core.shape)
 
@@ -124,7 +125,8 @@ def move_neurons(state: SweepState) -> None:
 
     An exact normal form lets its core be integrated out, which must then be drawn next.
     """
-    cursor, form = state.cursor, state.normal_form()
+    cursor = state.cursor
+    form = state.normal_form()
     units = cursor.weights[str(cursor.rows.structure.feature_weights)][:, cursor.site]
 
     def log_likelihood(candidate: np.ndarray) -> np.ndarray:
@@ -143,19 +145,25 @@ def move_scale(state: SweepState, name: str, reads_rows: bool = True) -> None:
     The first mixes where the data say little, and the second where they pin the function (Yu and
     Meng, 2011). Only the first reads the rows.
     """
-    cursor, streams, core = state.cursor, state.streams, state.cursor.core
-    prior, scale = cursor.layout.scale_priors[name].distribution, cursor.weights[name]
+    cursor = state.cursor
+    streams = state.streams
+    core = state.cursor.core
+    prior = cursor.layout.scale_priors[name].distribution
+    scale = cursor.weights[name]
     first = 0 if name == AMPLITUDE or cursor.layout.residual[cursor.site] else 1
-    scale, scaled = scale if name == AMPLITUDE else scale[:, cursor.site], core[:, first:]
+    scale = scale if name == AMPLITUDE else scale[:, cursor.site]
+    scaled = core[:, first:]
     middle = scale.copy()
     if reads_rows:
         alone = core * (np.arange(core.shape[1]) >= first)[:, None, None]
-        f, part = cursor.values(), cursor.apply(alone.reshape(len(core), -1))
+        f = cursor.values()
+        part = cursor.apply(alone.reshape(len(core), -1))
         given = state.log_likelihood()
         middle = slice_positive(
             scale, prior, lambda new: given(f + (new / scale - 1)[:, None] * part), streams
         )
-    squares, count = middle**2 * (scaled**2).sum((1, 2, 3)), scaled[0].size
+    squares = middle**2 * (scaled**2).sum((1, 2, 3))
+    count = scaled[0].size
     scale[...] = slice_positive(
         middle, prior, lambda new: -count * np.log(new) - squares / new**2 / 2, streams
     )
@@ -172,8 +180,8 @@ def move_parameters(state: SweepState) -> None:
 def move_own_function(state: SweepState, step: BlockStep) -> None:
     """Update the likelihood's own function, given the network's."""
     if state.heat == 0:  # The residuals of a hot chain say nothing about the noise.
-        known = (state.likelihood, state.y, state.values(), state.parameters)
-        state.parameters = move_own_weights(*known, step, state.streams, state.adapting)
+        f = state.values()
+        state.parameters = move_own_weights(state.likelihood, state.y, f, state.parameters, step, state.streams, state.adapting)
 
 
 def move_noise_without_core(state: SweepState) -> None:
@@ -181,7 +189,8 @@ def move_noise_without_core(state: SweepState) -> None:
 
     One eigendecomposition serves every noise that the slice tries.
     """
-    cursor, likelihood = state.cursor, state.likelihood
+    cursor = state.cursor
+    likelihood = state.likelihood
     target = likelihood.normal_form(state.y, state.parameters).target
     values, vectors = np.linalg.eigh(cursor.block().gram())
     values = np.maximum(values, ROUNDING * values[..., -1:])

@@ -21,12 +21,15 @@ class Rows:
     """Cuts the rows into blocks, so that no design matrix grows with their number."""
 
     def __init__(self, model: Network, structure: Multilinear, x: np.ndarray) -> None:
-        self.structure, self.layout, self.x = structure, structure.layout, x
+        self.structure = structure
+        self.layout = structure.layout
+        self.x = x
         self.scales = self.layout.scales(structure.amplitude)
         self._cache: dict[int, list[np.ndarray]] = {}
         self._caches = _count_features(structure, len(x)) <= _MAX_CACHED_FEATURES
         if structure.feature_map is None:
-            self.inputs, length = model.encode(x), len(x)
+            self.inputs = model.encode(x)
+            length = len(x)
         else:
             length = max(MIN_BLOCK_ROWS, BLOCK_FLOATS // self._floats_per_row())
         self.slices = [slice(start, start + length) for start in range(0, len(x), length)]
@@ -34,7 +37,8 @@ class Rows:
     @classmethod
     def working_floats(cls, structure: Multilinear, num_rows: int) -> int:
         """About how many numbers one chain of sweeps works with."""
-        bonds, largest = structure.layout.bonds, structure.layout.largest_core
+        bonds = structure.layout.bonds
+        largest = structure.layout.largest_core
         environments = (sum(bonds) + 2 * max(bonds)) * bonds[0] * num_rows
         features = min(_MAX_CACHED_FEATURES, _count_features(structure, num_rows))
         design = largest * num_rows if structure.feature_map is None else BLOCK_FLOATS
@@ -76,7 +80,8 @@ class Rows:
         products = projection = np.zeros(())
         for block, rows in zip(blocks, self.slices, strict=True):
             more_products, more_projection = design_sums(*form.whiten(block, rows))
-            products, projection = products + more_products, projection + more_projection
+            products = products + more_products
+            projection = projection + more_projection
         return products, projection
 
 

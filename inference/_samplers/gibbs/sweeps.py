@@ -71,20 +71,25 @@ class Sweeps:
         style: Style = PLAIN,
     ) -> None:
         model, x, y = problem
-        structure, likelihood = model.multilinear(x.shape[1]), problem.likelihood
+        structure = model.multilinear(x.shape[1])
+        likelihood = problem.likelihood
         assert structure is not None
-        layout, parameters = structure.layout, dict(start.parameters)
+        layout = structure.layout
+        parameters = dict(start.parameters)
         rows = rows_for(structure, x)(model, structure, x)
         cursors = [
             Cursor(rows, weights) for weights in each_function(start, likelihood.latent_shape)
         ]
-        self.cursor, self.num_adapting = cursors[0], num_warmup
+        self.cursor = cursors[0]
+        self.num_adapting = num_warmup
         _require_same_function(problem, self.cursor)
         powers = np.tile(ladder, len(streams) // len(ladder))
         self.current = moves.SweepState(cursors, likelihood, y, parameters, powers, streams)
-        self.num_rungs, self.stride = len(ladder), _stride(structure, len(y), style)
+        self.num_rungs = len(ladder)
+        self.stride = _stride(structure, len(y), style)
 
-        inferred, steps = bool(likelihood.priors), [BlockStep() for _ in cursors]
+        inferred = bool(likelihood.priors)
+        steps = [BlockStep() for _ in cursors]
         pinned = len(y) <= min(layout.largest_core, _MAX_ROWS_FOR_COLLAPSED_NOISE)
         collapsed = inferred and pinned and likelihood.is_plain_noise(len(y))
 
@@ -113,7 +118,8 @@ class Sweeps:
 
     def step(self, num_cores: int | None = None) -> None:
         state = self.current
-        state.adapting, self.num_adapting = self.num_adapting > 0, self.num_adapting - 1
+        state.adapting = self.num_adapting > 0
+        self.num_adapting = self.num_adapting - 1
         self._make(self.before_pass)
         state.held = state.values() if state.likelihood.latent_shape else None
         for index, at_site in enumerate(self.at_site):
@@ -130,7 +136,8 @@ class Sweeps:
 
     def weights(self) -> dict[str, np.ndarray]:
         """Of every copy. The next step may overwrite them."""
-        weights, cursors = self.cursor.weights, self.current.cursors
+        weights = self.cursor.weights
+        cursors = self.current.cursors
         if not self.current.likelihood.latent_shape:
             return weights
         return {name: np.stack([cursor.weights[name] for cursor in cursors], 1) for name in weights}
@@ -147,7 +154,8 @@ class Sweeps:
 
 def rows_for(structure: Multilinear, x: np.ndarray) -> type[Rows]:
     """The cheapest way to sum over the rows."""
-    layout, tabulated = structure.layout, isinstance(structure.feature_map, TabulatedFeatures)
+    layout = structure.layout
+    tabulated = isinstance(structure.feature_map, TabulatedFeatures)
     binnable = tabulated and not layout.is_ring and layout.num_sites == x.shape[1]
     return BinnedRows if binnable else Rows
 

@@ -26,7 +26,8 @@ def ladder(problem: Problem) -> list[float]:
     likelihood but plain normal noise.
     """
     model, x, y = problem
-    layout, likelihood = model.layout(x.shape[1]), model.likelihood
+    layout = model.layout(x.shape[1])
+    likelihood = model.likelihood
     if layout is None or layout.num_sites == 1 or not layout.largest_core < len(y) <= _MAX_ROWS:
         return [1.0]
     if not likelihood.is_plain_noise(len(y)):
@@ -56,9 +57,11 @@ class Exchange:
         )
         firsts = np.arange(0, len(powers), self.num_rungs)[:, None]
         order = firsts + (-powers).reshape(-1, self.num_rungs).argsort(1)
-        cold, hot = order[:, self.parity : -1 : 2], order[:, self.parity + 1 :: 2]
+        cold = order[:, self.parity : -1 : 2]
+        hot = order[:, self.parity + 1 :: 2]
         log_ratio = (powers[cold] - powers[hot]) * (fit[hot] - fit[cold])
         swap = np.log(state.streams.uniform()[cold]) < log_ratio
-        cold, hot = cold[swap], hot[swap]
+        cold = cold[swap]
+        hot = hot[swap]
         powers[cold], powers[hot] = powers[hot], powers[cold]
         self.parity = 1 - self.parity

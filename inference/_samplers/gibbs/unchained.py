@@ -22,7 +22,8 @@ _MAX_STEPS = 512
 @jax.jit
 def _trajectory(target: Target, start: IntegratorState, angle: Any, num_steps: Any) -> Any:
     """For a batch of one chain. Compiled, its steps need no Python between them."""
-    potential, start = jax.value_and_grad(target.potential), jax.tree.map(lambda v: v[0], start)
+    potential = jax.value_and_grad(target.potential)
+    start = jax.tree.map(lambda v: v[0], start)
     end = jax.lax.fori_loop(0, num_steps[0], lambda _, s: split_step(potential, angle[0], s), start)
     return jax.tree.map(lambda values: values[None], end)
 
@@ -38,7 +39,8 @@ class HMCWithinGibbs:
     ) -> None:
         self.target = WeightTarget.build(problem, collapse=problem.model.likelihood.has_normal_form)
         self.on_device = jax.device_put(self.target)
-        self.streams, self.num_warmup = streams, num_warmup
+        self.streams = streams
+        self.num_warmup = num_warmup
         self.count, self.hmc = 0, HMC(_LENGTHS, _MAX_STEPS, _FIRST_ANGLE, self.target.acceptance)
         with compiling:
             z = self.target.initial(streams, start)

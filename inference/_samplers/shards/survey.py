@@ -106,7 +106,7 @@ def _of_part(count: int, seed: int, number: int, part: Part) -> Survey | None:
         rows = part.keyed(seed, number)
     declared = frozenset(rows.select_dtypes("category"))
     digest = int(pd.util.hash_pandas_object(rows, index=False).to_numpy().sum())  # pyright: ignore
-    sample = _thinned(rows, count).astype(dict.fromkeys(declared, object))
+    sample = _thin(rows, count).astype(dict.fromkeys(declared, object))
     return Survey(len(rows), len(part.y) - len(rows), sample, part.named, declared, digest)
 
 
@@ -114,7 +114,7 @@ def _merged(count: int, parts: list[Survey | None]) -> Survey | None:
     if not (found := [part for part in parts if part is not None]):
         return None
     sizes, skipped, rows, named, declared, digests = zip(*found, strict=True)
-    sample = _thinned(
+    sample = _thin(
         pd.concat([own for own in rows if len(own)] or rows, ignore_index=True), count
     )
     return Survey(
@@ -122,14 +122,15 @@ def _merged(count: int, parts: list[Survey | None]) -> Survey | None:
     )
 
 
-def _thinned(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+def _thin(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     """The ends are taken from the highest keys, so that they are seldom among the held rows."""
     rows = rows.drop(columns=IS_END, errors="ignore").sort_values(
         KEY, ascending=False, ignore_index=True
     )
     is_end = np.zeros(len(rows), bool)
     for name, cells in rows.drop(columns=KEY).items():
-        is_ordered, missing = cells.dtype.kind in "iufmM", cells.isna().to_numpy()
+        is_ordered = cells.dtype.kind in "iufmM"
+        missing = cells.isna().to_numpy()
         is_end[np.flatnonzero(missing)[:1]] = True
         if is_ordered and not missing.all():
             is_end[[cells.argmin(), cells.argmax()]] = True

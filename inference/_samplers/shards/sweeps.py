@@ -92,8 +92,10 @@ class Request(NamedTuple):
 
 
 def block_sums(request: Request, block: Block) -> Sums:
-    (model, state, share, index, site), (x, y, likelihood, _) = request, block
-    structure, parameters = model.multilinear(x.shape[1]), state.parameters
+    model, state, share, index, site = request
+    x, y, likelihood, _ = block
+    structure = model.multilinear(x.shape[1])
+    parameters = state.parameters
     assert structure is not None
     weights = each_function(state, likelihood.latent_shape)[index]
     cursor = Cursor(rows_for(structure, x)(model, structure, x), weights, site)
@@ -109,7 +111,8 @@ def block_sums(request: Request, block: Block) -> Sums:
         weights = (
             np.maximum(curvature, abs(slope) / (_REACH if share is None else _FIRST_REACH)) + 1e-12
         )
-        target, variance = own + slope / weights, np.ones(len(f))
+        target = own + slope / weights
+        variance = np.ones(len(f))
     precision = NormalForm(target, variance, weights).precision + 0 * own
     sums = core_sums(cursor, NormalForm(target - offset, np.ones(len(f)), precision))
     return Sums(*sums, likelihood.log_likelihood_given(y, f)(parameters))
@@ -117,10 +120,8 @@ def block_sums(request: Request, block: Block) -> Sums:
 
 def block_slopes(request: Request, block: Block) -> np.ndarray:
     """The log-likelihood with each parameter lowered, kept and raised, `(names, 3, chains)`."""
-    given, parameters = (
-        block.likelihood.log_likelihood_given(block.y, request.values(block.x)),
-        request.state.parameters,
-    )
+    given = block.likelihood.log_likelihood_given(block.y, request.values(block.x))
+    parameters = request.state.parameters
     return np.array(
         [
             [
@@ -169,7 +170,8 @@ def sweep(
     """
     model = sample.model
     local = Sweeps(sample.select(np.arange(min(_LOCAL_ROWS, len(sample.y)))), streams, start)
-    state, layout = local.current, local.cursor.layout
+    state = local.current
+    layout = local.cursor.layout
 
     def request(index: int = 0, site: int = 0) -> Request:
         now = State(jax.tree.map(np.copy, local.weights()), dict(state.parameters), np.zeros(0), {})
@@ -225,7 +227,8 @@ def run_sweeps(
         execution: It has the chains' start.
     """
     assert execution.start is not None
-    state, model = execution.start._replace(f=np.zeros(0), stats={}), sample.model
+    state = execution.start._replace(f=np.zeros(0), stats={})
+    model = sample.model
     x = sample.x[probe_rows(len(sample.y), model.likelihood.latent_shape)]
     count = len(next(iter(state.weights.values())))
     cores = count_cores(model, x.shape[1])
@@ -239,7 +242,8 @@ def run_sweeps(
         return jax.tree.map(lambda *values: np.concatenate(values, 1), *parts)
 
     kept = [jax.tree.map(lambda values: values[:, :0], as_draw(state, np.zeros(count), False))]
-    done, structure = 0, jax.tree.structure((0, state, kept[0]))
+    done = 0
+    structure = jax.tree.structure((0, state, kept[0]))
     if saved := checkpoint.load():
         done, state, kept[0] = jax.tree.unflatten(structure, list(saved.values()))
     costs = [round(100 * (1 if share is None else share)) for share in shares]

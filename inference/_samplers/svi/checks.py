@@ -45,10 +45,12 @@ def measure_drift(problem: Problem, draws: Draws, streams: Streams) -> float:
     model, x, _ = problem
     rows = x[probe_rows(len(x))]
     between = (rows + np.roll(rows, 1, axis=0)) / 2
-    weights, parameters = pooled(draws.weights), pooled(draws.parameters)
+    weights = pooled(draws.weights)
+    parameters = pooled(draws.parameters)
     count = min(_DRIFTED_DRAWS, draws.log_likelihood.size)
     length = WeightTarget.build(problem, False).batch_length
-    before, after = [], []
+    before = []
+    after = []
     for start in range(0, count, length):
         chosen = operator.itemgetter(slice(start, min(start + length, count)))
         state = State(

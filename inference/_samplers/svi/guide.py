@@ -52,7 +52,9 @@ def fit_guide(
     """
     start = target.initial(streams, init)[0] if target.size else np.zeros(1)
     state = _start(target, kind, start, streams.jax_keys()[0])
-    trace, average, count = [], None, 0
+    trace = []
+    average = None
+    count = 0
     for done in range(0, num_steps, _CHUNK):
         rate = float(np.interp(2 * done / num_steps, [0, 1], _RATES))
         state, parameters, losses = _optimise(target, kind, start, state, rate)
@@ -67,7 +69,8 @@ def fit_guide(
 
 def flat_model(target: Target) -> None:
     """The target as one site. An autoguide needs a coordinate, so an empty one gets a spare."""
-    support, shape = dist.constraints.real_vector, (target.size,)
+    support = dist.constraints.real_vector
+    shape = (target.size,)
     if target.size:
         z = numpyro.sample("z", dist.ImproperUniform(support, (), shape))
     else:
@@ -92,7 +95,8 @@ class _PathELBO(infer.ELBO):
 
 def autoguide_for(shapes: tuple, kind: str, start: Any, scale: float) -> Any:
     """The guide of a vector that holds arrays of these shapes. It needs no more of the model."""
-    support, size = dist.constraints.real_vector, sum(map(math.prod, shapes))
+    support = dist.constraints.real_vector
+    size = sum(map(math.prod, shapes))
 
     def vector() -> None:
         numpyro.sample("z", dist.ImproperUniform(support, (), (size,)))
@@ -111,10 +115,8 @@ def over_vectors(guide: Any, parameters: Any) -> Any:
 def _build(target: Target, kind: str, start: Any, rate: Any, key: Any) -> tuple[infer.SVI, Any]:
     """NumPyro's SVI and its first state. Built under `jit`, it keeps the data as arguments."""
     shapes = tuple(site.shape for site in target.sites.values()) or ((1,),)
-    model, guide = (
-        functools.partial(flat_model, target),
-        autoguide_for(shapes, kind, start, _FIRST_SCALE),
-    )
+    model = functools.partial(flat_model, target)
+    guide = autoguide_for(shapes, kind, start, _FIRST_SCALE)
 
     def step(directions: Any, _: Any) -> Any:
         """Adam moves every entry equally far, so a factor's long rows must move more slowly."""

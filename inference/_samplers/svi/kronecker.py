@@ -40,7 +40,10 @@ class KroneckerNormal(dist.Distribution):
     pytree_aux_fields = ("shapes",)
 
     def __init__(self, loc: Any, scale: Any, factors: list, shapes: tuple) -> None:
-        self.loc, self.scale, self.factors, self.shapes = loc, scale, factors, shapes
+        self.loc = loc
+        self.scale = scale
+        self.factors = factors
+        self.shapes = shapes
         super().__init__((), jnp.shape(loc), validate_args=False)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
@@ -56,13 +59,15 @@ class KroneckerNormal(dist.Distribution):
         return jnp.log(self.scale).sum() + len(self.loc) * math.log(2 * math.pi * math.e) / 2
 
     def _mixed(self, values: Any, inverse: bool) -> Any:
-        batch, ends = values.shape[:-1], np.cumsum([math.prod(shape) for shape in self.shapes])
+        batch = values.shape[:-1]
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes])
         parts = zip(jnp.split(values, ends[:-1], -1), self.shapes, strict=True)
         arrays = [part.reshape(batch + shape) for part, shape in parts]
         for (number, axis, length), factor in zip(
             correlated_axes(self.shapes), self.factors, strict=True
         ):
-            matrix, axis = jnp.eye(length) + jnp.tril(factor, -1), len(batch) + axis
+            matrix = jnp.eye(length) + jnp.tril(factor, -1)
+            axis = len(batch) + axis
             matrix = jnp.linalg.inv(matrix) if inverse else matrix
             arrays[number] = jnp.moveaxis(jnp.tensordot(matrix, arrays[number], (1, axis)), 0, axis)
         return jnp.concatenate([array.reshape(*batch, -1) for array in arrays], -1)
@@ -72,7 +77,8 @@ class AutoKroneckerNormal(autoguide.AutoContinuous):
     """NumPyro's autoguide of that distribution, for a model whose one site is the vector."""
 
     def __init__(self, model: Any, *, init_loc_fn: Any, init_scale: float, shapes: tuple) -> None:
-        self._init_scale, self._shapes = init_scale, shapes
+        self._init_scale = init_scale
+        self._shapes = shapes
         super().__init__(model, init_loc_fn=init_loc_fn)
 
     def _get_posterior(self) -> KroneckerNormal:

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from ....models._checks import as_choice, as_count
 from ....models._networks.base import Network
 from ..._posterior.base import Posterior
-from ..._posterior.diagnostics import Diagnostics, judge_guide, judge_minibatches
+from ..._posterior.diagnostics import Diagnostics, diagnose_guide, diagnose_minibatches
 from ..._posterior.draws import Draws, probe_rows
 from ..._posterior.findings import Failure
 from ..._posterior.sampled import SampledPosterior
@@ -20,7 +20,7 @@ from ..._runtime.streams import Streams
 from ..._runtime.tasks import progress_bar, run_tasks
 from ..gibbs.method import Gibbs, runs_as_batch, swept_chain
 from ..gibbs.sweeps import Sweeps
-from ..method import WeightMethod, completed, count_weights
+from ..method import WeightMethod, add_monte_carlo_error, count_weights
 from ..runner import Execution, Problem, Schedule, State, run_chains
 from ..target import Target, WeightTarget, gradient_floats, resolve_collapse
 from .checks import measure_drift, pareto_k
@@ -49,13 +49,15 @@ class SVI(WeightMethod):
                 "share."
             )
         if self.batch_size is None:
-            collapse, size = resolve_collapse(self.collapse, model, x), None
+            collapse = resolve_collapse(self.collapse, model, x)
+            size = None
             sweeps = int(sweepable and (collapse or not model.likelihood.has_normal_form))
             usual = ("mean-field", _USUAL_STEPS, sweeps)
         elif self.collapse:
             raise ValueError("Collapsing needs all the rows at once. Leave out it or batch_size.")
         else:
-            collapse, size = False, min(as_count(self.batch_size, "batch_size"), len(x))
+            collapse = False
+            size = min(as_count(self.batch_size, "batch_size"), len(x))
             usual = ("kronecker", usual_steps(len(x), size), 0)
         given = (self.guide, self.num_steps, self.num_sweeps)
         guide, steps, sweeps = (u if g is None else g for g, u in zip(given, usual, strict=True))
@@ -85,7 +87,7 @@ class SVI(WeightMethod):
     def narrower(self, model: Network, x: np.ndarray) -> list[str]:
         return [
             *super().narrower(model, x),
-            *["the mean-field guide"] * (self.guide in ("low-rank", "full-rank")),
+            *(["the mean-field guide"] if self.guide in ("low-rank", "full-rank") else []),
         ]
 
     def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
@@ -94,14 +96,16 @@ class SVI(WeightMethod):
         return 'A normal guide cannot hold this posterior. Use method="auto", which is exact.'
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
-        target, label = WeightTarget.build(problem, bool(self.collapse)), self.label(problem.model)
+        target = WeightTarget.build(problem, bool(self.collapse))
+        label = self.label(problem.model)
         streams = Streams(execution.seeds(schedule.num_chains + 1)[-1:])
-        start, steps = execution.start_of(execution.seeds(1)), self.num_steps or 0
+        start = execution.start_of(execution.seeds(1))
+        steps = self.num_steps or 0
         with progress_bar(label, steps, execution.progress) as advance:
             guide, elbo = fit_guide(target, str(self.guide), steps, streams, start, advance)
         draws = self._draws(problem, target, guide, schedule, execution)
         drift = measure_drift(problem, draws, streams) if self.num_sweeps else None
-        diagnostics = judge_guide(elbo, pareto_k(target, guide, streams), drift)
+        diagnostics = diagnose_guide(elbo, pareto_k(target, guide, streams), drift)
         return self.posterior(problem, schedule, execution, draws, diagnostics)
 
     def _draws(
@@ -138,11 +142,9 @@ class MinibatchSVI(SVI):
         return "Raise num_chains, since each has a guide of its own, or num_steps."
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
-        steps, chains, executor = (
-            self.num_steps or 0,
-            range(schedule.num_chains),
-            execution.executor,
-        )
+        steps = self.num_steps or 0
+        chains = range(schedule.num_chains)
+        executor = execution.executor
         local = dataclasses.replace(execution, executor=None)
         label = self.label(problem.model)
         with progress_bar(label, steps * len(chains), execution.progress) as advance:
@@ -153,10 +155,10 @@ class MinibatchSVI(SVI):
         draws = jax.tree.map(lambda *parts: np.concatenate(parts), *(own for own, _ in done))
         streams = Streams(execution.seeds(len(chains) + 1)[-1:])
         drift = measure_drift(problem, draws, streams) if self.num_sweeps else None
-        error = completed(Diagnostics(), problem, schedule, draws).monte_carlo_error
+        error = add_monte_carlo_error(Diagnostics(), problem, schedule, draws).monte_carlo_error
         error = error if len(chains) > 1 else None
         elbo = np.mean([trace for _, trace in done], 0)
-        diagnostics = judge_minibatches(elbo, len(problem.y), error, drift)
+        diagnostics = diagnose_minibatches(elbo, len(problem.y), error, drift)
         diagnostics = dataclasses.replace(diagnostics, thinning=schedule.thinning)
         model, x, y = problem
         return SampledPosterior(model, self.name, diagnostics, x, y, execution.seed, draws)
@@ -170,7 +172,8 @@ class MinibatchSVI(SVI):
         chain: int,
     ) -> tuple[Draws, np.ndarray]:
         """One guide's draws and its ELBO. Without sweeps, only the probes are evaluated."""
-        seeds, size = execution.seeds(schedule.num_chains)[chain : chain + 1], self.batch_size or 0
+        seeds = execution.seeds(schedule.num_chains)[chain : chain + 1]
+        size = self.batch_size or 0
         options = (str(self.guide), size, self.num_steps or 0)
         guide, elbo = fit_guide_in_batches(
             problem,
@@ -179,9 +182,11 @@ class MinibatchSVI(SVI):
             execution.start_of(seeds),
             advance or (lambda _: None),
         )
-        count, latents = len(problem.y), problem.model.likelihood.latent_shape
+        count = len(problem.y)
+        latents = problem.model.likelihood.latent_shape
         rows = np.arange(count) if self.num_sweeps else probe_rows(count, latents)
-        target, alone = Batch.of(problem, rows, size), dataclasses.replace(schedule, num_chains=1)
+        target = Batch.of(problem, rows, size)
+        alone = dataclasses.replace(schedule, num_chains=1)
         execution = dataclasses.replace(execution, salt=(*execution.salt, 1 + chain))
         draws = self._draws(problem.select(rows), target, guide, alone, execution)
         return draws._replace(log_likelihood=draws.log_likelihood * count / len(rows)), elbo
@@ -208,9 +213,13 @@ class GuideSampler:
         guide: dist.Distribution,
         num_sweeps: int,
     ) -> None:
-        self.problem, self.streams, self.target = problem, streams, target
-        self.guide, self.num_sweeps = guide, num_sweeps
-        self.length, self.position = target.batch_length, 0
+        self.problem = problem
+        self.streams = streams
+        self.target = target
+        self.guide = guide
+        self.num_sweeps = num_sweeps
+        self.length = target.batch_length
+        self.position = 0
 
     def step(self) -> None:
         pass

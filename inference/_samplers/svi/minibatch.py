@@ -45,14 +45,17 @@ class Batch(WeightTarget):
 
     @classmethod
     def of(cls, problem: Problem, rows: np.ndarray, batch_size: int) -> Self:
-        model, x = problem.model, problem.x[rows]
-        known = (
-            model,
-            model.encode(x),
-            model.likelihood.select_rows(rows).at_rows(x),
-            problem.y[rows],
+        x = problem.x[rows]
+        return cls(
+            model=problem.model,
+            inputs=problem.model.encode(x),
+            likelihood=problem.model.likelihood.select_rows(rows).at_rows(x),
+            y=problem.y[rows],
+            collapse=False,
+            rows=rows,
+            num_rows=len(problem.y),
+            batch_size=batch_size,
         )
-        return cls(*known, False, rows, len(problem.y), batch_size)
 
     def numpyro_model(self) -> None:
         with numpyro.handlers.substitute(data={"row": self.rows}):
@@ -69,7 +72,8 @@ class BatchELBO(infer.ELBO):
     def loss(
         self, rng_key: Any, param_map: Any, model: Any, guide: Any, *args: Any, **_: Any
     ) -> Any:
-        (batch,), posterior = args, over_vectors(guide, param_map)
+        (batch,) = args
+        posterior = over_vectors(guide, param_map)
         return (batch.potential(posterior.sample(rng_key)) - posterior.entropy()) / batch.num_rows
 
 
@@ -94,7 +98,9 @@ def fit_guide_in_batches(
     is_wide = needs_float64(problem.select(probes.rows))
     chunks = _chunks(problem, batch_size, np.random.default_rng(streams.jax_keys()[0]))
     setup = (tuple(site.shape for site in probes.sites.values()), kind)
-    trace, total, count = [], None, 0
+    trace = []
+    total = None
+    count = 0
     with jax.enable_x64(is_wide):
         model = jax.tree.map(
             np.array, problem.model
@@ -109,7 +115,8 @@ def fit_guide_in_batches(
             state, parameters, losses = step(model, jax.block_until_ready(state), rate, chunk)
             trace.append(losses)
             if done + CHUNK > 0.75 * num_steps:
-                latest, count = jax.tree.map(lambda v: np.array(v, float), parameters), count + 1
+                latest = jax.tree.map(lambda v: np.array(v, float), parameters)
+                count = count + 1
                 total = jax.tree.map(np.add, total, latest) if total else latest
             advance(CHUNK)
     guide = _as_distribution(*setup, jax.tree.map(lambda values: values / count, total))

@@ -77,10 +77,8 @@ def training_shards(
     if recorded.weight:
         raise ValueError("Rows in shards take no --weight.")
     kinds = {"M": "date", "f": "number"}
-    orders, types = (
-        first.x.attrs["date_orders"],
-        first.x.dtypes.to_dict() | {first.target: first.y.dtype},
-    )
+    orders = first.x.attrs["date_orders"]
+    types = first.x.dtypes.to_dict() | {first.target: first.y.dtype}
     wanted = {
         name: Wanted(kinds.get(own.kind, "category"), (), orders.get(name))
         for name, own in types.items()
@@ -98,7 +96,8 @@ def predict_files(
     executor: Executor | None,
 ) -> list[str]:
     """Write each file's rows and predictions under its own name. Returns the first notes."""
-    parts, root = parts_of(source), (source if source.is_dir() else source.parent).absolute()
+    parts = parts_of(source)
+    root = (source if source.is_dir() else source.parent).absolute()
     if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
         raise ValueError(f"--out must lie outside {source}, or its files would become shards.")
     each: dict[Path, list[columns.Part]] = {}
@@ -128,12 +127,15 @@ def _predict_file(
     reading: Reading,
     item: tuple[Path, list[columns.Part]],
 ) -> list[str]:
-    (place, parts), notes, writer = item, [], None
+    place, parts = item
+    notes = []
+    writer = None
     wanted = wanted_columns(posterior.columns, request.exposure)
     with writing(place) as file:
         for part in parts:
             with blame(str(part)):
-                table, rows = read_inputs(part, wanted, reading), read_part(part)
+                table = read_inputs(part, wanted, reading)
+                rows = read_part(part)
                 added, caveats = predict_rows(posterior, table, request)
             notes += [
                 f"{part.path.name}: {line}" for line in warnings_for(posterior, table) + caveats

@@ -94,7 +94,8 @@ def predict_rows(
     posterior: TablePosterior, table: InputTable, request: Request
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The columns that `tngp predict` adds, and any caveat."""
-    columns, exposure = RecordColumns(exposure=request.exposure), None
+    columns = RecordColumns(exposure=request.exposure)
+    exposure = None
     if request.exposure:
         exposure = columns.split(table.x.set_axis(table.lines))[1]["exposure"]
     prediction = posterior.predict_with_exposure(encode(table.x, posterior.columns), exposure)
@@ -117,11 +118,12 @@ def predict_rows(
 
 def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:
     """The columns that `tngp explain` adds. For several classes, each class has its own."""
-    used = [column for column in explanation.subject.columns if column.sites]
+    used = [column for column in explanation.fitted.columns if column.sites]
     values = explanation.shapley_encoded(
         np.stack([encode_column(frame[c.name], c) for c in used], 1)
     )
-    values, added = values.reshape(*values.shape[:2], -1), {}
+    values = values.reshape(*values.shape[:2], -1)
+    added = {}
     suffixes = [f"_{label}" for label in explanation.classes] if explanation.classes else [""]
     for suffix, baseline, own in zip(
         suffixes, np.ravel(explanation.baseline), values.T, strict=True
@@ -143,7 +145,8 @@ def read_test(
     recorded: RecordColumns,
 ) -> tuple[InputTable, dict[str, Any]]:
     """Read `--test` as the training table was read, so that a mistake shows before the fit."""
-    columns, classes = describe_columns(x)[0], read_target(y, len(y), likelihood).classes
+    columns = describe_columns(x)[0]
+    classes = read_target(y, len(y), likelihood).classes
     wanted = wanted_columns(columns) | {
         target: Wanted("category" if classes else "number", classes or ())
     }
@@ -153,7 +156,8 @@ def read_test(
     table = read_inputs(path, wanted, reading)
     is_free = not classes and likelihood == "auto" and not any(recorded)
     is_binary = is_free and np.ptp(y) and np.isin(y, (0, 1)).all()
-    y, classes = table.x[target], ("0", "1") if is_binary else classes
+    y = table.x[target]
+    classes = ("0", "1") if is_binary else classes
     if y.isna().all():
         raise ValueError(f"--test has no row with a value of {target!r}.")
     if classes and (unknown := (match_labels(y.dropna(), classes) < 0)).any():

@@ -39,7 +39,7 @@ class RecordColumns(NamedTuple):
     def split(self, frame: pd.DataFrame, y: Any = None) -> tuple[pd.DataFrame, dict[str, Any]]:
         """The other columns, and the arguments `weights`, `exposure` and `censored` of a fit."""
         named = {option: name for option, name in self._asdict().items() if name}
-        found: dict[str, Any] = {o: _checked(frame[name], o) for o, name in named.items()}
+        found: dict[str, Any] = {o: _check(frame[name], o) for o, name in named.items()}
         if "exposure" in found and y is not None and np.asarray(y).dtype.kind == "f":
             bad = (found["exposure"] == 0) & (abs(y) > 0)
             _refuse(frame[self.exposure], bad, "a target above 0 needs some exposure")
@@ -53,7 +53,7 @@ class RecordColumns(NamedTuple):
         return frame.drop(columns=list(named.values())), found
 
 
-def _checked(cells: Any, option: str) -> pd.Series:
+def _check(cells: Any, option: str) -> pd.Series:
     numbers = cells
     if cells.dtype.kind not in "iuf":
         keys = (label_key(str(cell)).lower() for cell in cells)

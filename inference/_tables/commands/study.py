@@ -47,7 +47,9 @@ def table_study(
     prepared = prepare(
         table.x[~held], table.y[~held], Settings(chain.USUAL_BOND, likelihood=likelihood)
     )
-    columns, classes, start = prepared.columns, prepared.classes, pipeline.untuned(prepared)
+    columns = prepared.columns
+    classes = prepared.classes
+    start = pipeline.untuned(prepared)
     y_test = as_codes(table.y[held], int(held.sum()), classes) if classes else table.y[held]
     start.observed.likelihood.check_targets(y_test)
     tested = start.on(Rows(encode(table.x.loc[held], columns), y_test, np.ones(len(y_test))))
@@ -55,7 +57,8 @@ def table_study(
     (_, x, y), (_, x_test, y_test) = (chain.chain_problem(f, first) for f in (start, tested))
     shift = float(np.mean(start.rows.y - y))
     units = Units(site_owners(columns)[0].name, target=table.target, target_shift=shift)
-    is_normal, is_pure = likelihood == "normal", architecture.name == "pure"
+    is_normal = likelihood == "normal"
+    is_pure = architecture.name == "pure"
     own = Gaussian(1.0) if is_normal and not is_pure else first.likelihood
     if architecture.name == "neural-kernel":
         x, x_test = np.split(

@@ -62,12 +62,13 @@ def as_read(levels: np.ndarray, column: ColumnChoice) -> np.ndarray:
 def split_apart(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows' ordinary values, and the distinct others: a far code such as 999, then NaN."""
     known = own[~np.isnan(own)]
-    (values, counts), codes = np.unique(known, return_counts=True), []
+    values, counts = np.unique(known, return_counts=True)
+    codes = []
     for end, inward in ((0, 1), (-1, -1)):
         rest = np.delete(values, end) if len(values) > 3 else values
         is_far = len(rest) < len(values) and abs(values[end] - values[end + inward]) > np.ptp(rest)
         codes += [values[end]] if is_far and counts[end] >= max(3, _CODE_SHARE * len(own)) else []
-    return known[~np.isin(known, codes)], np.array(codes + [np.nan] * (len(known) < len(own)))
+    return known[~np.isin(known, codes)], np.array(codes + ([np.nan] if len(known) < len(own) else []))
 
 
 def _grid(known: np.ndarray) -> np.ndarray:
@@ -90,7 +91,8 @@ def average_effect(
     """The mean over the other columns, for one whose rows have the levels `own`."""
     if column.categories:
         values, counts = np.unique(own, return_counts=True)
-        values, apart = np.sort(values[np.argsort(-counts, stable=True)[:_MAX_CATEGORIES]]), ()
+        values = np.sort(values[np.argsort(-counts, stable=True)[:_MAX_CATEGORIES]])
+        apart = ()
     else:
         known, apart = split_apart(own)
         values = _grid(known)
@@ -110,7 +112,8 @@ def date_effects(
     own: np.ndarray,
 ) -> dict[str, tuple[Curve, np.ndarray]]:
     """For the trend and each cycle: its curve, with the others averaged out, and its values."""
-    parts, found = to_sites([own[~np.isnan(own)]], [column]), {}
+    parts = to_sites([own[~np.isnan(own)]], [column])
+    found = {}
     others = np.quantile(parts, (np.arange(_OTHER_TIMES) + 0.5) / _OTHER_TIMES, 0, method="nearest")
     others = np.random.default_rng(0).permuted(others, axis=0)
     for site, name in enumerate(column.sites):
@@ -147,11 +150,15 @@ def local_effect(
     known, apart = split_apart(own)
     edges = np.unique(np.quantile(known, np.linspace(0.002, 0.998, STEPS + 1), method="nearest"))
     edges = edges if len(edges) > 1 else np.array([known.min(), known.max()])
-    steps, middle = np.clip(np.searchsorted(edges, own) - 1, 0, len(edges) - 2), len(edges) // 2
-    start, end = edges[steps], edges[steps + 1]
+    steps = np.clip(np.searchsorted(edges, own) - 1, 0, len(edges) - 2)
+    middle = len(edges) // 2
+    start = edges[steps]
+    end = edges[steps + 1]
     for step, value in enumerate(apart, len(edges) - 1):
         rows = _same(own, value)
-        steps[rows], start[rows], end[rows] = step, edges[middle], value
+        steps[rows] = step
+        start[rows] = edges[middle]
+        end[rows] = value
     members = steps == np.arange(len(edges) - 1 + len(apart))[:, None]
     changes = np.concatenate([f(number, end) - f(number, start) for f in along])
     means = changes @ (members / np.maximum(members.sum(1, keepdims=True), 1)).T

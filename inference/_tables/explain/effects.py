@@ -11,7 +11,7 @@ from . import curves
 from .curves import Curve
 from .groups import find_twins
 from .networks import Marginal
-from .subjects import Subject
+from .fits import ExplainedFit
 
 _LOCAL_ROWS = 600
 """Those that local effects average over."""
@@ -44,7 +44,7 @@ class Effect(NamedTuple):
 
 
 def all_effects(
-    subject: Subject,
+    fitted: ExplainedFit,
     marginals: Sequence[Marginal],
     x: np.ndarray,
     groups: list[list[int]],
@@ -55,17 +55,20 @@ def all_effects(
 
     If the marginals come from `num_rows` rows, a band also holds the doubt in their average.
     """
-    local, rng, used = x[:_LOCAL_ROWS], np.random.default_rng(0), used_columns(subject.columns)
-    along = [network.along(local) for network in subject.draws]
+    local = x[:_LOCAL_ROWS]
+    rng = np.random.default_rng(0)
+    used = used_columns(fitted.columns)
+    along = [network.along(local) for network in fitted.draws]
     f = np.concatenate([function(0, local[:, 0]) for function in along])
     levels = [curves.as_levels(values, column) for values, column in zip(x.T, used, strict=True)]
-    found, parts, cycles = [], [], []
+    found = []
+    parts = []
+    cycles = []
     for number, column in enumerate(used):
-        own, known = (
-            levels[number][: len(local)],
-            (subject.draws, marginals, number, column, levels[number]),
-        )
-        is_grouped, is_empty = any(number in group for group in groups), np.isnan(own).all()
+        own = levels[number][: len(local)]
+        known = (fitted.draws, marginals, number, column, levels[number])
+        is_grouped = any(number in group for group in groups)
+        is_empty = np.isnan(own).all()
         cycles.append(curves.date_effects(*known) if column.sites[1:] and not is_empty else {})
         if is_grouped and not (column.categories or is_empty or cycles[-1]):
             curve = curves.local_effect(along, number, own)
@@ -80,19 +83,22 @@ def all_effects(
         found.append(curve)
         parts.append(curve.at_rows(own))
         if cycles[-1]:
-            whole = np.concatenate([n.averaged(marginals, number, own) for n in subject.draws])
+            whole = np.concatenate([n.averaged(marginals, number, own) for n in fitted.draws])
             parts[-1] = whole - whole.mean(-1, keepdims=True)
-    effects, scores = [], scipy.special.ndtri((np.arange(len(f)) + 0.5) / len(f))
+    effects = []
+    scores = scipy.special.ndtri((np.arange(len(f)) + 0.5) / len(f))
     for number, twins in enumerate(find_twins(x, used)):
-        column, curve, own = used[number], found[number], levels[number]
+        column = used[number]
+        curve = found[number]
+        own = levels[number]
         if curve.method == "local" and twins.sum() > 1:
             rest = f - sum(parts[k] for k in np.flatnonzero(~twins))
             curve = curves.joint_effect(rest, local[:, number])
-        unseen = subject.unseen_variance(number, curves.as_read(curve.values, column))
+        unseen = fitted.unseen_variance(number, curves.as_read(curve.values, column))
         doubt = (f - parts[number]).var(-1, keepdims=True).mean(0) / (num_rows or np.inf)
         noise = rng.permutation(scores)[:, None, None] * np.sqrt(unseen + doubt)
-        effect = _summed_up(subject, curve._replace(draws=curve.draws + noise), own, tail)
-        each = {name: _summed_up(subject, c, at, tail) for name, (c, at) in cycles[number].items()}
+        effect = _summed_up(fitted, curve._replace(draws=curve.draws + noise), own, tail)
+        each = {name: _summed_up(fitted, c, at, tail) for name, (c, at) in cycles[number].items()}
         effects.append(effect._replace(values=_shown(curve.values, column), cycles=each or None))
     parts += [sum(parts[k] for k in group) for group in groups]
     variances = np.array([part.var(-1).sum(1) for part in parts])
@@ -102,16 +108,17 @@ def all_effects(
     return effects, np.array([shares.mean(1), shares.std(1)])
 
 
-def _summed_up(subject: Subject, curve: Curve, own: np.ndarray, tail: float) -> Effect:
+def _summed_up(fitted: ExplainedFit, curve: Curve, own: np.ndarray, tail: float) -> Effect:
     def banded(draws: np.ndarray) -> np.ndarray:
         three = np.array([draws.mean(0), *np.quantile(draws, [tail, 1 - tail], axis=0)])
-        return three.mT if subject.has_several else three[:, 0]
+        return three.mT if fitted.has_several else three[:, 0]
 
-    likelihood, f = subject.likelihood, subject.offset + curve.draws
+    likelihood = fitted.likelihood
+    f = fitted.offset + curve.draws
     weights = curve.weights(own)
     shares = np.bincount(weights.argmax(0)[weights.any(0)], minlength=len(weights)) / len(own)
     mean, lower, upper = banded(likelihood.to_explained_scale(f)).clip(*likelihood.explained_range)
-    typical = banded(likelihood.typical_target(f, subject.parameters))
+    typical = banded(likelihood.typical_target(f, fitted.parameters))
     return Effect(curve.values, mean, lower, upper, curve.method, typical, shares, curve.num_apart)
 
 

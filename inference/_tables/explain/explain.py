@@ -17,7 +17,7 @@ from .effects import Effect, all_effects
 from .groups import find_groups
 from .indices import marginal, sobol
 from .networks import Marginal
-from .subjects import Subject, subject_of
+from .fits import ExplainedFit, as_explained_fit
 
 _MAX_ROWS = 5000
 """The rows that show which columns move together, and where each one's values lie."""
@@ -47,7 +47,7 @@ class Explanation:
     groups: pd.DataFrame
     columns: tuple[str, ...]
     classes: tuple[str, ...] | None
-    subject: Subject = dataclasses.field(repr=False)
+    fitted: ExplainedFit = dataclasses.field(repr=False)
     _marginals: list[Marginal] = dataclasses.field(repr=False)
     _known: dict = dataclasses.field(default_factory=dict, repr=False)
 
@@ -55,31 +55,32 @@ class Explanation:
     def baseline(self) -> Any:
         """The posterior mean's average over independent columns: one number, or one a class."""
         if "baseline" not in self._known:
-            self.shapley_encoded(self.subject.x[:0])
+            self.shapley_encoded(self.fitted.x[:0])
         return self._known["baseline"]
 
     def shapley(self, x: Any) -> np.ndarray:
         """Exact Shapley values, `(rows, columns)`. With `baseline`, a row's add up to its mean."""
-        return self.shapley_encoded(self.subject.read(x))
+        return self.shapley_encoded(self.fitted.read(x))
 
     def shapley_encoded(self, x: np.ndarray) -> np.ndarray:
-        subject, baseline, values = self.subject, 0.0, 0.0
+        fitted = self.fitted
+        baseline = 0.0
+        values = 0.0
         with serial_blas():
-            for network in subject.means():
+            for network in fitted.means():
                 parts = run_tasks(
                     lambda rows, n=network: n.shapley(self._marginals, rows),
                     np.array_split(x, 1 + (len(x) > 8)),
                 )
-                baseline, values = (
-                    baseline + parts[0][0],
-                    values + np.concatenate([p[1] for p in parts], -1),
-                )
-        latent, used = subject.explained, [bool(column.sites) for column in subject.columns]
+                baseline = baseline + parts[0][0]
+                values = values + np.concatenate([p[1] for p in parts], -1)
+        latent = fitted.explained
+        used = [bool(column.sites) for column in fitted.columns]
         found = np.zeros((len(x), len(used), len(np.atleast_1d(baseline))))
         found[:, used] = np.transpose(values) * np.mean(latent(1.0) - latent(0.0))
         baseline = np.ravel(latent(np.reshape(baseline, (-1, 1))))
-        self._known["baseline"] = baseline if subject.has_several else float(baseline[0])
-        return found if subject.has_several else found[..., 0]
+        self._known["baseline"] = baseline if fitted.has_several else float(baseline[0])
+        return found if fitted.has_several else found[..., 0]
 
     def ranking(self) -> pd.DataFrame:
         """What matters most: the `columns` and their `share`, with its band.
@@ -94,7 +95,7 @@ class Explanation:
         both = pd.concat(
             [
                 alone.assign(columns=[(n,) for n in alone.index]),
-                *[self.groups] * bool(len(self.groups)),
+                *([self.groups] if len(self.groups) else []),
             ]
         )
         shares = {f"share{end}": both[name + end].tolist() for end in ("", "_lower", "_upper")}
@@ -110,8 +111,9 @@ class Explanation:
     @property
     def typical_name(self) -> str:
         """What an effect's `typical` holds."""
-        classes, target = self.subject.classes, self.subject.target
-        if classes and self.subject.likelihood.base_names:
+        classes = self.fitted.classes
+        target = self.fitted.target
+        if classes and self.fitted.likelihood.base_names:
             return f"mean place of {target}, from 0 for {classes[0]}"
         return (
             ("probability" if self.classes else f"probability of {classes[1]}")
@@ -126,7 +128,7 @@ class Explanation:
             f"{listing(columns, 8)} move together, so the rows can barely tell their effects apart."
             for columns in self.groups["columns"]
         ]
-        return [*self.subject.notes, *together]
+        return [*self.fitted.notes, *together]
 
     def summary(self) -> dict[str, Any]:
         """The figures as plain data, in the form of `tngp explain --json`."""
@@ -165,22 +167,24 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
     """
     tail = (1 - as_fraction(level, "level")) / 2
     with jax.enable_x64(True), serial_blas():
-        subject = subject_of(posterior)
-        x = subject.x if background is None else subject.read(background)
-        used = used_columns(subject.columns)
+        fitted = as_explained_fit(posterior)
+        x = fitted.x if background is None else fitted.read(background)
+        used = used_columns(fitted.columns)
         marginals = [marginal(values) for values in x.T]
         num_rows = len(x) if background is None else None
-        shares = sobol(subject.draws, marginals, num_rows)
+        shares = sobol(fitted.draws, marginals, num_rows)
         x = x[np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]]
         groups = find_groups(x, used)
-        effects, near_data = all_effects(subject, marginals, x, groups, tail, num_rows)
+        effects, near_data = all_effects(fitted, marginals, x, groups, tail, num_rows)
 
     def banded(name: str, figures: np.ndarray) -> dict[str, np.ndarray]:
-        mean, reach = figures[0], -scipy.special.ndtri(tail) * figures[1]
+        mean = figures[0]
+        reach = -scipy.special.ndtri(tail) * figures[1]
         ends = (mean - reach).clip(0), (mean + reach).clip(0, np.maximum(mean, 1))
         return {name: mean, f"{name}_lower": ends[0], f"{name}_upper": ends[1]}
 
-    names, (own, joint) = [column.name for column in used], np.split(near_data, [len(used)], 1)
+    names = [column.name for column in used]
+    own, joint = np.split(near_data, [len(used)], 1)
     figures = (
         banded("first_order", shares.first_order)
         | banded("total", shares.total)
@@ -191,7 +195,7 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
     for group, share in zip(groups, joint[0], strict=True):
         rank[group] = share
     order = [names[k] for k in np.lexsort((-own[0], -rank))]
-    every = tuple(column.name for column in subject.columns)
+    every = tuple(column.name for column in fitted.columns)
     importance = importance.reindex(
         pd.Index([*order, *(n for n in every if n not in names)], name="column"), fill_value=0.0
     )
@@ -200,14 +204,14 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
     }
     together = {"columns": [tuple(n for n in order if names.index(n) in group) for group in groups]}
     return Explanation(
-        _scale(subject),
+        _scale(fitted),
         importance,
         _sorted(pairs | banded("share", shares.interactions), "share"),
         {name: effects[names.index(name)] for name in order},
         _sorted(together | banded("near_data", joint), "near_data"),
         every,
-        subject.classes if subject.has_several else None,
-        subject,
+        fitted.classes if fitted.has_several else None,
+        fitted,
         marginals,
     )
 
@@ -216,9 +220,9 @@ def _sorted(columns: dict[str, Any], by: str) -> pd.DataFrame:
     return pd.DataFrame(columns).sort_values(by, ascending=False, ignore_index=True)
 
 
-def _scale(subject: Subject) -> str:
-    classes = None if subject.has_several or subject.likelihood.base_names else subject.classes
-    needs_class = classes and classes[1].casefold() != subject.target.casefold()
-    return subject.likelihood.scale_name.format(
-        f"{subject.target} being {classes[1]}" if classes and needs_class else subject.target
+def _scale(fitted: ExplainedFit) -> str:
+    classes = None if fitted.has_several or fitted.likelihood.base_names else fitted.classes
+    needs_class = classes and classes[1].casefold() != fitted.target.casefold()
+    return fitted.likelihood.scale_name.format(
+        f"{fitted.target} being {classes[1]}" if classes and needs_class else fitted.target
     )

@@ -22,7 +22,8 @@ def find_groups(x: np.ndarray, columns: Sequence[ColumnChoice]) -> list[list[int
     axes = Axes.of(x, np.array([column.categories is not None for column in columns]))
     ranks = np.nan_to_num(axes.ranks(x), nan=-0.1)
     ranks -= ranks.mean(1, keepdims=True)
-    totals, linked = np.maximum(np.vecdot(ranks, ranks), 1e-12), []
+    totals = np.maximum(np.vecdot(ranks, ranks), 1e-12)
+    linked = []
     for own in ranks:
         bins = np.unique(np.floor(own * min(_NUM_BINS, len(x) // 8)), return_inverse=True)[1]
         members = bins == np.arange(bins.max() + 1)[:, None]

@@ -22,7 +22,8 @@ def marginal(values: np.ndarray) -> Marginal:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= _MAX_VALUES:
         return Marginal(distinct, counts / counts.sum())
-    known, levels = np.sort(values[~np.isnan(values)]), (np.arange(_MAX_VALUES) + 0.5) / _MAX_VALUES
+    known = np.sort(values[~np.isnan(values)])
+    levels = (np.arange(_MAX_VALUES) + 0.5) / _MAX_VALUES
     distinct, counts = np.unique(known[(levels * len(known)).astype(int)], return_counts=True)
     weights = np.r_[counts / _MAX_VALUES * len(known), len(values) - len(known)] / len(values)
     return Marginal(np.r_[distinct, np.nan][weights > 0], weights[weights > 0])
@@ -58,7 +59,8 @@ def sobol(
         resampled = [_resampled(own, num_rows or 1, rng) for own in marginals]
         tasks.append((network.select(slice(part, None, each)), resampled))
     found = run_tasks(lambda task: _shares(*task, pairs), tasks)
-    exact, varied = np.hstack(found[: len(networks)]), np.hstack(found[len(networks) :] or found)
+    exact = np.hstack(found[: len(networks)])
+    varied = np.hstack(found[len(networks) :] or found)
     std = varied.std(1, ddof=min(1, varied.shape[1] - 1))
     return Shares(*np.split(np.array([exact.mean(1), std]), [count, 2 * count], 1), pairs)  # pyright: ignore
 
@@ -67,10 +69,8 @@ def _shares(
     network: Network, marginals: Sequence[Marginal], pairs: list[tuple[int, int]]
 ) -> np.ndarray:
     """The first-order, total and pairs' indices, one after another, `(indices, draws)`."""
-    everything, singles = (
-        frozenset(range(len(marginals))),
-        [frozenset([k]) for k in range(len(marginals))],
-    )
+    everything = frozenset(range(len(marginals)))
+    singles = [frozenset([k]) for k in range(len(marginals))]
     subsets = [
         frozenset(),
         everything,

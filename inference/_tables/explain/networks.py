@@ -98,19 +98,21 @@ class Chain:
 
     def _around(self, matrices: Sequence[np.ndarray]) -> tuple[list, list]:
         """The products to the left and to the right of each column."""
-        lefts, rights = [np.ones((1, 1))], [np.ones((1, 1))]
+        lefts = [np.ones((1, 1))]
+        rights = [np.ones((1, 1))]
         for before, after in zip(matrices[:-1], matrices[:0:-1], strict=True):
             lefts.append(lefts[-1] @ before)
             rights.append(after @ rights[-1])
         return lefts, rights[::-1]
 
-    def _contrasted(self, products: np.ndarray) -> np.ndarray:
+    def _contrast_of(self, products: np.ndarray) -> np.ndarray:
         return self.contrasts @ products[..., 0, 0]
 
     def second_moments(
         self, marginals: Sequence[Marginal], subsets: Sequence[frozenset]
     ) -> np.ndarray:
-        means, count = self._means(marginals), len(marginals)
+        means = self._means(marginals)
+        count = len(marginals)
 
         def cross(state: np.ndarray, column: int, known: bool, leftwards: bool) -> np.ndarray:
             """`X <- E[A' X A]` for each pair of functions; with the mean for an unknown column."""
@@ -132,7 +134,8 @@ class Chain:
             column = count - len(known) if leftwards else len(known) - 1
             return cross(side(known[:-1], leftwards), column, known[-1], leftwards)
 
-        found, pairs = [], self.contrasts.T @ self.contrasts
+        found = []
+        pairs = self.contrasts.T @ self.contrasts
         for subset in subsets:  # Cut at the last exception, so that subsets share both sides.
             known = tuple(column in subset for column in range(count))
             cut = max((k for k in range(count) if known[k] == (len(subset) <= 2)), default=0)
@@ -144,14 +147,15 @@ class Chain:
         self, marginals: Sequence[Marginal], column: int, values: np.ndarray
     ) -> np.ndarray:
         lefts, rights = self._around(self._means(marginals))
-        return self._contrasted(lefts[column] @ self._matrices(column, values) @ rights[column])
+        return self._contrast_of(lefts[column] @ self._matrices(column, values) @ rights[column])
 
     def along(self, x: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
-        lefts, rights = [np.ones((1, 1))], [np.ones((1, 1))]
+        lefts = [np.ones((1, 1))]
+        rights = [np.ones((1, 1))]
         for before, after in zip(range(x.shape[1] - 1), range(x.shape[1] - 1, 0, -1), strict=True):
             lefts.append(lefts[-1] @ self._matrices(before, x[:, before]))
             rights.append(self._matrices(after, x[:, after]) @ rights[-1])
-        return lambda k, values: self._contrasted(
+        return lambda k, values: self._contrast_of(
             lefts[k] @ self._matrices(k, values) @ rights[-1 - k]
         )
 
@@ -167,10 +171,10 @@ class Chain:
             for node, weight in _nodes(len(means)):
                 blends = [mean + node * change for mean, change in zip(means, changes, strict=True)]
                 for k, (left, right) in enumerate(zip(*self._around(blends), strict=True)):
-                    values[:, k, rows] += weight * self._contrasted(left @ changes[k] @ right).mean(
+                    values[:, k, rows] += weight * self._contrast_of(left @ changes[k] @ right).mean(
                         0
                     )
-        return self._contrasted(functools.reduce(np.matmul, means)).mean(0)[:, 0], values
+        return self._contrast_of(functools.reduce(np.matmul, means)).mean(0)[:, 0], values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -240,7 +244,8 @@ class Diagonal:
     def second_moments(
         self, marginals: Sequence[Marginal], subsets: Sequence[frozenset]
     ) -> np.ndarray:
-        means, everything = self._means(marginals), frozenset(range(len(marginals)))
+        means = self._means(marginals)
+        everything = frozenset(range(len(marginals)))
         roots = [self.factors(k, v) * w[:, None] ** 0.5 for k, (v, w) in enumerate(marginals)]
 
         @functools.lru_cache(9)
@@ -286,7 +291,8 @@ class Diagonal:
     def shapley(
         self, marginals: Sequence[Marginal], x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        means, coefficients = self._means(marginals), self.coefficients.mean(0)
+        means = self._means(marginals)
+        coefficients = self.coefficients.mean(0)
         values = np.zeros((len(coefficients), len(means), len(x)))
         length = max(1, 32 * _ROWS_AT_ONCE // means.size)
         for start in range(0, len(x), length):

@@ -82,14 +82,15 @@ class Chain(NamedTuple):
 
     @classmethod
     def _of_rows(cls, fit: Fit, model: Any, features: SiteFeatures, order: np.ndarray) -> Self:
-        weights, (_, x, y) = fit.rows.weights, chain_problem(fit, model, order)
+        weights = fit.rows.weights
+        _, x, y = chain_problem(fit, model, order)
         lost = (
             features.lost_share(x)
             * (model.typical_amplitude / fit.observed.likelihood.target_unit) ** 2
         )
         record = Record(fit.rows.exposure)
-        if model.likelihood.has_normal_form:  # Under a noise, the rows are their sites.
-            weights = fit.observed.parameters["noise_std"] ** 2 / (fit.sites.variances[0] + lost)
+        if model.likelihood.has_normal_form:  # Under a noise, the rows are their pseudo-observations.
+            weights = fit.observed.parameters["noise_std"] ** 2 / (fit.pseudo.variances[0] + lost)
             record = Record(
                 None, fit.rows.censored if fit.observed.likelihood.has_normal_form else None
             )
@@ -128,7 +129,7 @@ def require_levels(table: Prepared) -> None:
 
 def _has_many_classes(fit: Fit) -> bool:
     """Sweeps take time for each class. Minibatches do not, but must be compiled."""
-    count = len(fit.sites.means)
+    count = len(fit.pseudo.means)
     return count > 2 and count * len(fit.rows.y) > _MOST_SWEPT_VALUES
 
 
@@ -138,14 +139,15 @@ def _on_own_scale(limit: Fit) -> Fit:
     A transform undoes a sum of products, and on a log a chain can overshoot by far. The limit's
     noise describes what the limit missed, which a chain is to learn.
     """
-    noise, rows = limit.observed.likelihood, limit.rows
+    noise = limit.observed.likelihood
+    rows = limit.rows
     if not isinstance(noise, TableNoise) or noise.family == "student-t":
         return limit
     noise = dataclasses.replace(noise, shape=Shape.normal(), size=None)
     if rows.censored is None:
         noise = dataclasses.replace(noise, transform=Transform().standardising(rows.rates))
     observed = limit.observed._replace(likelihood=noise)
-    return limit._replace(observed=observed, sites=observed.first_sites())
+    return limit._replace(observed=observed, pseudo=observed.first_pseudo_observations())
 
 
 def network(
@@ -155,7 +157,9 @@ def network(
     order: np.ndarray | None = None,
 ) -> tuple[Any, SiteFeatures]:
     """The open chain whose limit is the fit's kernel, and its features."""
-    settings, kernel, own = table.settings, fit.kernel, fit.observed.likelihood
+    settings = table.settings
+    kernel = fit.kernel
+    own = fit.observed.likelihood
     order = np.arange(fit.rows.x.shape[1]) if order is None else order
     counts = [table.per_site("num_features", as_count)[site] or least for site in order]
     # A narrow chain can find a use for a column that the limit had none for.
@@ -164,7 +168,7 @@ def network(
         kernel, hyperparameters=kernel.hyperparameters._replace(trend=trends)
     )
     kernel = dataclasses.replace(opened.select(order), amplitude=kernel.amplitude)
-    noise = float(1 / np.mean(1 / fit.sites.variances)) / chain_amplitude(kernel) ** 2
+    noise = float(1 / np.mean(1 / fit.pseudo.variances)) / chain_amplitude(kernel) ** 2
     detectable = 4 * noise / (table.num_rows or len(fit.rows.y))
     missed = 4 * noise / min(table.budget.search_rows, len(fit.rows.y)) - detectable
     x = fit.rows.x[:, order]
@@ -189,10 +193,11 @@ def network(
 
 
 def chain_problem(fit: Fit, model: Any, order: np.ndarray | slice = slice(None)) -> Problem:
-    """The rows as the network reads them. Under a noise, their targets are their sites' means."""
-    likelihood, y = fit.observed.likelihood, fit.rows.y
+    """The rows as the network reads them. Under a noise, their targets are the pseudo-observations."""
+    likelihood = fit.observed.likelihood
+    y = fit.rows.y
     if isinstance(likelihood, TableNoise):
-        y = fit.sites.means[0] * likelihood.target_unit
+        y = fit.pseudo.means[0] * likelihood.target_unit
     return Problem(model, on_knots(model.feature_map, fit.rows.x[:, order]), y)
 
 
@@ -215,7 +220,8 @@ def flat_start(problem: Problem, streams: Streams) -> State:
 
     From the prior, a long chain starts as a wild function of low rank, and sweeps can stall there.
     """
-    start, layout = prior_start(problem, streams), problem.model.layout(problem.x.shape[1])
+    start = prior_start(problem, streams)
+    layout = problem.model.layout(problem.x.shape[1])
     assert layout is not None
     for core, is_residual in zip(layout.cores(start.weights), layout.residual, strict=True):
         core[..., 1 - is_residual :, :, :] *= 0.3
@@ -263,9 +269,12 @@ def sweep_work(model: Any, num_rows: int) -> float:
     """A sweep's time, in multiplications. Memory traffic and Python count at their like in time."""
     features, left, right = np.array(model.layout(model.num_sites).shapes, float).T
     by_level = np.array(model.feature_map.has_levels) & model.likelihood.has_normal_form
-    sizes, count = np.where(by_level, 1, features) * left * right, np.where(by_level, features, 1)
+    sizes = np.where(by_level, 1, features) * left * right
+    count = np.where(by_level, features, 1)
     side = np.minimum(sizes, num_rows)
-    overhead, factorising, filling = 3e7, count * side**3 / 3, count * 80 * side**2
+    overhead = 3e7
+    factorising = count * side**3 / 3
+    filling = count * 80 * side**2
     pairs = left * (left + 1) * right * (right + 1) / 4
     summing = num_rows * (2500 + 5 * pairs + 100 * features * left)
     cost_of_hmc = 1 if model.likelihood.has_normal_form else 3

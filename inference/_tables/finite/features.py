@@ -58,7 +58,8 @@ class SiteFeatures(NamedTuple):
         Args:
             missed: The share of the variance that the kernel's search could have missed at a site.
         """
-        sites, total = [], chain_amplitude(kernel) ** 2
+        sites = []
+        total = chain_amplitude(kernel) ** 2
         for site, (column, count) in enumerate(zip(x.T, counts, strict=True)):
             factor = _Factor(kernel.select([site]), kernel.amplitude**2 / total, total, missed)
             knots = _knots(factor.kernel, column[~np.isnan(column)])
@@ -99,7 +100,8 @@ class _Factor(NamedTuple):
     missed: float
 
     def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        kernel, both = self.kernel, self.kernel.locate(first[:, None], second[:, None])
+        kernel = self.kernel
+        both = self.kernel.locate(first[:, None], second[:, None])
         product = np.outer(*map(kernel.sizes, both)) * kernel.factors(*both)[0]
         own = 1 + self.share * (product - 1) + (kernel.linear_part(*both) - CONSTANT) / self.total
         sites = kernel.hyperparameters._replace(lengthscale=np.zeros(1), roughness=np.full(1, OFF))
@@ -118,7 +120,8 @@ class _Factor(NamedTuple):
 def _knots(kernel: ProductKernel, known: np.ndarray) -> np.ndarray:
     if kernel.axes.categorical[0]:
         return np.arange(max(2, known.max() + 1) + 2)
-    inner, span = np.unique(known), np.ptp(known) or 1.0
+    inner = np.unique(known)
+    span = np.ptp(known) or 1.0
     if len(inner) > _NUM_QUANTILES:
         inner = np.quantile(known, np.linspace(0, 1, _NUM_QUANTILES), method="nearest")
     even = np.linspace(*kernel.axes.whiskers, _NUM_EVEN)[:, 0]
@@ -158,21 +161,21 @@ def _eigenfunctions(
     detectable: float,
 ) -> np.ndarray:
     """The leading ones over the rows, by Nystrom's formula."""
-    seen, points = _commonest(mass), _values_at(knots)
+    seen = _commonest(mass)
+    points = _values_at(knots)
     roots = np.sqrt(mass[seen])
     across = roots[:, None] * factor.between(points[seen], points)
     values, vectors = np.linalg.eigh(across[:, seen] * roots)
     values = np.maximum(values, 1e-14)
     count = count or int(np.clip((values.cumsum() > detectable).sum(), 2, most))
-    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    values = values[::-1][:count]
+    vectors = vectors[:, ::-1][:, :count]
     return (vectors * np.where(roots @ vectors < 0, -1, 1) / np.sqrt(values)).T @ across
 
 
 def _lost(factor: _Factor, knots: np.ndarray, mass: np.ndarray, values: np.ndarray) -> np.ndarray:
-    kept, known = (
-        (values**2).sum(0) / factor.variances(_values_at(knots)),
-        mass[:-1] / mass[:-1].sum(),
-    )
+    kept = (values**2).sum(0) / factor.variances(_values_at(knots))
+    known = mass[:-1] / mass[:-1].sum()
     usual = max(kept[:-1][known > 0].min(), 0.9 * known @ kept[:-1])  # Outliers may keep none.
     lost = np.clip(1 - kept / usual, 0, 1)
     if not factor.kernel.axes.categorical[0]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ....models._likelihoods.forms import Normals
-from ....models._networks.widening import widened
+from ....models._networks.widening import widen_weights
 from ..._posterior.draws import evaluate, probe_rows
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import raise_if_cancelled
@@ -62,13 +62,15 @@ def run_fold(problem: Problem, stages: Sequence[Stage], fold: Fold) -> Fold:
     for stage in (stage for stage in stages if stage.width >= fold.width):
         own = own._replace(model=own.model.with_width(stage.width))
         seed = np.random.SeedSequence([fold.number, stage.width, stage.num_draws])
-        sampler, draws = (_in_batches if stage.in_batches else _sweeps)(own, fold, stage, seed), []
+        sampler = (_in_batches if stage.in_batches else _sweeps)(own, fold, stage, seed)
+        draws = []
         for step in range(stage.num_warmup + stage.num_draws):
             raise_if_cancelled()
             sampler.step()
             if step >= stage.num_warmup:
                 draws.append(jax.tree.map(np.copy, sampler.weights()))
-        weights, state = jax.tree.map(lambda *parts: np.concatenate(parts), *draws), sampler.state()
+        weights = jax.tree.map(lambda *parts: np.concatenate(parts), *draws)
+        state = sampler.state()
         f = own.model.likelihood.identified_part(evaluate(own.model, weights, problem.x[fold.held]))
         fold = fold._replace(
             width=stage.width,
@@ -86,8 +88,9 @@ def _sweeps(problem: Problem, fold: Fold, stage: Stage, seed: np.random.SeedSequ
     streams = Streams(seed.spawn(count))
     start = fold.state and _chains(fold.state, np.arange(count))
     if start and stage.width > fold.width:
-        narrow, fresh = model.with_width(fold.width), flat_start(problem, streams).weights
-        start = start._replace(weights=widened(model, narrow, start.weights, fresh, x.shape[1]))
+        narrow = model.with_width(fold.width)
+        fresh = flat_start(problem, streams).weights
+        start = start._replace(weights=widen_weights(model, narrow, start.weights, fresh, x.shape[1]))
     return start_sweeps(problem, streams, stage.num_warmup, start)
 
 
@@ -103,8 +106,10 @@ def _in_batches(
 
 def fold_errors(chain: Chain, folds: Sequence[Fold]) -> LeftOut:
     """At the folds' held rows, under the likelihood's parameters as the folds have drawn them."""
-    fit, held = chain.fit, np.concatenate([fold.held for fold in folds])
-    unit, parameters = fit.observed.likelihood.target_unit, dict(fit.observed.parameters)
+    fit = chain.fit
+    held = np.concatenate([fold.held for fold in folds])
+    unit = fit.observed.likelihood.target_unit
+    parameters = dict(fit.observed.parameters)
     for name in fit.observed.likelihood.priors:
         values = np.concatenate([np.ravel(f.state.parameters[name]) for f in folds if f.state])
         parameters[name] = float(values.mean()) / unit

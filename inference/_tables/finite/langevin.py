@@ -69,7 +69,9 @@ class LangevinChain:
         self, shown: Problem, streams: Streams, start: State, whole: Problem, num_warmup: int
     ) -> None:
         self.shown = Batch.of(shown, np.arange(len(shown.y)), _BATCH_SIZE)
-        self.whole, self.streams, self.is_wide = whole, streams, needs_float64(shown)
+        self.whole = whole
+        self.streams = streams
+        self.is_wide = needs_float64(shown)
         self.rates = np.linspace(_RATES[1], _RATES[0], _WARM_CHUNKS * num_warmup).tolist()
         self.rng = np.random.default_rng(streams.jax_keys()[0])
         self.rows = shuffled(len(whole.y), CHUNK * _BATCH_SIZE, self.rng)
@@ -115,7 +117,8 @@ def _move(
     seed: Any,
 ) -> tuple:
     def step(state: tuple, item: tuple) -> tuple[tuple, None]:
-        (z, moments), (rows, key) = state, item
+        z, moments = state
+        rows, key = item
         batch = dataclasses.replace(Batch.of(chunk, rows, _BATCH_SIZE), num_rows=num_rows)
         slopes = is_free * jnp.nan_to_num(jax.grad(batch.potential)(z), posinf=0, neginf=0)
         divisor = jnp.maximum(num_rows, jnp.linalg.norm(slopes))  # No wild batch outweighs others.

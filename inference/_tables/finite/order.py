@@ -33,17 +33,21 @@ def chain_order(fit: Fit, owners: np.ndarray) -> np.ndarray:
 def _interactions(fit: Fit) -> np.ndarray:
     """The mean square of the mean's second difference in each pair of sites, over its variance."""
     fit = fit.select(np.random.default_rng(0).permutation(len(fit.rows.y))[:_ROWS])
-    kernel, x = fit.kernel, fit.rows.x
-    (located,), covariance = kernel.locate(x), kernel.matrix(x)
+    kernel = fit.kernel
+    x = fit.rows.x
+    (located,) = kernel.locate(x)
+    covariance = kernel.matrix(x)
     noise = fit.noise + 1e-8 * kernel.variance
-    coefficients = fit.sites.means @ invert(covariance + np.diag(noise))[0] * kernel.sizes(located)
-    total, count = np.zeros((x.shape[1],) * 2), min(_PROBES, len(x) - 1)
+    coefficients = fit.pseudo.means @ invert(covariance + np.diag(noise))[0] * kernel.sizes(located)
+    total = np.zeros((x.shape[1],) * 2)
+    count = min(_PROBES, len(x) - 1)
     for row in range(count):  # Each value in turn is exchanged for the next row's.
         pair = located.select(slice(row, row + 2))
         here, there = (kernel.factors(pair, located) * np.exp(pair.log_sizes)[..., None]).swapaxes(
             0, 1
         )
-        changes, terms = 1 - there / (here + 1e-300), coefficients * here.prod(0) * kernel.amplitude
+        changes = 1 - there / (here + 1e-300)
+        terms = coefficients * here.prod(0) * kernel.amplitude
         total += (((changes * terms[:, None]) @ changes.T) ** 2).sum(0)
     return total / count / (fit.left_out.means.var(1).sum() + 1e-300)
 
@@ -53,7 +57,8 @@ def _arranged(links: np.ndarray, alone: np.ndarray) -> list[int]:
 
     It grows a path from the strongest column, and then moves columns and reverses runs.
     """
-    order, waiting = [], np.lexsort((-alone, -links.sum(0))).tolist()
+    order = []
+    waiting = np.lexsort((-alone, -links.sum(0))).tolist()
     while waiting:
         order.append(max(waiting, key=lambda column: links[order[-2:], column].sum()))
         waiting.remove(order[-1])

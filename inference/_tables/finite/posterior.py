@@ -26,12 +26,13 @@ _NUM_QUANTILES = 256
 """Of each column. They stand in for the rows of a model that is saved without them."""
 
 
-def smoothed(f: np.ndarray, lost: np.ndarray, parameters: Parameters) -> Latent:
+def smooth_draws(f: np.ndarray, lost: np.ndarray, parameters: Parameters) -> Latent:
     """Each draw is smoothed and drawn in, which keeps the mean and variance.
 
     Where the function is far less certain than the noise, bare draws leave gaps in the density.
     """
-    mean, weights = f.mean(0), np.full((len(f), 1), 1 / len(f))
+    mean = f.mean(0)
+    weights = np.full((len(f), 1), 1 / len(f))
     means = mean + np.sqrt(1 - _SMOOTHING) * (f - mean)
     return Latent(means, (_SMOOTHING * f.var(0) + lost)[None], weights, parameters)
 
@@ -64,7 +65,8 @@ class ChainTablePosterior(TablePosterior):
         """Each column keeps its quantiles, shuffled apart, for `explain` to average over."""
         if not len(self.y):
             return self
-        count, rng = min(_NUM_QUANTILES, len(self.x)), np.random.default_rng(0)
+        count = min(_NUM_QUANTILES, len(self.x))
+        rng = np.random.default_rng(0)
         places = ((np.arange(count) + 0.5) / count * len(self.x)).astype(int)
         return dataclasses.replace(
             self,
@@ -77,8 +79,9 @@ class ChainTablePosterior(TablePosterior):
 
     @functools.cached_property
     def _chain(self) -> SampledPosterior:
-        known = (self.model, self.method, self.diagnostics, self.x, self.y, self.seed)
-        return SampledPosterior(*known, self.draws)
+        return SampledPosterior(
+            self.model, self.method, self.diagnostics, self.x, self.y, self.seed, self.draws
+        )
 
     @property
     def target_unit(self) -> float:
@@ -141,7 +144,7 @@ class ChainTablePosterior(TablePosterior):
 
     def marginals(self, x: np.ndarray) -> Latent:
         f = np.concatenate(self.evaluate(x))
-        return smoothed(f, self.lost_variance(x), pooled(self.parameters))
+        return smooth_draws(f, self.lost_variance(x), pooled(self.parameters))
 
     def function_draws(self, x: np.ndarray) -> np.ndarray:
         f = self.evaluate(x)

@@ -92,7 +92,8 @@ class StackedTablePosterior(ChainTablePosterior):
 
     def _of_limit(self, f: Normals, x: Array) -> Normals:
         """The limit's function, on the chain's scale and without the chain's offset."""
-        own, other = self.table, self.limit_table
+        own = self.table
+        other = self.limit_table
         f = f._replace(means=np.copy(other.offset) + f.means)
         f = on_scale_of(own.likelihood, other.likelihood, self.limit.typical_parameters, f, x)
         return f._replace(means=f.means - np.copy(own.offset))
@@ -109,8 +110,10 @@ class StackedTablePosterior(ChainTablePosterior):
 
     def _beside(self, limit: Latent, x: np.ndarray) -> Latent:
         """From the chain's draws and the limit's one normal. It has the chain's noise."""
-        draws, weight = super().marginals(x), self.chain_weight
-        own, other = _moments(draws), self._of_limit(_moments(limit), x)
+        draws = super().marginals(x)
+        weight = self.chain_weight
+        own = _moments(draws)
+        other = self._of_limit(_moments(limit), x)
         both = stack(own, other, weight)
         factor = self._factor(own, other)
         spread = weight**2 * draws.variances + (1 - weight) ** 2 * other.variances
@@ -130,7 +133,8 @@ class StackedTablePosterior(ChainTablePosterior):
         )
 
     def function_draws(self, x: np.ndarray) -> np.ndarray:
-        own, raw = _moments(super().marginals(x)), _moments(self.limit.marginals(x))
+        own = _moments(super().marginals(x))
+        raw = _moments(self.limit.marginals(x))
         other = self._of_limit(raw, x)
         of_chain = super().function_draws(x) - own.means
         of_limit = self.limit.function_draws(x) - raw.means

@@ -61,7 +61,8 @@ def try_width(limit: Limit, execution: Execution) -> Width | None:
     if not (stages := _affordable_stages(chain, table)):
         return None
     chain = chain.with_width(stages[-1].width)
-    waiting, folds = make_folds(len(table.rows.y), limit.gp.inducing), []
+    waiting = make_folds(len(table.rows.y), limit.gp.inducing)
+    folds = []
     without = functools.cache(lambda number: _limit_without(limit, waiting[number]))
     for group in (waiting[:1], waiting[1:2], waiting[2:]):
         folds += _run(chain, group, stages, execution)
@@ -75,7 +76,8 @@ def try_width(limit: Limit, execution: Execution) -> Width | None:
 
 def given_width(limit: Limit, execution: Execution) -> Width:
     """The chain that the user asked for, alone. Its folds are no longer than its chains."""
-    chain, most = Chain.of(limit.table, limit.fit), limit.table.settings.num_samples
+    chain = Chain.of(limit.table, limit.fit)
+    most = limit.table.settings.num_samples
     stages = _stages(chain.model.bond_dim, chain.model.has_label_leg)
     if most:
         stages = [
@@ -114,7 +116,7 @@ def _limit_without(limit: Limit, fold: Fold) -> Normals:
         return limit.fit.left_out.select(fold.held)
     rest = limit.fit.select(fold.fitted)
     whole = Partition(np.zeros((0, 4)), np.zeros(len(fold.fitted), int))
-    gp = SparseGP.local(rest.kernel, rest.rows.x, *rest.sites, whole)
+    gp = SparseGP.local(rest.kernel, rest.rows.x, *rest.pseudo, whole)
     return gp.predict(limit.fit.rows.x[fold.held])
 
 
@@ -123,14 +125,16 @@ def _stack(limit: Limit, chain: Chain, folds: Sequence[Fold], parts: Sequence[No
     held = np.concatenate([fold.held for fold in folds])
     of_limit = LeftOut(limit.fit.observed.select(held), Normals(*np.concatenate(parts, -1)))
     of_chain = fold_errors(chain, folds)
-    own, calibrated = of_chain.observed, limit.calibrated.apply(of_limit)
+    own = of_chain.observed
+    calibrated = limit.calibrated.apply(of_limit)
     means, variances, parameters = calibrated.latent.pooled()
     f = Normals(means, variances)
     f = on_scale_of(own.likelihood, calibrated.observed.likelihood, parameters, f, own.rows.x)
     other = Normals(np.atleast_2d(f.means) - own.offset, np.atleast_2d(f.variances))
     stacks = [LeftOut(own, stack(of_chain.marginals, other, weight)) for weight in _WEIGHTS]
     best = int(np.argmin([point_losses(each).mean() for each in stacks]))
-    weight, bond = float(_WEIGHTS[best].round(1)), folds[0].width
+    weight = float(_WEIGHTS[best].round(1))
+    bond = folds[0].width
     scores = row_scores(of_limit)
     tried = [TriedWidth(bond, *gain(scores, row_scores(of_chain)), len(held))]
     if 0 < weight < 1:
@@ -145,11 +149,13 @@ def _bonds(num_rows: int) -> list[int]:
 
 def _affordable_stages(chain: Chain, table: Prepared) -> list[Stage]:
     """For the widest bond that the budget pays for. Minibatches serve many rows or many classes."""
-    num_rows, budget = len(table.rows.y), table.budget
+    num_rows = len(table.rows.y)
+    budget = table.budget
     # A fold takes no more rows as the table grows, so it gets no more of the budget.
     batch_seconds = min(budget.seconds, budget.effort * _BATCH_SECONDS)
     has_label_leg = chain.model.has_label_leg
-    swept, batched = [], []
+    swept = []
+    batched = []
     for bond in _bonds(num_rows):
         model = chain.model.with_width(bond)
         sweeps = NUM_FOLDS * sum(_SWEEPS) * sweep_work(model, min(num_rows, MOST_FITTED))

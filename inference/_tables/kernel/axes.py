@@ -59,7 +59,8 @@ class Axes(NamedTuple):
 
     def ranks(self, x: Array) -> Array:
         """Each value's share of the training rows below it, with ties halved, `(sites, rows)`."""
-        xp, ranks = namespace(x), []
+        xp = namespace(x)
+        ranks = []
         for values, probes in zip(x.T, self.probes.T, strict=True):
             levels = (
                 _BELOW[probes.searchsorted(probes)] + _BELOW[probes.searchsorted(probes, "right")]
@@ -73,9 +74,12 @@ class Axes(NamedTuple):
         A warp is the log of how much more the low end is stretched than the high end. Outside
         the range it goes on straight, and no steeper than on average.
         """
-        xp, warps = namespace(unit, warps), warps[:, None]
-        flipped, bend = xp.where(warps >= 0, unit, 1 - unit), xp.expm1(abs(warps)) + 1e-9
-        inside, total = xp.clip(flipped, 0, 1), xp.log1p(bend)
+        xp = namespace(unit, warps)
+        warps = warps[:, None]
+        flipped = xp.where(warps >= 0, unit, 1 - unit)
+        bend = xp.expm1(abs(warps)) + 1e-9
+        inside = xp.clip(flipped, 0, 1)
+        total = xp.log1p(bend)
         slope = xp.minimum(bend / (1 + bend * inside), total)
         warped = xp.where(warps >= 0, 1, -1) * (
             xp.log1p(bend * inside) + (flipped - inside) * slope
@@ -86,7 +90,8 @@ class Axes(NamedTuple):
 
     def straightening_warps(self, num_rows: int) -> np.ndarray:
         """The warp that leaves each site least skewed, if its skew is more than chance."""
-        unit, warps = self.unit(self.probes), np.linspace(-10, 10, 41)
+        unit = self.unit(self.probes)
+        warps = np.linspace(-10, 10, 41)
         skews = [abs(self.positions(unit, np.full(len(unit), w)) ** 3 @ MASS) for w in warps]
         gaps = np.diff(unit)
         few = (gaps > 0).sum(1) < 3

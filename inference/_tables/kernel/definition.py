@@ -94,7 +94,8 @@ def _covariance(
         return amplitude * jnp.exp(sites.growth @ ranks), probes, positions, missing
 
     def include(so_far: tuple, site: tuple) -> tuple:
-        (trends, product), (own, is_category, *points) = so_far, site
+        trends, product = so_far
+        own, is_category, *points = site
 
         def trend(a: Array, b: Array) -> Array:
             return jnp.exp(2 * own.trend) * jnp.where(
@@ -122,17 +123,16 @@ def _covariance(
         norms = jnp.where(axes.categorical[:, None], of_category, ~missing * capped(positions) ** 2)
         return CONSTANT + jnp.exp(2 * sites.trend) @ norms + sizes**2
     first_sizes, _, *placed = locate(*first)
-    sizes, each = (
-        jnp.outer(first_sizes, sizes),
-        (sites, axes.categorical, probes, *placed, positions, missing),
-    )
+    sizes = jnp.outer(first_sizes, sizes)
+    each = (sites, axes.categorical, probes, *placed, positions, missing)
     trends, product = jax.lax.scan(include, (0 * sizes, sizes), each)[0]
     return CONSTANT + trends + product
 
 
 def _averaged(kernel: Callable, together: Array, probes: Array, *rows: Array) -> Array:
     """One site's `kernel`, with each missing value averaged over the column's `probes`."""
-    (a, a_missing, b, b_missing), mass = rows, jnp.array(MASS.copy())
+    a, a_missing, b, b_missing = rows
+    mass = jnp.array(MASS.copy())
     with_a, with_b = (together * mass @ kernel(probes, values) for values in (a, b))
     return jnp.where(
         a_missing[:, None],

@@ -32,8 +32,10 @@ def kernel_gradient(
     by_log = matrix  # It becomes the gradient by the log of each pair's product over sites.
     by_log -= kernel.linear_part(located, located)
     by_log *= by_matrix
-    by_log_sizes, features = 2 * by_log.sum(0), kernel.linear_features(located)
-    linear, count = features(located.positions), len(located.positions)
+    by_log_sizes = 2 * by_log.sum(0)
+    features = kernel.linear_features(located)
+    linear = features(located.positions)
+    count = len(located.positions)
     by_linear = (
         2 * np.exp(2 * kernel.hyperparameters.trend[features.sites, None]) * linear @ by_matrix
     )
@@ -42,8 +44,10 @@ def kernel_gradient(
     trends_by_warp = np.bincount(
         features.sites, np.vecdot(by_linear, rows[1, features.sites]), count
     )
-    probes, rows = probes.astype(dtype), rows.astype(dtype)
-    sums, by_apartness = _sums_of_present(kernel, rows, by_log.astype(dtype)), np.zeros(count)
+    probes = probes.astype(dtype)
+    rows = rows.astype(dtype)
+    sums = _sums_of_present(kernel, rows, by_log.astype(dtype))
+    by_apartness = np.zeros(count)
     for site in np.flatnonzero(rows[2].any(1)).tolist():
         missing = rows[2, site] > 0
         weights = by_log[missing].sum(0) * (2 - missing)
@@ -53,7 +57,8 @@ def kernel_gradient(
         apartness = scipy.special.expit(kernel.hyperparameters.apartness[site])
         by_apartness[site] = -apartness * weights[~missing].sum()
     _, smooth_rate, rough_rate, share = (v.ravel() for v in kernel.constants)
-    by_smooth, by_rough = 2 * smooth_rate * (1 - share), rough_rate * share
+    by_smooth = 2 * smooth_rate * (1 - share)
+    by_rough = rough_rate * share
     gradient = Hyperparameters(
         lengthscale=-by_smooth * sums[2],
         roughness=share * (1 - share) * (sums[1] - sums[0]),
@@ -80,14 +85,17 @@ def _sums_of_present(kernel: ProductKernel, rows: np.ndarray, by_log: np.ndarray
     sums = np.zeros((6, rows.shape[1]))
     sites = list(range(rows.shape[1]))
     if levels := Levels.of(np.where(rows[2], np.nan, rows[0])):
-        own, first = kernel.select(levels.sites), rows[:, levels.sites, levels.rows, None]
-        pooling, found = levels.indicators.T, 0.0
+        own = kernel.select(levels.sites)
+        first = rows[:, levels.sites, levels.rows, None]
+        pooling = levels.indicators.T
+        found = 0.0
         for tile in levels.tiles(len(by_log)):
             pooled = pooling @ by_log[:, tile]
             found += _sums(own, first, rows[..., tile].take(levels.sites, 1), pooled[:, None])
         np.add.at(sums.T, levels.sites, np.transpose(found))
         sites = np.setdiff1d(sites, levels.sites).tolist()
-    own, rows = kernel.select(sites), rows[:, sites]
+    own = kernel.select(sites)
+    rows = rows[:, sites]
     for strip, rest in strips(*rows.shape[1:]):
         weights = 2 * by_log[strip, rest]
         weights[:, : len(weights)] /= 2

@@ -37,7 +37,8 @@ class Levels(NamedTuple):
         chosen = np.flatnonzero(eligible & (is_new.sum(1) * _ROWS_PER_LEVEL <= num_rows))
         if not len(chosen):
             return None
-        order, starts = order[chosen].ravel(), np.flatnonzero(is_new[chosen])
+        order = order[chosen].ravel()
+        starts = np.flatnonzero(is_new[chosen])
         members = (np.ones(len(order), values.dtype), order, np.r_[starts, len(order)])
         indicators = scipy.sparse.csc_array(members, shape=(num_rows, len(starts))).tocsr()
         return cls(chosen[starts // num_rows], order[starts], indicators)

@@ -22,7 +22,8 @@ class LinearFeatures(NamedTuple):
         """Those of the `chosen` sites that are not 0 at all of these `positions`."""
         numeric = np.flatnonzero(chosen & ~axes.categorical)
         sites = np.flatnonzero(chosen & axes.categorical)
-        probes, count = axes.probes.T[sites], len(chosen)
+        probes = axes.probes.T[sites]
+        count = len(chosen)
         codes = np.c_[probes, np.where(np.isnan(positions[sites]), probes[:, :1], positions[sites])]
         keys, places = np.unique(codes.astype(int) * count + sites[:, None], return_inverse=True)
         of_probes = places.reshape(codes.shape)[:, : len(MASS)].ravel()
@@ -36,7 +37,8 @@ class LinearFeatures(NamedTuple):
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """`(features, rows)`, from `(sites, rows)`."""
-        own, levels = positions[self.sites], self.levels[:, None]
+        own = positions[self.sites]
+        levels = self.levels[:, None]
         known = np.where(np.isnan(levels), capped(own), own == levels)
         return np.where(np.isnan(own), self.means[:, None], known)
 

@@ -71,7 +71,8 @@ class KernelPrior:
             num_informative: The rows that say something about the function, if not all do.
             scale: The function's usual size.
         """
-        count, ones = x.shape[1], np.ones(x.shape[1])
+        count = x.shape[1]
+        ones = np.ones(x.shape[1])
         warps = axes.straightening_warps(len(x)) / 2 * warp
         # A sparse column's rare values lie many standard deviations out, but need not say more.
         ends = axes.positions(axes.unit(axes.probes), warps)[:, [0, -1]]
@@ -148,7 +149,8 @@ class KernelPrior:
         for name, centres, spreads, shared in zip(
             Hyperparameters._fields, self.centres, self.spreads, _SHARED_SPREADS, strict=True
         ):
-            own, free = centres.copy(), np.flatnonzero(spreads)
+            own = centres.copy()
+            free = np.flatnonzero(spreads)
             if len(free):
                 standard = dist.StudentT(_DEGREES).expand([len(free)]).to_event(1)
                 offsets = spreads[free] * numpyro.sample(f"{name}_t", standard)
@@ -187,7 +189,8 @@ class KernelPrior:
 
     def log_prior(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Up to a constant, with its gradient."""
-        scores, stds = self._scores(point), self._other_spreads
+        scores = self._scores(point)
+        stds = self._other_spreads
         pulls = (
             (_DEGREES + 1) * scores / (_DEGREES + scores**2) / np.array(self.spreads)[self._free]
         )
@@ -223,7 +226,8 @@ class KernelPrior:
 
     def _scores(self, point: np.ndarray) -> np.ndarray:
         """Each free hyperparameter's `t`."""
-        count, shifts = self._free.sum(), np.zeros(len(self._free))
+        count = self._free.sum()
+        shifts = np.zeros(len(self._free))
         shifts[self._shared] = point[count:-1]
         offsets = point[:count] - np.array(self.centres)[self._free] - shifts[self._kinds]
         return offsets / np.array(self.spreads)[self._free]

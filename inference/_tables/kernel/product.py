@@ -107,14 +107,16 @@ class ProductKernel:
         """The kernel between different rows."""
         matrix, sites = self._quick_product(first, second)
         if sites:
-            kernel, own, others = self.select(sites), first.at(sites), second.at(sites)
+            kernel = self.select(sites)
+            own = first.at(sites)
+            others = second.at(sites)
             height = max(1, TILE // max(1, others.positions.size))
             for start in range(0, first.num_rows, height):
                 rows = slice(start, start + height)
                 matrix[rows] *= kernel.factors(own.select(rows), others).prod(0)
-        return self._completed(matrix, first, second)
+        return self._add_unknown_knots(matrix, first, second)
 
-    def _completed(self, product: np.ndarray, first: Located, second: Located) -> np.ndarray:
+    def _add_unknown_knots(self, product: np.ndarray, first: Located, second: Located) -> np.ndarray:
         """The kernel, in place of the product over its sites."""
         product *= self.sizes(first)[:, None]
         product *= self.sizes(second)
@@ -140,7 +142,8 @@ class ProductKernel:
         """
         plain = (self.hyperparameters.roughness <= OFF) & ~self.axes.categorical
         plain &= ~np.isnan(first.positions.sum(1) + second.positions.sum(1))
-        levels, others = Levels.of(first.positions, ~plain), ~plain
+        levels = Levels.of(first.positions, ~plain)
+        others = ~plain
         if plain.any():
             scales = np.exp(-self.hyperparameters.lengthscale[plain]) / np.sqrt(2)
             left, right = (rows.positions[plain].T * scales for rows in (first, second))
@@ -148,8 +151,10 @@ class ProductKernel:
         else:
             logs = np.zeros((first.num_rows, second.num_rows))
         if levels:
-            others[levels.sites], sites = False, levels.sites
-            kernel, own = self.select(sites), Located(*(v[sites, levels.rows, None] for v in first))
+            others[levels.sites] = False
+            sites = levels.sites
+            kernel = self.select(sites)
+            own = Located(*(v[sites, levels.rows, None] for v in first))
             for tile in levels.tiles(second.num_rows):
                 factors = kernel.factors(own, second.select(tile).at(sites))[:, 0]
                 logs[:, tile] += levels.indicators @ np.log(factors, out=factors)
@@ -158,14 +163,16 @@ class ProductKernel:
 
     def among(self, rows: Located, dtype: type = np.float64) -> np.ndarray:
         """The kernel matrix of some rows, from factors of this precision."""
-        exact, rows = rows, Located(*(values.astype(dtype) for values in rows))
+        exact = rows
+        rows = Located(*(values.astype(dtype) for values in rows))
         matrix, sites = self._quick_product(rows, rows)
-        kernel, rows = self.select(sites), rows.at(sites)
+        kernel = self.select(sites)
+        rows = rows.at(sites)
         for strip, rest in strips(*rows.positions.shape):
             matrix[strip, rest] *= kernel.factors(rows.select(strip), rows.select(rest)).prod(0)
             matrix[rest, strip] = matrix[strip, rest].T
         np.fill_diagonal(matrix, 1)
-        return self._completed(matrix, exact, exact)
+        return self._add_unknown_knots(matrix, exact, exact)
 
     def matrix(self, x: np.ndarray) -> np.ndarray:
         """`among`, for rows that are not yet located."""
@@ -199,7 +206,8 @@ def smooth_and_rough(
     distance: Array, smooth_rates: Array, rough_rates: Array
 ) -> tuple[Array, Array]:
     """The two parts of a site's kernel, before their shares."""
-    smooth, rough = distance * distance, distance * rough_rates
+    smooth = distance * distance
+    rough = distance * rough_rates
     smooth *= smooth_rates
     return tuple(np.exp(np.maximum(v, _FLOOR, out=v), out=v) for v in (smooth, rough))  # pyright: ignore
 

@@ -68,13 +68,14 @@ class _Target:
         own, logs = np.split(normals, [len(self.fit.point)])
         return np.r_[self.fit.prior.from_normal(own), _PARAMETER_SPREAD * logs]
 
-    def evaluate(self, white: np.ndarray, sites: Normals) -> tuple[Evaluation | None, float]:
+    def evaluate(self, white: np.ndarray, pseudo: Normals) -> tuple[Evaluation | None, float]:
         """With the log ratio of the posterior to the Laplace approximation."""
-        normals, count = self.centre + self.root @ white, len(self.fit.point)
+        normals = self.centre + self.root @ white
+        count = len(self.fit.point)
         point = self.point(normals)
         try:
             with np.errstate(all="ignore"):
-                at = self.evidence(point, sites, with_gradient=False)
+                at = self.evidence(point, pseudo, with_gradient=False)
         except ValueError:  # The kernel overflowed.
             return None, -np.inf
         log_likelihood = at.value - self.fit.prior.log_prior(point[:count])[0]
@@ -83,7 +84,8 @@ class _Target:
     @functools.cached_property
     def root(self) -> np.ndarray:
         """Of the Laplace approximation's covariance, by Lanczos's method. The prior's bounds it."""
-        size, count = len(self.centre), len(self.fit.point)
+        size = len(self.centre)
+        count = len(self.fit.point)
         origin = self.point(self.centre)
         nudged = [self.point(self.centre + 1e-6 * unit) for unit in np.eye(size)]
         jacobian = (np.array(nudged) - origin) / 1e-6
@@ -91,12 +93,13 @@ class _Target:
         def slopes(direction: np.ndarray) -> np.ndarray:
             """Without the kernel's prior."""
             point = origin + _STEP * direction @ jacobian
-            gradient = self.evidence(point, self.fit.sites).gradient
+            gradient = self.evidence(point, self.fit.pseudo).gradient
             gradient[:count] -= self.fit.prior.log_prior(point[:count])[1]
             return jacobian @ gradient
 
         at_origin = slopes(np.zeros(size))
-        directions, products = np.zeros((size, 0)), []
+        directions = np.zeros((size, 0))
+        products = []
         latest = np.random.default_rng(0).normal(size=size)
         for _ in range(min(size, _MOST_DIRECTIONS)):
             directions = np.linalg.qr(np.c_[directions, latest])[0]
@@ -115,7 +118,7 @@ def average_kernels(fit: Fit, settings: Settings, most_steps: int, execution: Ex
     if not target.evidence.observed.is_exact:
         most_steps //= _PASSES
     white = np.zeros(len(target.centre))
-    at, log_ratio = target.evaluate(white, fit.sites)
+    at, log_ratio = target.evaluate(white, fit.pseudo)
     assert at is not None
     seeds = execution.seeds(settings.num_chains)
     chains = [_Chain(np.random.default_rng(seed), white, at, log_ratio) for seed in seeds]
@@ -144,7 +147,7 @@ def _walk(
     for number in range(warmup + samples):
         fresh = chain.rng.normal(size=len(chain.white))
         white = np.sqrt(1 - chain.step**2) * chain.white + chain.step * fresh
-        at, log_ratio = target.evaluate(white, chain.at.sites)
+        at, log_ratio = target.evaluate(white, chain.at.pseudo)
         is_accepted = log_ratio - chain.log_ratio > -chain.rng.exponential()
         if at and is_accepted:
             chain = chain._replace(white=white, at=at, log_ratio=log_ratio)

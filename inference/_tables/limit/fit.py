@@ -11,7 +11,7 @@ from ....models._likelihoods.forms import Normals, Rows
 from ..._gp.dense import DenseSolver
 from ..._gp.evidence import Evaluation, Evidence, Parameter
 from ..._gp.partition import Partition
-from ..._gp.sites import Observed, propagate
+from ..._gp.ep import Observed, propagate
 from ..._runtime.tasks import run_tasks
 from ..calibration import LeftOut
 from ..kernel.prior import KernelPrior
@@ -22,7 +22,7 @@ from ..noise.size import LogSize
 Blocks = Sequence[np.ndarray]
 """The rows of each block. Blocks are taken to be independent."""
 
-_SITE_TOLERANCE, _MOST_PASSES = 0.03, 12
+_EP_TOLERANCE, _MOST_PASSES = 0.03, 12
 """EP has converged once an update moves the function by this share of its std."""
 _BOUNDS = (1e-7, 1e9)
 """Of a likelihood's parameter: the noise of a standardised target, or a count's concentration."""
@@ -36,16 +36,16 @@ class Fit(NamedTuple):
     observed: Observed
     prior: KernelPrior
     point: np.ndarray
-    sites: Normals
+    pseudo: Normals
     """EP's pseudo-observations."""
     left_out: Normals
     """The function at each row, given the others. It is the prior's until a GP is solved."""
 
     @classmethod
     def start(cls, observed: Observed, prior: KernelPrior, point: np.ndarray) -> Self:
-        sites = observed.first_sites()
-        variances = np.full(sites.means.shape, prior.kernel(point).variance)
-        return cls(observed, prior, point, sites, Normals(0 * variances, variances))
+        pseudo = observed.first_pseudo_observations()
+        variances = np.full(pseudo.means.shape, prior.kernel(point).variance)
+        return cls(observed, prior, point, pseudo, Normals(0 * variances, variances))
 
     @property
     def rows(self) -> Rows:
@@ -58,7 +58,7 @@ class Fit(NamedTuple):
     @property
     def noise(self) -> np.ndarray:
         """Each row's, as a variance. A function that the row says nothing about does not count."""
-        return 1 / (1 / self.sites.variances).mean(0)
+        return 1 / (1 / self.pseudo.variances).mean(0)
 
     @property
     def size(self) -> LogSize | None:
@@ -74,7 +74,7 @@ class Fit(NamedTuple):
     def errors(self) -> LeftOut:
         """Each row, beside what the others and its own repeats predict for it."""
         num_fitted = self.prior.num_fitted(self.point) + (self.size.num_fitted if self.size else 0)
-        cavities = self.observed.cavities(self.sites, self.left_out)
+        cavities = self.observed.cavities(self.pseudo, self.left_out)
         return LeftOut(self.observed, cavities, optimism=num_fitted / len(self.rows.y))
 
     def on(self, rows: Rows) -> Self:
@@ -88,12 +88,12 @@ class Fit(NamedTuple):
         start would seem converged long before it is.
         """
         extended = self.on(rows)
-        sites = np.array(extended.sites)
-        sites[..., places] = self.sites
-        return extended._replace(sites=Normals(*sites))
+        pseudo = np.array(extended.pseudo)
+        pseudo[..., places] = self.pseudo
+        return extended._replace(pseudo=Normals(*pseudo))
 
     def select(self, rows: np.ndarray) -> Self:
-        parts = {n: getattr(self, n).select(rows) for n in ("observed", "sites", "left_out")}
+        parts = {n: getattr(self, n).select(rows) for n in ("observed", "pseudo", "left_out")}
         return self._replace(**parts)
 
     def partition(self, most_rows: int) -> Partition:
@@ -108,19 +108,19 @@ class Fit(NamedTuple):
             solver = DenseSolver(kernel.matrix(self.rows.x[rows]))
             observed = self.observed.select(rows)
             observed = observed._replace(bound=observed.at_rows)
-            start = self.sites.select(rows)
-            found = propagate(observed, start, solver, _SITE_TOLERANCE, _MOST_PASSES)
-            return (*found.sites, *found.left_out)
+            start = self.pseudo.select(rows)
+            found = propagate(observed, start, solver, _EP_TOLERANCE, _MOST_PASSES)
+            return (*found.pseudo, *found.left_out)
 
-        normals = np.empty((4, *self.sites.means.shape))
+        normals = np.empty((4, *self.pseudo.means.shape))
         normals[..., np.concatenate(blocks)] = np.concatenate(run_tasks(on_block, blocks), -1)
-        return self._replace(sites=Normals(*normals[:2]), left_out=Normals(*normals[2:]))
+        return self._replace(pseudo=Normals(*normals[:2]), left_out=Normals(*normals[2:]))
 
     def evidence(self, blocks: Blocks, with_size: bool = True) -> Evidence:
         """A mixture of normals has no evidence of its own, so its pseudo-observations are held."""
         observed = self.observed
         if not observed.likelihood.is_log_concave:
-            return Evidence(self.prior, observed.held(self.sites), [_NOISE_FACTOR], blocks)
+            return Evidence(self.prior, observed.held(self.pseudo), [_NOISE_FACTOR], blocks)
         priors = observed.likelihood.priors
         free = [Parameter(name, _BOUNDS, prior) for name, prior in priors.items()]
         if self.size is None or not with_size:
@@ -138,4 +138,4 @@ class Fit(NamedTuple):
         if self.size and evidence.size:
             likelihood = dataclasses.replace(likelihood, size=self.size._replace(weights=weights))
         observed = self.observed._replace(likelihood=likelihood, parameters=parameters)
-        return type(self)(observed, self.prior, point, evaluation.sites, evaluation.left_out)
+        return type(self)(observed, self.prior, point, evaluation.pseudo, evaluation.left_out)

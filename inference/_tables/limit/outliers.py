@@ -29,12 +29,14 @@ def find_outliers(fit: Fit, most: int) -> np.ndarray:
     is_robust = isinstance(noise, TableNoise) and noise.family != "normal"
     if most <= 0 or not is_robust or fit.rows.censored is not None:
         return np.zeros(0, int)
-    (x, _, weights, *_), kernel = fit.rows, fit.kernel
-    targets = fit.observed.first_sites().means[0]
+    x, _, weights, *_ = fit.rows
+    kernel = fit.kernel
+    targets = fit.observed.first_pseudo_observations().means[0]
     residuals = targets - fit.left_out.means[0]
     residuals -= np.median(residuals)  # A gross error shifts what is predicted for all the others.
     order = np.argsort(-abs(residuals) * np.sqrt(weights), stable=True)
-    spread, suspects = targets[order[most:]].std(), order[: _SUSPECTS * (most + 1)]
+    spread = targets[order[most:]].std()
+    suspects = order[: _SUSPECTS * (most + 1)]
     if abs(residuals[suspects]).max() <= spread:
         return np.zeros(0, int)
     # A row beside a step or a gross error is badly predicted too, but is like its neighbours.
@@ -48,12 +50,14 @@ def find_outliers(fit: Fit, most: int) -> np.ndarray:
 
 def _nearest(kernel: ProductKernel, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The other rows that each of these is most correlated with, `(rows, neighbours)`."""
-    best, places = np.zeros((len(rows), 0)), np.zeros((len(rows), 0), int)
+    best = np.zeros((len(rows), 0))
+    places = np.zeros((len(rows), 0), int)
     for part in np.array_split(np.arange(len(x)), 1 + len(x) // _ROWS_AT_ONCE):
         own, others = kernel.locate(x[rows], x[part])
         correlations = kernel.between(own, others) / np.sqrt(kernel.variances(others))
         correlations[rows[:, None] == part] = -np.inf
-        best, places = np.c_[best, correlations], np.c_[places, np.tile(part, (len(rows), 1))]
+        best = np.c_[best, correlations]
+        places = np.c_[places, np.tile(part, (len(rows), 1))]
         kept = np.argpartition(-best, _NEIGHBOURS)[:, :_NEIGHBOURS]
         best, places = (np.take_along_axis(values, kept, 1) for values in (best, places))
     return places

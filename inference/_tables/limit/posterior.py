@@ -44,18 +44,20 @@ class Kernels(NamedTuple):
     amplitudes: np.ndarray
     parameters: dict[str, np.ndarray]
     """The likelihood's."""
-    sites: Normals
+    pseudo: Normals
+    """EP's pseudo-observations."""
 
     @classmethod
     def of(cls, fits: Sequence[Fit], order: np.ndarray) -> Self:
         """With the rows in this order."""
-        kernels, names = [fit.kernel for fit in fits], fits[0].observed.parameters
+        kernels = [fit.kernel for fit in fits]
+        names = fits[0].observed.parameters
         return cls(
             kernels[0].axes,
             Hyperparameters(*np.swapaxes([kernel.hyperparameters for kernel in kernels], 0, 1)),
             np.array([kernel.amplitude for kernel in kernels]),
             {name: np.array([fit.observed.parameters[name] for fit in fits]) for name in names},
-            Normals(*np.swapaxes([fit.sites.select(order) for fit in fits], 0, 1)),
+            Normals(*np.swapaxes([fit.pseudo.select(order) for fit in fits], 0, 1)),
         )
 
 
@@ -75,8 +77,8 @@ class GPTablePosterior(TablePosterior):
 
     @functools.cached_property
     def gps(self) -> list[SparseGP]:
-        axes, hyperparameters, amplitudes, _, sites = self.kernels
-        each = zip(np.swapaxes(hyperparameters, 0, 1), amplitudes.tolist(), *sites, strict=True)
+        axes, hyperparameters, amplitudes, _, pseudo = self.kernels
+        each = zip(np.swapaxes(hyperparameters, 0, 1), amplitudes.tolist(), *pseudo, strict=True)
         return [
             SparseGP(
                 ProductKernel(axes, Hyperparameters(*own), amplitude),
@@ -121,9 +123,11 @@ class GPTablePosterior(TablePosterior):
 
     def marginals(self, x: np.ndarray) -> Latent:
         """Where a column lacks a value for the first time, the variance is over its own values."""
-        latent, unknown = self.mixture.marginals(x), self._first_missing(x)
+        latent = self.mixture.marginals(x)
+        unknown = self._first_missing(x)
         if (rows := np.flatnonzero(unknown.any(1))).size:
-            probes, rng = self.kernels.axes.probes[1:-1], np.random.default_rng(0)
+            probes = self.kernels.axes.probes[1:-1]
+            rng = np.random.default_rng(0)
             stride = len(probes) // _NUM_IMPUTATIONS
             imputations = rng.permuted(probes[stride // 2 :: stride], axis=0)
             filled = (
@@ -146,7 +150,7 @@ class GPTablePosterior(TablePosterior):
         self, x: np.ndarray, observing: Callable, of: TablePosterior
     ) -> Prediction:
         """A block is factorised once for many rows, so the marginals come in long stretches."""
-        length = max(1, _MARGINAL_FLOATS // self.kernels.sites.means[..., 0].size)
+        length = max(1, _MARGINAL_FLOATS // self.kernels.pseudo.means[..., 0].size)
         marginals = _Marginals(self, x, length)
         return Prediction(
             lambda rows: observing(marginals.at(rows), x[rows]),
@@ -181,11 +185,11 @@ class GPTablePosterior(TablePosterior):
         kernel = (self.kernel_prior.axes, *self.kernel_prior.sample())
         shape = (*self.table.likelihood.latent_shape, len(x))
         white = numpyro.sample("white", dist.Normal().expand(shape).to_event())
-        return _coloured(white, covariance(*kernel, x, x), covariance(*kernel, None, x))
+        return _colour(white, covariance(*kernel, x, x), covariance(*kernel, None, x))
 
 
 @jax.jit
-def _coloured(white: Any, between: jax.Array, variances: jax.Array) -> jax.Array:
+def _colour(white: Any, between: jax.Array, variances: jax.Array) -> jax.Array:
     jitter = 10 * len(variances) * jnp.finfo(variances.dtype).eps
     matrix = jnp.where(jnp.eye(len(variances)), (1 + jitter) * variances, between)
     return white @ jnp.linalg.cholesky(matrix).T
@@ -195,7 +199,9 @@ class _Marginals:
     """Keeps the latest long stretches of marginals, for the short ones of a `Prediction`."""
 
     def __init__(self, posterior: GPTablePosterior, x: np.ndarray, length: int) -> None:
-        self.posterior, self.x, self.length = posterior, x, length
+        self.posterior = posterior
+        self.x = x
+        self.length = length
         self._lock = threading.Lock()
         self._block = functools.lru_cache(2)(
             lambda start: posterior.marginals(x[start : start + length])

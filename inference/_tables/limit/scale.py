@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..._gp.sites import Observed
+from ..._gp.ep import Observed
 from ..._runtime.tasks import run_tasks
 from ..preparation.prepare import Prepared
 from ..score import choose
@@ -35,7 +35,8 @@ def _is_all_noise(fit: Fit) -> bool:
 
 def choose_scale(table: Prepared) -> Fit:
     """The best candidate, with a kernel that is fitted to a few rows."""
-    rows, prior = table.rows, table.prior
+    rows = table.rows
+    prior = table.prior
     order = np.random.default_rng(0).permutation(len(rows.y))
     count = int(np.clip(math.sqrt(_PILOT_PAIRS / rows.x.shape[1]), *_PILOT_ROWS))
 

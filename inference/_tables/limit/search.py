@@ -30,7 +30,7 @@ class Search(NamedTuple):
 def search(fit: Fit, blocks: Blocks, most_evaluations: int) -> Search:
     evidence = fit.evidence(blocks)
     tolerance = TOLERANCE * max(len(fit.rows.y), _LEAST_ROWS)
-    found = maximise(evidence, evidence.point(fit.point), fit.sites, most_evaluations, tolerance)
+    found = maximise(evidence, evidence.point(fit.point), fit.pseudo, most_evaluations, tolerance)
     return Search(fit.at(evidence, found.best), blocks, found.outcome, found.best.value)
 
 
@@ -47,8 +47,10 @@ def choose_blocks(fit: Fit, budget: Budget) -> Blocks:
     Of many rows, most blocks are neighbours, which show the function's detail. The others are
     random rows, which show its broad shape.
     """
-    count, rng = len(fit.rows.y), np.random.default_rng(0)
-    wanted, near = min(count, budget.search_rows), []
+    count = len(fit.rows.y)
+    rng = np.random.default_rng(0)
+    wanted = min(count, budget.search_rows)
+    near = []
     if count > 2 * budget.block_rows:
         leaves = list(members(fit.partition(budget.block_rows).blocks).values())
         for place in rng.permutation(len(leaves)):

@@ -18,7 +18,8 @@ _EVALUATIONS = 15
 
 def fit_shape(normal: Search) -> Fit:
     """The fit under the mixture, unless normal noise has the better held-out score."""
-    fit, blocks = normal.fit, normal.blocks
+    fit = normal.fit
+    blocks = normal.blocks
     noise = fit.observed.likelihood
     if not isinstance(noise, TableNoise) or noise.family == "normal":
         return fit
@@ -36,8 +37,10 @@ def fit_shape(normal: Search) -> Fit:
 
 def _refit_noise(fit: Fit) -> Fit:
     """With the noise that the left-out errors show."""
-    observed, rows = fit.observed, fit.rows
-    noise, std = observed.likelihood, observed.parameters["noise_std"]
+    observed = fit.observed
+    rows = fit.rows
+    noise = observed.likelihood
+    std = observed.parameters["noise_std"]
     assert isinstance(noise, TableNoise)
     (means,), (variances,) = fit.left_out
     residuals = Residuals(

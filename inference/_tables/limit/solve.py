@@ -7,7 +7,7 @@ import numpy as np
 from ....models._likelihoods.forms import Normals
 from ..._gp.dense import DenseSolver
 from ..._gp.partition import members
-from ..._gp.sites import propagate
+from ..._gp.ep import propagate
 from ..._gp.sparse import SparseGP, unspanned_variance
 from ..._runtime.tasks import progress_bar
 from ..budget import Budget
@@ -43,10 +43,10 @@ def _in_blocks(fit: Fit, length: int) -> Fit:
 
 def _solve_once(fit: Fit, budget: Budget) -> Solution:
     """An inducing row's marginal can be far off, and a mixture's EP would run away with it."""
-    _, change, *_ = fit.observed.update(fit.sites, fit.left_out)
+    _, change, *_ = fit.observed.update(fit.pseudo, fit.left_out)
     partition = fit.partition(budget.final_rows)
     gp, left_out = SparseGP.solve(
-        fit.kernel, fit.rows.x, *fit.sites, partition, budget.num_inducing
+        fit.kernel, fit.rows.x, *fit.pseudo, partition, budget.num_inducing
     )
     for own, earlier in zip(left_out, fit.left_out, strict=True):
         own[:, gp.inducing] = earlier[:, gp.inducing]
@@ -54,22 +54,25 @@ def _solve_once(fit: Fit, budget: Budget) -> Solution:
 
 
 def _propagate(fit: Fit, budget: Budget, show: bool) -> Solution:
-    kernel, x = fit.kernel, fit.rows.x
-    partition, gps = fit.partition(budget.final_rows), []
+    kernel = fit.kernel
+    x = fit.rows.x
+    partition = fit.partition(budget.final_rows)
+    gps = []
     dense = None if len(partition.cuts) else DenseSolver(kernel.matrix(x))
     with progress_bar("all rows", budget.num_passes, show) as done:
 
-        def one_pass(sites: Normals) -> Normals:
+        def one_pass(pseudo: Normals) -> Normals:
             if dense:  # One block's kernel matrix serves every pass.
-                gp, left_out = SparseGP.local(kernel, x, *sites, partition), dense(sites)
+                gp = SparseGP.local(kernel, x, *pseudo, partition)
+                left_out = dense(pseudo)
             else:
-                gp, left_out = SparseGP.solve(kernel, x, *sites, partition, budget.num_inducing)
+                gp, left_out = SparseGP.solve(kernel, x, *pseudo, partition, budget.num_inducing)
             gps[:] = [gp]
             done(1)
             return left_out
 
-        found = propagate(fit.observed, fit.sites, one_pass, TOLERANCE, budget.num_passes)
-    return Solution(fit._replace(sites=found.sites, left_out=found.left_out), gps[0], found.change)
+        found = propagate(fit.observed, fit.pseudo, one_pass, TOLERANCE, budget.num_passes)
+    return Solution(fit._replace(pseudo=found.pseudo, left_out=found.left_out), gps[0], found.change)
 
 
 def _has_detail(fit: Fit, budget: Budget) -> bool:

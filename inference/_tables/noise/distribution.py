@@ -33,7 +33,9 @@ class NoiseDistribution(dist.Distribution):
     pytree_aux_fields = ("noise",)
 
     def __init__(self, noise: Any, f: Array, stds: Array) -> None:
-        self.noise, self.f, self.stds = noise, f, stds
+        self.noise = noise
+        self.f = f
+        self.stds = stds
         super().__init__(jnp.shape(f))
 
     def _transformed(self, more_variance: Array) -> dist.Distribution:
@@ -47,7 +49,8 @@ class NoiseDistribution(dist.Distribution):
         return self.noise.observed(self._transformed(0.0).sample(key, sample_shape))
 
     def log_prob(self, value: Array) -> Array:  # pyright: ignore
-        transform, mixture = self.noise.transform, self._transformed(self.noise.rounding(value))
+        transform = self.noise.transform
+        mixture = self._transformed(self.noise.rounding(value))
         return mixture.log_prob(transform.apply(value)) + jnp.log(transform.slope(value))
 
 
@@ -67,9 +70,11 @@ class NoisePredictive(NamedTuple):
         )
 
     def moments(self) -> np.ndarray:
-        centre, variances = self.centre, self.variances
+        centre = self.centre
+        variances = self.variances
         if self.noise.is_linear:
-            unit, noise = self.noise.transform.scale, (self.stds * self.shape.std) ** 2
+            unit = self.noise.transform.scale
+            noise = (self.stds * self.shape.std) ** 2
             return np.stack(
                 [self.expected(centre), *unit**2 * np.array([variances, variances + noise])]
             )
@@ -83,14 +88,16 @@ class NoisePredictive(NamedTuple):
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """For a whole target, the log probability of the number that `y` rounds to."""
-        transform, (means, variances) = self.noise.transform, self._components
+        transform = self.noise.transform
+        means, variances = self._components
         logs = normal_log_density(transform.apply(y) - means, variances) + np.log(
             transform.slope(y)
         )
         if self.noise.whole:
             lower, upper = ((transform.apply(y + h) - means) / variances**0.5 for h in (-0.5, 0.5))
             least, most = self.noise.support
-            lower, upper = np.where(y <= least, -np.inf, lower), np.where(y >= most, np.inf, upper)
+            lower = np.where(y <= least, -np.inf, lower)
+            upper = np.where(y >= most, np.inf, upper)
             logs = np.where(upper - lower > 1e-6, normal_log_between(lower, upper), logs)
         return np.logaddexp.reduce((logs.T + np.log(self.shape.shares)).T)
 
@@ -119,13 +126,15 @@ class NoisePredictive(NamedTuple):
 
     def _powers(self, f: Array, variances: Array) -> tuple[Array, Array]:
         """The mean and the variance of the target before any rounding."""
-        xp, middle = namespace(f, variances), self.noise.observed(f, rounded=False)
+        xp = namespace(f, variances)
+        middle = self.noise.observed(f, rounded=False)
         first = second = 0.0
         parts = np.array_split(
             np.array([_SCORES, _MASSES]), 1 if np.size(f) < _FEW else len(_SCORES), 1
         )
         for share, mean, std in zip(*self.shape, strict=True):
-            centre, spread = f + self.stds * mean, xp.sqrt(variances + (self.stds * std) ** 2)
+            centre = f + self.stds * mean
+            spread = xp.sqrt(variances + (self.stds * std) ** 2)
             for scores, masses in parts:
                 points = centre[..., None] + xp.asarray(spread)[..., None] * scores.copy()
                 offsets = self.noise.observed(points, rounded=False) - middle[..., None]

@@ -44,7 +44,8 @@ def fit_mixture(residuals: Residuals) -> Shape:
         shape, new = min(tried, key=lambda pair: pair[1])
         if new + 1.5 * np.log(len(residuals.values)) > loss:
             break
-        best, loss = shape, new
+        best = shape
+        loss = new
     return best
 
 
@@ -57,7 +58,9 @@ def _with_one_more(residuals: Residuals, shape: Shape) -> list[Shape]:
         np.r_[0.9 * shares, 0.1], np.r_[means, worst.mean()], np.r_[stds / 2, worst.std() + 0.1]
     )
     largest = np.arange(len(shares)) == shares.argmax()
-    shares, step, stds = shares / (1 + largest), 0.8 * stds * largest, stds / (1 + largest)
+    shares = shares / (1 + largest)
+    step = 0.8 * stds * largest
+    stds = stds / (1 + largest)
     split = Shape(
         np.r_[shares, shares[largest]],
         np.r_[means - step, (means + step)[largest]],
@@ -75,9 +78,11 @@ def _optimised(residuals: Residuals, start: Shape) -> tuple[Shape, float]:
         return Shape(scipy.special.softmax(logits), means * (len(means) > 1), np.exp(logs))
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        shape, scores = unpack(point), point.reshape(3, -1) / _SHAPE_SPREADS
+        shape = unpack(point)
+        scores = point.reshape(3, -1) / _SHAPE_SPREADS
         value, responsibilities, offsets, squares, totals = residuals.components(shape)
-        slopes, bends = offsets / totals, (squares / totals - 1) / totals
+        slopes = offsets / totals
+        bends = (squares / totals - 1) / totals
         gradient = [
             responsibilities.sum(1) - count * shape.shares,
             (responsibilities * slopes) @ residuals.stds * (len(shape.means) > 1),
@@ -108,7 +113,8 @@ def fit_student(residuals: Residuals) -> tuple[Shape, float]:
                 0
             ].sum()
 
-        standard, options = Shape.student(df), {"xatol": 0.01}
+        standard = Shape.student(df)
+        options = {"xatol": 0.01}
         found: dict = scipy.optimize.minimize_scalar(loss, bounds=(-8, 4), options=options)  # pyright: ignore
         return found["fun"], scaled(found["x"]), df
 

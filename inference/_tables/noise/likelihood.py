@@ -108,7 +108,7 @@ class TableNoise(Noise):
         count = len(self.shape.shares)
         kind = "normal noise" if count == 1 else f"noise from a mixture of {count} normals,"
         kind = f"Student-t noise with {self.df:.0f} degrees of freedom," if self.df else kind
-        scale = f", on the target's {self.transform.name}" * bool(self.transform.name)
+        scale = f", on the target's {self.transform.name}" if self.transform.name else ""
         varies = any(size and size.varies for size in self._log_sizes)
         return f"{kind} {'whose size varies' if varies else 'of one size'}{scale}"
 

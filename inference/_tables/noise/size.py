@@ -87,8 +87,10 @@ class LogSize(NamedTuple):
     def basis(self, x: Array) -> Array:
         """`(terms, rows)`. A higher order has a smaller amplitude, which makes the prior smooth."""
         xp = namespace(x)
-        orders, values = self.orders[:, None].copy(), self.values[:, None].copy()
-        cells, ranks = x.T[self.columns.copy()], self.axes.ranks(x)[self.columns.copy()]
+        orders = self.orders[:, None].copy()
+        values = self.values[:, None].copy()
+        cells = x.T[self.columns.copy()]
+        ranks = self.axes.ranks(x)[self.columns.copy()]
         cosines = xp.nan_to_num(xp.cos(np.pi * orders * ranks)) / np.maximum(orders, 1)
         indicators = xp.where(np.isnan(values), xp.isnan(cells), cells == values)
         return xp.where(orders > 0, cosines, indicators) - self.means[:, None].copy()

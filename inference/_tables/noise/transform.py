@@ -51,9 +51,11 @@ class Transform:
     def standardising(self, y: np.ndarray) -> Self:
         values = dataclasses.replace(self, shift=0.0, scale=1.0).apply(y)
         if np.ptp(values) == 0:  # A constant is known as well as float64 can tell.
-            shift, scale = values[0], 1e-12 * abs(values[0]) or 1e-12
+            shift = values[0]
+            scale = 1e-12 * abs(values[0]) or 1e-12
         else:
-            shift, scale = values.mean(), values.std()
+            shift = values.mean()
+            scale = values.std()
         return dataclasses.replace(self, shift=float(shift), scale=float(scale))
 
     @property
@@ -63,7 +65,8 @@ class Transform:
 
     def apply(self, y: Array) -> Array:
         if self.power != 1:
-            xp, distance = namespace(y), abs(y - self.origin) / self.unit
+            xp = namespace(y)
+            distance = abs(y - self.origin) / self.unit
             log = xp.log1p(xp.minimum(distance, self.reach))
             bent = xp.expm1(self.power * log) / self.power if self.power else log
             straight = xp.maximum(distance - self.reach, 0) * self._last
@@ -75,7 +78,8 @@ class Transform:
         return (1 + distance) ** (self.power - 1) / self.unit / self.scale
 
     def undo(self, z: Array) -> Array:
-        xp, values = namespace(z), self.shift + self.scale * z
+        xp = namespace(z)
+        values = self.shift + self.scale * z
         if self.power == 1:
             return values
         end = float(scipy.special.boxcox1p(self.reach, self.power))

@@ -33,9 +33,11 @@ _NEIGHBOURS, _SAMPLE = 5, 5000
 
 def find_copies(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's original, which is itself unless it is a copy, and whether it could be one."""
-    cells, total = np.c_[x, y].T, weights.sum()
+    cells = np.c_[x, y].T
+    total = weights.sum()
     hashes = _hashed(cells)
-    inputs, groups = _grouped(hashes[:-1].sum(0)), _grouped(hashes.sum(0))
+    inputs = _grouped(hashes[:-1].sum(0))
+    groups = _grouped(hashes.sum(0))
     if groups.max() - inputs.max() > _REPEATED_INPUTS * (inputs.max() + 1):
         alike = _weight_of(inputs, weights)
     else:
@@ -152,8 +154,11 @@ def _beyond_chance(hashes: np.ndarray) -> np.ndarray:
 
     There are none if agreeing inputs mostly come with different targets, as in a factorial design.
     """
-    inputs, groups, count = _grouped(hashes[:-1].sum(0)), _grouped(hashes.sum(0)), hashes.shape[1]
-    num_copies, rows = count - 1 - groups.max(initial=-1), np.arange(count)
+    inputs = _grouped(hashes[:-1].sum(0))
+    groups = _grouped(hashes.sum(0))
+    count = hashes.shape[1]
+    num_copies = count - 1 - groups.max(initial=-1)
+    rows = np.arange(count)
     if num_copies <= groups.max(initial=-1) - inputs.max(initial=-1):
         return np.zeros((2, 0), int)
     rare = count * _chance(hashes, np.ones(count)) < _BY_CHANCE * max(1, num_copies) / count
@@ -165,7 +170,8 @@ def _fineness(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     found = np.ones(len(x))
     for values in x.T:
         distinct, codes = np.unique(values, return_inverse=True)
-        gaps, totals = np.diff(distinct[~np.isnan(distinct)]), np.bincount(codes, weights)
+        gaps = np.diff(distinct[~np.isnan(distinct)])
+        totals = np.bincount(codes, weights)
         if len(gaps) >= _MANY_VALUES:
             is_usual = totals[codes] <= 3 * np.median(totals)  # A cap or a 0 is no coincidence.
             found[is_usual] = np.minimum(found[is_usual], gaps.min() / np.median(gaps))

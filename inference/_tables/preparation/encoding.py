@@ -83,7 +83,8 @@ def used_columns(columns: Sequence[ColumnChoice]) -> list[ColumnChoice]:
 
 def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], list[Finding]]:
     """Each column's kind and range, and notes on those that need one."""
-    columns, notes = [], []
+    columns = []
+    notes = []
     for place, (name, cells) in enumerate(frame.items()):
         column = _kind_of(str(name), cells.infer_objects(), frame.attrs.get("date_orders", {}))
         if column.kind == "date":
@@ -91,7 +92,7 @@ def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], lis
         values = encode_column(cells, column)
         known = values[~np.isnan(values)]
         lower, upper = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-        sites = ("value",) * (not is_rounding(lower, upper) or 0 < len(known) < len(values))
+        sites = ("value",) if not is_rounding(lower, upper) or 0 < len(known) < len(values) else ()
         if column.kind == "date" and sites:
             cycles = (part for part, days in CYCLES.items() if upper - lower >= 1.5 * days)
             sites += tuple(part for part in cycles if _shows(known, part))
@@ -118,11 +119,10 @@ def is_rounding(first: Any, second: Any) -> Any:
 
 
 def _kind_of(name: str, cells: pd.Series, date_orders: dict[str, str]) -> ColumnChoice:
-    column, present = ColumnChoice(name, None, 0.0, 0.0), cells.dropna()
-    declared, inferred = (
-        isinstance(cells.dtype, pd.CategoricalDtype),
-        pd.api.types.infer_dtype(present),
-    )
+    column = ColumnChoice(name, None, 0.0, 0.0)
+    present = cells.dropna()
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    inferred = pd.api.types.infer_dtype(present)
     if cells.dtype.kind == "c":
         raise ValueError(f"Column {name!r} has type {cells.dtype}. Turn it into real numbers.")
     if cells.dtype.kind == "M" or inferred in ("date", "datetime", "time"):
@@ -186,13 +186,16 @@ def encode_column(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
         places = np.append(match_loosely(list(distinct), column.categories), 0)[codes]
         return np.where(missing, np.nan, np.where(places < 0, len(column.categories), places))
     if column.kind == "date":
-        values, problem = _days(cells, column), "is not a date"
+        values = _days(cells, column)
+        problem = "is not a date"
     elif cells.dtype.kind == "m":
-        values, problem = (cells / pd.Timedelta(days=1)).to_numpy(float), "is not a duration"
+        values = (cells / pd.Timedelta(days=1)).to_numpy(float)
+        problem = "is not a duration"
     else:
         plain = cells.astype(object).map(_truth_as_number) if cells.dtype.kind in "cMO" else cells
         numbers: Any = pd.to_numeric(plain, errors="coerce")
-        values, problem = numbers.to_numpy(float, na_value=np.nan), "is not a finite number"
+        values = numbers.to_numpy(float, na_value=np.nan)
+        problem = "is not a finite number"
     refuse_cells(cells, ~missing & ~np.isfinite(values), problem)
     return values
 

@@ -13,7 +13,7 @@ from ....models import Hurdle
 from ....models._checks import as_choice, as_count, as_scale
 from ....models._likelihoods.forms import Rows
 from ....models._likelihoods.recorded import Record
-from ..._gp.sites import Observed
+from ..._gp.ep import Observed
 from ..._posterior.findings import Finding
 from ..._runtime.memory import MAX_FIT_ROWS, MAX_POINTWISE, require_memory
 from ..budget import Budget
@@ -168,10 +168,12 @@ def prepare(
     frame, named = as_frame(x)
     target = read_target(y, len(frame), settings.likelihood)
     y, classes = target if settings.ordered is None else in_order(target, settings.ordered)
-    weights, record = as_weights(weights, len(frame)), Record.checked(y, exposure, censored)
+    weights = as_weights(weights, len(frame))
+    record = Record.checked(y, exposure, censored)
     if classes and settings.noise_std:
         raise ValueError("A given noise needs a numeric target, but this one holds classes.")
-    notes, usable = [], ~np.isnan(y) & (weights > 0) & record.informative(len(y))
+    notes = []
+    usable = ~np.isnan(y) & (weights > 0) & record.informative(len(y))
     if np.isnan(y).any():
         notes.append(RowNote.NO_TARGET(rows=row_listing(frame.index[np.isnan(y)].tolist())))
     if usable.sum() < 2:
@@ -180,7 +182,9 @@ def prepare(
             "sample(s)."
         )
     if not usable.all():
-        frame, y, weights = frame.loc[usable], y[usable], weights[usable]
+        frame = frame.loc[usable]
+        y = y[usable]
+        weights = weights[usable]
         record = record.select(usable)
     if record.censored is not None and record.censored.all():
         raise ValueError("Every row is censored. A fit needs some whose target was observed.")
@@ -199,9 +203,11 @@ def prepare(
     repeats &= are_events
     if repeats and weights.max() > 1:
         notes.append(RowNote.WHOLE_WEIGHTS(total=weights.sum()))
-    factors, shifts = class_factors(y, weights, labels, settings.class_weight), 0.0
+    factors = class_factors(y, weights, labels, settings.class_weight)
+    shifts = 0.0
     if factors is not None and settings.ordered is not None:  # One function cannot shift a class.
-        merged, repeats = merged * factors[y[kept].astype(int)], False
+        merged = merged * factors[y[kept].astype(int)]
+        repeats = False
     elif factors is not None:
         shifts = as_log_odds(factors)
     apart = len(labels or ()) * (settings.ordered is None)

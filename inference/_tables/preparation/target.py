@@ -15,7 +15,7 @@ from ....models._checks import as_targets
 from ....models._likelihoods.base import refuse_targets
 from ....models._likelihoods.categorical import MAX_CLASSES
 from ....models._likelihoods.forms import Rows
-from ..._gp.sites import Observed
+from ..._gp.ep import Observed
 from ..kernel.axes import Axes
 from ..noise.likelihood import TableNoise
 from ..noise.size import LogSize
@@ -55,7 +55,8 @@ def read_target(y: Any, num_rows: int, likelihood: str) -> Target:
     array = np.asarray(unmasked(y))
     as_targets(np.zeros(array.shape), num_rows)
     cells = pd.Series(array.ravel()).infer_objects()
-    missing, kind = cells.isna().to_numpy(), pd.api.types.infer_dtype(cells)
+    missing = cells.isna().to_numpy()
+    kind = pd.api.types.infer_dtype(cells)
     if missing.all():
         raise ValueError("The target is missing (NaN) in every row.")
     if likelihood == "classes" or (likelihood == "auto" and kind in ("string", "mixed")):
@@ -111,7 +112,8 @@ def candidates(
     rows: Rows, classes: tuple[str, ...] | None, axes: Axes, settings: Any
 ) -> list[Observed]:
     """The rows under each likelihood that could describe them. The one to beat comes first."""
-    y, likelihood = rows.rates, settings.likelihood
+    y = rows.rates
+    likelihood = settings.likelihood
     if classes := classes_of(rows, classes, settings):
         found = _as_classes(rows, classes)
         return [found if settings.ordered is None else _as_ordinal(rows, len(classes), None)]
@@ -124,7 +126,8 @@ def candidates(
             raise ValueError(
                 f"The target's spread, {y.std():.3g}, is too extreme. Change its units."
             )
-    plain, first = Transform().standardising(y), {"noise_std": _FIRST_NOISE}
+    plain = Transform().standardising(y)
+    first = {"noise_std": _FIRST_NOISE}
     if settings.noise_std:
         std = settings.noise_std / plain.scale
         return [Observed(rows, TableNoise(plain, axes, "normal", std), {"noise_std": std})]
@@ -149,7 +152,8 @@ def _first_size(rows: Rows, axes: Axes) -> LogSize:
     """Among many equal targets the noise could shrink to nothing, and the evidence would have no
     maximum. So there its size is constant until the calibration.
     """
-    size, observed = LogSize.flat(axes, rows.x), rows.rates
+    size = LogSize.flat(axes, rows.x)
+    observed = rows.rates
     if rows.censored is not None:
         observed = observed[rows.censored == 0]
     is_piled = np.unique(observed, return_counts=True)[1].max() >= _COMMON_ZEROS * len(observed)
@@ -158,9 +162,11 @@ def _first_size(rows: Rows, axes: Axes) -> LogSize:
 
 def _with_other_kinds(rows: Rows, noises: list[TableNoise]) -> list[Observed]:
     """Noises, and whichever of counts, a hurdle and ordered classes the targets look like."""
-    y, first = rows.y, {"noise_std": _FIRST_NOISE}
+    y = rows.y
+    first = {"noise_std": _FIRST_NOISE}
     whole = not (y % 1).any() and bool(abs(y).max() < _LARGEST_WHOLE)
-    is_count, zeros = whole and bool(y.min() >= 0), np.mean(y == 0)
+    is_count = whole and bool(y.min() >= 0)
+    zeros = np.mean(y == 0)
     are_amounts = y.min() == 0 and (not whole or np.median(y[y > 0]) >= _LEAST_AMOUNT)
     hurdles = [_as_hurdle(rows)] if are_amounts and zeros >= _COMMON_ZEROS else []
     if rows.exposure is not None:  # A noise would describe the rates, whose zeros do not scale.

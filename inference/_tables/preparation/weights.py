@@ -57,7 +57,8 @@ def class_factors(
         raise ValueError(
             f'class_weight must be None, "balanced" or a dict by label, but got {class_weight!r}.'
         )
-    factors, labels = np.ones(len(classes)), np.array(list(class_weight), object)
+    factors = np.ones(len(classes))
+    labels = np.array(list(class_weight), object)
     for label, place in zip(labels, match_labels(labels, classes), strict=True):
         if place < 0:
             raise ValueError(

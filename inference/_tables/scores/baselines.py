@@ -103,7 +103,8 @@ def linear_features(
     x: np.ndarray, new: np.ndarray, categorical: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Standardised numbers, and indicators of the commonest categories and of missing values."""
-    unit, columns = Axes.of(x, categorical).unit(np.r_[x, new]), []
+    unit = Axes.of(x, categorical).unit(np.r_[x, new])
+    columns = []
     for values, is_category in zip(unit, categorical, strict=True):
         own = values[: len(x)]
         known = own[~np.isnan(own)]
@@ -112,7 +113,8 @@ def linear_features(
             columns += list(values == levels[np.argsort(-counts, stable=True)[:_MAX_LEVELS], None])
         elif len(known):
             columns.append(np.nan_to_num((values - known.mean()) / (known.std() or 1)))
-        columns += [np.isnan(values)] * (len(known) < len(own))
+        if len(known) < len(own):
+            columns.append(np.isnan(values))
     features = np.array(columns, float).T
     return tuple(np.split(features - features[: len(x)].mean(0), [len(x)]))
 

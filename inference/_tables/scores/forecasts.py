@@ -19,10 +19,12 @@ def naive_forecasts(
     past = pd.DataFrame({"time": times, "series": series, "y": y}).loc[~held].dropna()
     if past.empty:
         return {}
-    end, new = past["time"].max(), pd.DataFrame({"series": series[held]})
+    end = past["time"].max()
+    new = pd.DataFrame({"series": series[held]})
     wanted = {"the last value": np.full(held.sum(), end)}
     if cycles := [CYCLES[part] for part in column.sites if part in CYCLES]:
-        period, steps = max(cycles), past["time"].drop_duplicates().sort_values().diff()
+        period = max(cycles)
+        steps = past["time"].drop_duplicates().sort_values().diff()
         slack = steps.median() / 2 if len(steps) > 1 else 0
         seasons = np.ceil((times[held] - end - slack) / period).clip(1)
         wanted["the last season"] = times[held] - period * seasons

@@ -70,7 +70,8 @@ class HeldOut:
         With two classes it is the second's probability, and otherwise the likeliest class's.
         """
         chosen = self.mean.argmax(1) if self.mean.shape[1] > 2 else np.ones(len(self.y), int)
-        stated, happened = self.mean[np.arange(len(self.y)), chosen], self.y == chosen
+        stated = self.mean[np.arange(len(self.y)), chosen]
+        happened = self.y == chosen
         bins = np.array_split(stated.argsort(), int(np.clip(len(stated) // 20, 1, num_bins)))
         return np.transpose(
             [(stated[rows].mean(), happened[rows].mean(), len(rows)) for rows in bins]
@@ -113,7 +114,8 @@ class _Means(NamedTuple):
 
     def log_ratio(self, first: np.ndarray, second: np.ndarray) -> Estimate:
         """Of two means of positive values."""
-        a, b = first.mean() + 1e-300, second.mean() + 1e-300
+        a = first.mean() + 1e-300
+        b = second.mean() + 1e-300
         return Estimate(float(np.log(a) - np.log(b)), self(first / a - second / b).error)
 
 
@@ -144,7 +146,8 @@ def score_rows(
 
 def with_rivals(held: HeldOut, rivals: dict[str, np.ndarray]) -> HeldOut:
     """With more models, which give a prediction but no distribution."""
-    mean, errors = _Means(np.arange(len(held.y))), [held.y - own for own in rivals.values()]
+    mean = _Means(np.arange(len(held.y)))
+    errors = [held.y - own for own in rivals.values()]
     more = {
         "RMSE": [_root(mean(e**2)) for e in errors],
         "mean error": [mean(abs(e)) for e in errors],
@@ -200,7 +203,9 @@ def _of_recorded(
     nearest = _nearest(posterior, y)
     losses = [-p.log_density(nearest, censored=censored) for p in each]
     ranks = [_ranks(posterior, p, nearest, censored) for p in each]
-    scores, centre, survival = [Score("NLL", list(map(mean, losses)))], each[0].mean, None
+    scores = [Score("NLL", list(map(mean, losses)))]
+    centre = each[0].mean
+    survival = None
     if censored is None:
         scores += [
             Score("RMSE", [_root(mean((y - p.mean) ** 2)) for p in each]),
@@ -212,7 +217,8 @@ def _of_recorded(
         scores.append(
             Score("concordance", [mean(concordance_terms(m, y, censored)) for m in medians])
         )
-        centre, survival = medians[0], Survival.of(each[0], medians[0], y, censored)
+        centre = medians[0]
+        survival = Survival.of(each[0], medians[0], y, censored)
     scores.append(Score(COVERAGE, [mean.share(abs(own - 0.5) <= 0.45) for own in ranks], True))
     gains = [mean(v - losses[0]) for v in losses[1:]]
     return HeldOut(posterior.target, None, y, centre, ranks[0], scores, gains, survival=survival)
@@ -231,9 +237,11 @@ def _ranks(
     posterior: TablePosterior, prediction: Prediction, y: np.ndarray, censored: np.ndarray | None
 ) -> np.ndarray:
     before = y - 1 if posterior.new_row_likelihood.is_discrete else np.nextafter(y, -np.inf)
-    below, at = prediction.cdf(before), prediction.cdf(y)
+    below = prediction.cdf(before)
+    at = prediction.cdf(y)
     if censored is not None:
-        below, at = np.where(censored < 0, 0, below), np.where(censored > 0, 1, at)
+        below = np.where(censored < 0, 0, below)
+        at = np.where(censored > 0, 1, at)
     return below + np.random.default_rng(0).uniform(size=len(y)) * (at - below)
 
 

@@ -20,7 +20,8 @@ def concordance_terms(predicted: np.ndarray, y: np.ndarray, censored: np.ndarray
     step = -(-len(y) // _MOST_RIVALS)
     # A row that is censored at a time outlasts an event at that time.
     ranks = 3 * np.unique(y, return_inverse=True)[1] + censored
-    lower, upper = np.where(censored < 0, -np.inf, ranks), np.where(censored > 0, np.inf, ranks)
+    lower = np.where(censored < 0, -np.inf, ranks)
+    upper = np.where(censored > 0, np.inf, ranks)
     pairs, right = np.zeros((2, len(y)))
     for rows in np.array_split(np.arange(len(y)), 1 + len(y) // 500):
         order = 1 * (lower[rows, None] > upper[::step]) - (upper[rows, None] < lower[::step])
@@ -47,7 +48,8 @@ class Survival(NamedTuple):
         """A row below a limit counts as at it, so the times begin at the highest such limit."""
         times = np.linspace(y[censored < 0].max(initial=y.min()), y.max(), _NUM_TIMES)
         above = 1 - np.array([prediction.cdf(time) for time in times])
-        predicted, observed = [], []
+        predicted = []
+        observed = []
         for rows in np.array_split(median.argsort(), min(3, len(y))):
             sample = scipy.stats.CensoredData.right_censored(y[rows], censored[rows] > 0)
             estimate = scipy.stats.ecdf(sample).sf.evaluate(times)

@@ -41,14 +41,15 @@ def split_at_random(
     x: pd.DataFrame, y: np.ndarray, share: float, seed: int, likelihood: str = "auto"
 ) -> Split:
     """Random rows, each with its copies."""
-    columns, values = describe_columns(x)[0], read_target(y, len(x), likelihood).values
+    columns = describe_columns(x)[0]
+    values = read_target(y, len(x), likelihood).values
     originals = (
         find_copies(encode(x, columns), values, np.ones(len(y)))[0]
         if used_columns(columns)
         else np.arange(len(y))
     )
     held = _some_groups(originals, min(share, _MAX_HELD_OUT / len(x)), seed)
-    return Split(_checked(held, x, y, likelihood), "held-out rows", originals)
+    return Split(_check(held, x, y, likelihood), "held-out rows", originals)
 
 
 def split_by(
@@ -58,7 +59,7 @@ def split_by(
     name = repr(cells.name)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         groups = pd.factorize(cells, use_na_sentinel=False)[0]
-        held = _checked(_some_groups(groups, share, seed), x, y, likelihood)
+        held = _check(_some_groups(groups, share, seed), x, y, likelihood)
         return Split(
             held, f"held-out rows from {len(set(groups[held])):,} whole groups of {name}", groups
         )
@@ -69,7 +70,8 @@ def split_by(
         raise ValueError(f"--holdout-by needs a column that varies, and {name} does not.")
     last = distinct[:-1][abs(counts.cumsum()[:-1] / len(values) - (1 - share)).argmin()]
     end = "latest" if column.kind == "date" else "largest"
-    held, rows = _checked(values > last, x, y, likelihood), f"held-out rows with the {end} {name}"
+    held = _check(values > last, x, y, likelihood)
+    rows = f"held-out rows with the {end} {name}"
     return Split(held, rows, time=(column, values))
 
 
@@ -80,7 +82,7 @@ def _some_groups(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
     return np.isin(groups, names[order[:count]])
 
 
-def _checked(held: np.ndarray, x: pd.DataFrame, y: np.ndarray, likelihood: str) -> np.ndarray:
+def _check(held: np.ndarray, x: pd.DataFrame, y: np.ndarray, likelihood: str) -> np.ndarray:
     """Spares the rows whose class the other rows would lack."""
     values, classes = read_target(y, len(x), likelihood)
     if classes or np.isin(values, (0, 1)).all():
@@ -101,14 +103,16 @@ def validate(
     **options: Any,
 ) -> HeldOut:
     """Run the whole pipeline, on half the budget, on the rows that are not held out."""
-    held, groups = split.held, split.groups
+    held = split.held
+    groups = split.groups
     settings = dataclasses.replace(
         settings, minutes=(settings.minutes or usual_minutes(len(y))) / 2
     )
     own, others = ({name: v[rows] for name, v in record.items()} for rows in (~held, held))
     posterior = fit_table(x.loc[~held], y[~held], settings, **own, **options)
     observed = posterior.read_targets(y[held], int(held.sum())) if posterior.classes else y[held]
-    rows, groups = encode(x.loc[held], posterior.columns), None if groups is None else groups[held]
+    rows = encode(x.loc[held], posterior.columns)
+    groups = None if groups is None else groups[held]
     recorded = Record.checked(observed, *map(others.get, Record._fields))
     scored = score_rows(posterior, rows, observed, groups, recorded)
     if split.time is None or scored.classes or any(v is not None for v in recorded):

@@ -21,7 +21,8 @@ def most_improving(
         values: Joint draws there, `(draws, rows)`.
         best: Each draw's maximum over the runs, those under way too.
     """
-    picks, penalties = [], np.zeros(len(pool))
+    picks = []
+    penalties = np.zeros(len(pool))
     for step in range(count):
         reached = np.c_[best, values[:, picks[step - step % _GROUP :]]].max(1)
         gains = np.maximum(values - reached[:, None], 0).mean(0)
@@ -38,7 +39,8 @@ def most_informative(f: np.ndarray, noise: float, num_pending: int, count: int) 
         f: Joint draws at the runs under way and then at the pool, `(draws, rows)`.
         noise: The variance of an observation.
     """
-    covariance, taken = np.atleast_2d(np.cov(f.T)), []
+    covariance = np.atleast_2d(np.cov(f.T))
+    taken = []
     noise += 1e-9 * covariance.diagonal().max() + 1e-300
     for step in range(num_pending + count):
         gains = np.vecdot(covariance, covariance) / (covariance.diagonal() + noise)
@@ -54,7 +56,8 @@ def most_spread(space: Space, pool: np.ndarray, runs: np.ndarray, count: int) ->
     It lowers the maximum projection criterion of Joseph, Gul and Ba (2020), given the runs.
     """
     slack = 1 / np.minimum([factor.size for factor in space.factors], 2 * (count + len(runs)))
-    crowding, picks = np.full(len(pool), -np.inf), []
+    crowding = np.full(len(pool), -np.inf)
+    picks = []
     for step in range(len(runs) + count):
         if step >= len(runs):
             crowding[picks] = np.inf

@@ -30,10 +30,11 @@ def on_the_runs(
         notes.append(f"Under way, and allowed for: {rows(results.pending)}.")
     if goal != "explore" and results.measured.any():
         alike = pd.Series(results.y).groupby(row_keys(known))
-        means, sign = alike.transform("mean").to_numpy(), -1 if goal == "minimize" else 1
+        means = alike.transform("mean").to_numpy()
+        sign = -1 if goal == "minimize" else 1
         row = int(np.nanargmax(np.where(results.measured, sign * means, np.nan)))
         count = alike.transform("count").iloc[row]
-        value = f"{means[row]:.4g}" + f", the mean of {count} runs" * bool(count > 1)
+        value = f"{means[row]:.4g}" + (f", the mean of {count} runs" if count > 1 else "")
         notes.append(
             f"Best so far: {value}, in row {runs.index[row]}: {_row(runs.iloc[row], space)}."
         )
@@ -62,4 +63,4 @@ def _row(row: pd.Series, space: Space) -> str:
         return f"{value:.6g}" if isinstance(value, float) else label(value)
 
     cells = [f"{column.name} {text(row[column.name])}" for column in used_columns(space.columns)]
-    return ", ".join(cells[:_MOST_NAMED]) + ", ..." * (len(cells) > _MOST_NAMED)
+    return ", ".join(cells[:_MOST_NAMED]) + (", ..." if len(cells) > _MOST_NAMED else "")

@@ -26,7 +26,8 @@ class Results(NamedTuple):
         as_targets(np.zeros(array.shape), num_rows)
         cells = pd.Series(array.ravel(), dtype=object)
         words = np.array([str(cell).strip().lower() for cell in cells], "T")
-        failed, empty = np.isin(words, FAILURES), cells.isna().to_numpy() | (words == "")
+        failed = np.isin(words, FAILURES)
+        empty = cells.isna().to_numpy() | (words == "")
         values = np.array(pd.to_numeric(cells, errors="coerce"), float)
         if (bad := np.isnan(values) & ~failed & ~empty).any():
             raise ValueError(

@@ -34,12 +34,15 @@ def maxima(network: Diagonal, factors: Sequence[Factor]) -> np.ndarray:
 def _on_grid(tables: list[np.ndarray], coefficients: np.ndarray) -> np.ndarray:
     """Each table holds a column's factors, `(values, terms)`."""
     means = [np.ones(len(coefficients)), *(table.mean(0) for table in tables[:0:-1])]
-    places, products = np.zeros((1, 0), int), coefficients[None]
+    places = np.zeros((1, 0), int)
+    products = coefficients[None]
     for table, rest in zip(tables, np.cumprod(means, 0)[::-1], strict=True):
         scores = products @ (table * rest).T
         kept, values = np.divmod(np.argsort(-scores, axis=None)[:_BEAM], len(table))
-        places, products = np.c_[places[kept], values], products[kept] * table[values]
-    places, products = places[:_STARTS], products[:_STARTS]
+        places = np.c_[places[kept], values]
+        products = products[kept] * table[values]
+    places = places[:_STARTS]
+    products = products[:_STARTS]
     for _ in range(_MOST_SWEEPS):
         before = places.copy()
         for column, table in enumerate(tables):

@@ -85,12 +85,16 @@ def suggestion(
 ) -> Suggestion:
     if as_count(count, "count") > MAX_COUNT:
         raise ValueError(f"count may be at most {MAX_COUNT:,}, but got {count:,}.")
-    goal, rng = as_choice(goal, "goal", GOALS), np.random.default_rng(as_count(seed, "seed", 0))
+    goal = as_choice(goal, "goal", GOALS)
+    rng = np.random.default_rng(as_count(seed, "seed", 0))
     runs, candidates, (ranges, fixed) = _frames(x, candidates, (ranges, fixed))
-    results, space = Results.of(y, len(runs)), Space.of(runs, candidates, ranges, fixed)
-    known, targets = read(runs, used_columns(space.columns)), results.fitted(goal)
+    results = Results.of(y, len(runs))
+    space = Space.of(runs, candidates, ranges, fixed)
+    known = read(runs, used_columns(space.columns))
+    targets = results.fitted(goal)
     taken = known[~results.measured] if as_flag(replicates, "replicates") else known
-    said, others = notes.on_the_runs(runs, results, space, known, goal), None
+    said = notes.on_the_runs(runs, results, space, known, goal)
+    others = None
     with jax.enable_x64(True), serial_blas():
         if results.measured.sum() < _LEAST_RESULTS or np.nanmin(targets) == np.nanmax(targets):
             rows = space.sample(_DESIGN_ROWS, rng) if space.rows is None else space.rows
@@ -102,7 +106,8 @@ def suggestion(
                 "a space-filling design."
             )
         else:
-            done, sign = ~np.isnan(targets), -1.0 if goal == "minimize" else 1.0
+            done = ~np.isnan(targets)
+            sign = -1.0 if goal == "minimize" else 1.0
             if space.rows is not None:
                 _open(space.rows, taken, count)
             model = Surrogate.fit(runs.loc[done], targets[done], space, sign, seed)
@@ -110,7 +115,8 @@ def suggestion(
             pool = _shortlist(model, rows, _open(rows, taken, count), goal, count, rng)
             places, figures, more = _picked(model, space, rows, pool, runs, results, goal, count)
             typical = model.posterior.predict_encoded(space.sample(_POOL[0], rng))
-            said, others = said + more, np.array([typical.mean, typical.std])
+            said = said + more
+            others = np.array([typical.mean, typical.std])
     picks = space.frame(rows[places], runs)
     if space.candidates is not None:
         picks = picks.set_axis(space.candidates.index[places])
@@ -189,17 +195,20 @@ def _picked(
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The picks' places among the rows, their figures, and what the model believes."""
     known = read(runs, model.posterior.used_columns)
-    measured, pending = known[results.measured], known[results.pending]
+    measured = known[results.measured]
+    pending = known[results.pending]
     rivals = measured[np.argsort(-model.marginals(measured)[0])[:_MOST_RIVALS]]
     everything = np.r_[rivals, pending, rows[pool]]
     f, values = model.draws(everything)
-    best, own = values[:, : len(rivals)].max(1), values[:, -len(pool) :]
+    best = values[:, : len(rivals)].max(1)
+    own = values[:, -len(pool) :]
     if goal == "explore":
         picks = batch.most_informative(f[:, len(rivals) :], model.noise, len(pending), count)
     else:
         picks = batch.most_improving(space, rows[pool], own, values[:, : -len(pool)].max(1), count)
     prediction = model.posterior.predict_encoded(everything)
-    mean, std = prediction.mean, prediction.std
+    mean = prediction.mean
+    std = prediction.std
     chances = (own[:, picks] > best[:, None] + 1e-6 * std.max()).mean(0)
     figures = np.array([mean[-len(pool) :][picks], std[-len(pool) :][picks], chances])
 

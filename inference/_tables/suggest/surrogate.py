@@ -11,7 +11,7 @@ import scipy.special
 from ....models._likelihoods.averages.normal_mixture import normal_log_density
 from ..._samplers.runner import Execution
 from .. import pipeline
-from ..explain.subjects import interpolated
+from ..explain.fits import interpolate_draws
 from ..limit.posterior import GPTablePosterior
 from ..preparation.prepare import Domain, Settings, prepare
 from .search import maxima
@@ -61,22 +61,26 @@ class Surrogate(NamedTuple):
     @property
     def noise(self) -> float:
         """A run's variance, on the function's scale."""
-        return float(np.median(self.posterior.kernels.sites.variances.min(1)))
+        return float(np.median(self.posterior.kernels.pseudo.variances.min(1)))
 
     def promising(self, space: Space, rng: np.random.Generator) -> np.ndarray:
         """Some rows of a space that is not listed: its draws' maxima, and others near and far."""
-        posterior, known = self.posterior, self.posterior.x
+        posterior = self.posterior
+        known = self.posterior.x
         best = known[np.argsort(-self.marginals(known)[0])[: 2 * _ANCHORS]]
         anchors = np.r_[best, space.sample(_ANCHORS, rng)]
-        network = interpolated(
+        network = interpolate_draws(
             posterior.gps[0], anchors, _SEARCHED_DRAWS, posterior.used_columns, self._contrast, rng
         )
         each = np.r_[network.coefficients, network.coefficients.mean(0, keepdims=True)]
         found = maxima(dataclasses.replace(network, coefficients=each), space.factors)
         far, near = np.split(space.sample(_RANDOM_ROWS, rng), 2)
-        centres, pulls = rng.choice(found, len(near)), rng.random((len(near), 1)) ** 3
+        centres = rng.choice(found, len(near))
+        pulls = rng.random((len(near), 1)) ** 3
         for column, factor in enumerate(space.factors):
-            own, other, pull = centres[:, column], near[:, column], pulls[:, 0]
+            own = centres[:, column]
+            other = near[:, column]
+            pull = pulls[:, 0]
             if factor.levels is None:
                 near[:, column] = factor.rounded(own + pull * (other - other.mean()))
             else:

@@ -65,14 +65,18 @@ class NormalMixture(NamedTuple):
         score = scipy.special.ndtri(probability)
         mean, _, variance = self.moments()
         own = self.means + score * stds
-        lower, upper, means = own.min(0), own.max(0), self.means
+        lower = own.min(0)
+        upper = own.max(0)
+        means = self.means
         point = np.clip(mean + score * np.sqrt(variance), lower, upper)
-        result, active = point.copy(), np.arange(len(point))
+        result = point.copy()
+        active = np.arange(len(point))
         for _ in range(_MAX_ITERATIONS):
             z = (point - means) / stds
             excess = self.average(scipy.special.ndtr(z)) - probability
             slope = self.average(np.exp(-z * z / 2) / stds) / np.sqrt(2 * np.pi)
-            lower, upper = np.where(excess < 0, point, lower), np.where(excess < 0, upper, point)
+            lower = np.where(excess < 0, point, lower)
+            upper = np.where(excess < 0, upper, point)
             newton = point - excess / np.maximum(slope, 1e-300)
             point = np.where((newton >= lower) & (newton <= upper), newton, (lower + upper) / 2)
             result[active] = point
@@ -80,6 +84,10 @@ class NormalMixture(NamedTuple):
             keep = (np.abs(excess) > 1e-5 * min(probability, 1 - probability)) & (lower < upper)
             if not keep.any():
                 break
-            active, point, lower, upper = active[keep], point[keep], lower[keep], upper[keep]
-            means, stds = means[:, keep], stds[:, keep]
+            active = active[keep]
+            point = point[keep]
+            lower = lower[keep]
+            upper = upper[keep]
+            means = means[:, keep]
+            stds = stds[:, keep]
         return result

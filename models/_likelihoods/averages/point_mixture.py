@@ -100,7 +100,8 @@ class PointMixture(NamedTuple):
         typical = {name: np.median(values, 0) for name, values in parameters.items()}
         centre, variance = self.likelihood.moments(np.median(f, 0), typical)
         spread = np.sqrt(np.nan_to_num(variance, posinf=0.0) + 1e-12 * (1 + centre**2))
-        guess, rows = centre + scipy.special.ndtri(probability) * spread, (np.arange(len(centre)),)
+        guess = centre + scipy.special.ndtri(probability) * spread
+        rows = (np.arange(len(centre)),)
         found = elementwise.bracket_root(excess, guess - spread, guess + spread, args=rows)
         tolerances = {"fatol": 1e-9 * min(probability, 1 - probability), "xrtol": 1e-12}
         root = elementwise.find_root(excess, found.bracket, args=rows, tolerances=tolerances).x

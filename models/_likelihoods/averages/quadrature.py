@@ -1,4 +1,4 @@
-"""Numerical stand-ins for a likelihood's derivatives, and for its average over a normal."""
+"""Numerical forms of a likelihood's derivatives, and of its average over a normal."""
 
 from collections.abc import Callable
 
@@ -43,9 +43,11 @@ def tilted(
     logs += _NODES**2 / 2
     largest = logs.max(0)
     shares = np.exp(logs - largest)
-    value, shares = largest + np.log(shares.sum(0)), shares / shares.sum(0)
+    value = largest + np.log(shares.sum(0))
+    shares = shares / shares.sum(0)
     # Each form of the moments is free of cancellation where the other is not.
-    mean, slope = (shares * f).sum(0), (shares * gradient).sum(0)
+    mean = (shares * f).sum(0)
+    slope = (shares * gradient).sum(0)
     broad = (1 - (shares * (f - mean) ** 2).sum(0) / variances) / variances
     narrow = (shares * (curvature - (gradient - slope) ** 2)).sum(0)
     is_broad = 2 * spread**2 < variances

@@ -81,7 +81,8 @@ class Shape(NamedTuple):
         """For residuals that are a normal with these variances, plus `scales` times this noise."""
         offsets = residuals - scales * self.means[:, None]
         totals = variances + (scales * self.stds[:, None]) ** 2
-        logs, squares = normal_log_density(offsets, totals), offsets**2
+        logs = normal_log_density(offsets, totals)
+        squares = offsets**2
         if censored is not None:
             tails = normal_log_tail(scores := censored * offsets / np.sqrt(totals))
             hazards = np.exp(normal_log_density(scores, np.ones(())) - tails)
@@ -120,15 +121,14 @@ class Shape(NamedTuple):
 
 @functools.lru_cache(64)
 def _equivalent_variances(*fields: tuple[float, ...]) -> np.ndarray:
-    shape, found = Shape(*map(np.array, fields)), []
+    shape = Shape(*map(np.array, fields))
+    found = []
     for ratio in np.exp(_LOG_RATIOS):
         scores = np.linspace(-6, 6, 49)[:, None]
         grid = np.sort(shape.means + np.sqrt(ratio + shape.stds**2) * scores, axis=None)
         value, responsibilities, offsets, _, totals = shape.components(grid, np.array(ratio), 1.0)
-        slopes, mass = (
-            (responsibilities * offsets / totals).sum(0),
-            np.exp(value) * np.gradient(grid),
-        )
+        slopes = (responsibilities * offsets / totals).sum(0)
+        mass = np.exp(value) * np.gradient(grid)
         # The mean's efficiency is the squared correlation of the residual with the slope. In this
         # form the quadrature's errors cancel where the cavity is much wider than the noise.
         centred = grid - shape.shares @ shape.means

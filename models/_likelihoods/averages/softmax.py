@@ -40,12 +40,14 @@ def _tilted(means: np.ndarray, variances: np.ndarray, y: np.ndarray) -> tuple[np
         density += own
         bend -= own * scores / spread
     # The chance's first and second derivatives by each mean, over the chance, at each node.
-    first, second = -density / below, bend / below
+    first = -density / below
+    second = bend / below
     first[:, *won] = (_NODES / spreads).reshape(-1, len(y))
     second[:, *won] = ((_NODES**2 - 1) / spreads**2).reshape(-1, len(y))
     below[:, *won] = (_WEIGHTS * _SHARES).reshape(-1, 1)
     logs = np.log(below).sum(1, keepdims=True)
     total = np.logaddexp.reduce(logs)
     weights = np.exp(logs - total)
-    slope, curvature = (weights * first).sum(0), (weights * second).sum(0)
+    slope = (weights * first).sum(0)
+    curvature = (weights * second).sum(0)
     return total[0] - np.log(2 * np.pi) / 2, slope, slope**2 - curvature

@@ -11,7 +11,7 @@ from tngp.inference._gp import evidence as _evidence
 from tngp.inference._gp.dense import DenseSolver
 from tngp.inference._gp.evidence import Evidence, Parameter
 from tngp.inference._gp.search import Outcome, maximise
-from tngp.inference._gp.sites import Observed, propagate
+from tngp.inference._gp.ep import Observed, propagate
 from tngp.inference._tables.kernel import levels
 from tngp.inference._tables.kernel.axes import Axes
 from tngp.inference._tables.kernel.prior import KernelPrior
@@ -29,7 +29,7 @@ def normal_evidence(random_kernel, count, noise_std, blocks, rounded=False):
     observed = Observed(rows, models.Gaussian(1.0), {"noise_std": noise_std})
     prior = KernelPrior.of(kernel.axes, x, [None] * 3)
     evidence = Evidence(prior, observed, [NOISE], blocks)
-    return evidence, evidence.point(prior.point(kernel)), observed.first_sites()
+    return evidence, evidence.point(prior.point(kernel)), observed.first_pseudo_observations()
 
 
 def slopes(function, point, step=1e-5):
@@ -91,7 +91,7 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
         [np.arange(6)],
     )
     own = prior.point(ProductKernel(prior.axes, prior.centres, 1.5))
-    found = evidence(evidence.point(own), observed.first_sites())
+    found = evidence(evidence.point(own), observed.first_pseudo_observations())
 
     f = rng.multivariate_normal(
         np.zeros(6), prior.kernel(own).matrix(x), (400_000, *likelihood.latent_shape)
@@ -99,14 +99,14 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
     logs = likelihood.log_density(rows.y, f, likelihood.fixed_parameters) @ rows.weights
     exact = scipy.special.logsumexp(logs) - np.log(len(logs))
     assert found.value - prior.log_prior(own)[0] == pytest.approx(
-        exact, abs=0.1 * len(found.sites.means)
+        exact, abs=0.1 * len(found.pseudo.means)
     )
     expected = np.tensordot(
         scipy.special.softmax(logs), likelihood.typical_target(f.reshape(len(f), -1, 6), fixed), 1
     )
-    precisions = 1 / found.left_out.variances + 1 / found.sites.variances
+    precisions = 1 / found.left_out.variances + 1 / found.pseudo.variances
     means = (
-        sum(normals.means / normals.variances for normals in (found.left_out, found.sites))
+        sum(normals.means / normals.variances for normals in (found.left_out, found.pseudo))
         / precisions
     )
     draws = means + rng.normal(size=(200_000, *means.shape)) / np.sqrt(precisions)
@@ -115,7 +115,7 @@ def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weig
     )
 
     # The gradient is that of the evidence itself, whose sites move with the kernel.
-    expected = slopes(lambda point: evidence(point, found.sites).value, found.point, 1e-3)
+    expected = slopes(lambda point: evidence(point, found.pseudo).value, found.point, 1e-3)
     np.testing.assert_allclose(found.gradient, expected, atol=5e-3)
 
 
@@ -158,7 +158,7 @@ def passes_and_level(likelihood, y, matrix, offset, tolerance):
         calls.append(sites)
         return solver(sites)
 
-    found = propagate(observed, observed.first_sites(), solve, tolerance, 200)
+    found = propagate(observed, observed.first_pseudo_observations(), solve, tolerance, 200)
     return len(calls), found.left_out.means.mean()
 
 

@@ -56,7 +56,7 @@ def test_the_hidden_networks_middle_core_has_an_axis_for_its_units():
     posterior, phi = fitted("hidden"), MODELS["hidden"].feature_map(X)
     first, middle, last = posterior.cores()
     psi = contract([first[:, :, None], middle, last[:, :, None]], phi.swapaxes(0, 1)[[0, 1, 0]])
-    readout = posterior.weights()["_readout"][..., None]
+    readout = posterior.weights()["readout"][..., None]
     by_hand = (readout[:, :, :3] * scipy.special.erf(psi)).sum(2) / np.sqrt(3) + readout[:, :, 3]
     np.testing.assert_allclose(by_hand, posterior.sample(X), atol=1e-12)
     assert [spectrum.shape for spectrum in posterior.bond_spectra()] == [(2, 6, 2)] * 2

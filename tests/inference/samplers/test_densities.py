@@ -95,7 +95,7 @@ def start(model, num_rows):
 
     def collapsed(**changes):
         shape = state.cursor.core.shape[1:]
-        return integrate(lambda w: joint(problem, values | changes | {"_centre": w}), shape)
+        return integrate(lambda w: joint(problem, values | changes | {"centre_core": w}), shape)
 
     return problem, state, values, collapsed
 
@@ -150,7 +150,7 @@ def test_the_neurons_density(num_rows, monkeypatch):
         [],
     )
     for own in np.random.default_rng(0).normal(size=(2, 2, 3)):
-        units = np.stack([values["_units"][0], own])
+        units = np.stack([values["neurons"][0], own])
         differences.append(collapsed(_units=units)[0] + (own**2).sum() / 2 - ours(own[None])[0])
     np.testing.assert_allclose(differences, differences[0], atol=1e-8)
 

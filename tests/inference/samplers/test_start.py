@@ -14,7 +14,7 @@ from tngp.inference import ConvergenceWarning, fit
 from tngp.inference._limit.prior import draw_weights
 from tngp.inference._posterior.draws import evaluate
 from tngp.models import Bernoulli, Categorical, Gaussian, PolynomialFeatures, PureMPS
-from tngp.models._networks.widening import widened
+from tngp.models._networks.widening import widen_weights
 
 ROWS = data.low_rank(5, 2, 300)
 CHAIN = PureMPS(5, 2, boundary="open", amplitude=3.0)
@@ -46,7 +46,7 @@ def test_a_widened_network_computes_the_same_function(narrow):
     wide, rng = narrow.with_width(9), np.random.default_rng(0)
     weights, fresh = (draw_weights(each.sample_sites(2), 2, rng) for each in (narrow, wide))
     x = rng.uniform(size=(6, 2))
-    found = evaluate(wide, widened(wide, narrow, weights, fresh, 2), x)
+    found = evaluate(wide, widen_weights(wide, narrow, weights, fresh, 2), x)
     np.testing.assert_allclose(found, evaluate(narrow, weights, x), atol=1e-6)
 
 

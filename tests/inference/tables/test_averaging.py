@@ -28,7 +28,7 @@ def test_the_walk_over_kernels_matches_importance_sampling(x64):
     evidence = fit.evidence(fit.one_block)
     proposal = scipy.stats.multivariate_t([0, -1, -0.3], np.diag([1, 2, 0.5]), df=3, seed=1)
     points = proposal.rvs(3000).clip(-10, 6)
-    logs = [evidence(point, fit.sites, with_gradient=False).value for point in points]
+    logs = [evidence(point, fit.pseudo, with_gradient=False).value for point in points]
     weights, values = scipy.special.softmax(logs - proposal.logpdf(points)), points[:, 1:]
     error = np.hypot(
         np.sqrt(weights**2 @ (values - weights @ values) ** 2),

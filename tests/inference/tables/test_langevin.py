@@ -61,7 +61,7 @@ def test_a_precise_posterior_keeps_its_spread_from_the_first_draw_on():
     problem = Problem(model, np.tile(levels, 8)[:, None], y.ravel())
     mean, std = y.sum(0) / (8 + noise**2), noise / np.sqrt(8 + noise**2)
     start = prior_start(problem, Streams([np.random.SeedSequence(0)]))._replace(f=np.zeros(1))
-    start.weights["_centre"][0, :, 0, 0] = mean
+    start.weights["centre_core"][0, :, 0, 0] = mean
     plan = make_plan(Langevin(), *problem[:2], Schedule(1, 0, 40))
     scores = (plan.run(problem, Execution(start=start)).sample(levels[:, None])[0] - mean) / std
     assert abs(scores).max() < 6

@@ -40,6 +40,6 @@ def test_the_evidences_slopes_in_the_size_are_those_of_its_values():
     point = evidence.point(fit.point)
     point += rng.normal(0, 0.1, len(point))
     count = len(fit.size.weights)
-    differences = scipy.optimize.approx_fprime(point, lambda p: evidence(p, fit.sites).value, 2e-3)
-    slopes = evidence(point, fit.sites).gradient
+    differences = scipy.optimize.approx_fprime(point, lambda p: evidence(p, fit.pseudo).value, 2e-3)
+    slopes = evidence(point, fit.pseudo).gradient
     np.testing.assert_allclose(slopes[-count:], differences[-count:], rtol=0.02, atol=0.1)

@@ -37,7 +37,7 @@ def test_the_mean_alone_is_the_predictions_mean(bond_dim, y):
 def test_factors_are_made_once_and_threads_may_share_them(limit, monkeypatch):
     model, calls, factorise = pickle.loads(pickle.dumps(limit)), [], SparseGP.factorise
     expected = np.transpose(model.predict(X, return_std=True))
-    monkeypatch.setattr(SparseGP, "_factorise", lambda *a: calls.append(1) or factorise(*a))
+    monkeypatch.setattr(SparseGP, "factorise", lambda *a: calls.append(1) or factorise(*a))
     size = len(pickle.dumps(model))
     model.predict(X[:1], return_std=True)
     with ThreadPoolExecutor(4) as pool:

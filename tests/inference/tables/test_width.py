@@ -126,7 +126,7 @@ def test_the_weight_is_that_of_least_squares_on_the_folds(monkeypatch):
 
     def opposed(chain, folds):
         errors = fold_errors(chain, folds)
-        targets = errors.observed.first_sites().means
+        targets = errors.observed.first_pseudo_observations().means
         of_limit = np.concatenate([parts[fold.number].means for fold in folds], -1)
         means = targets - 4 * (of_limit - targets)
         return errors._replace(marginals=errors.marginals._replace(means=means))

@@ -60,10 +60,10 @@ def test_misuse_is_named():
 
     with pytest.raises(ValueError, match="outside any plate"):
         handlers.seed(in_a_plate, 0)()
-    with pytest.raises(ValueError, match=r"lacks the sites \['_units'"):
+    with pytest.raises(ValueError, match=r"lacks the sites \['neurons'"):
         ShallowNetwork(3).apply({"a/_units": np.ones((3, 3))}, X)
-    with pytest.raises(ValueError, match=r"'_readout' must have shape \(4,\), but got \(5,\)"):
-        ShallowNetwork(3).apply({"_units": np.ones((3, 3)), "_readout": np.ones(5)}, X)
+    with pytest.raises(ValueError, match=r"'readout' must have shape \(4,\), but got \(5,\)"):
+        ShallowNetwork(3).apply({"neurons": np.ones((3, 3)), "readout": np.ones(5)}, X)
 
 
 @pytest.mark.slow

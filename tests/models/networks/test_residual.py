@@ -120,8 +120,8 @@ def test_classes_that_share_cores_have_the_limit_of_independent_ones(residual):
     options = {"boundary": "open", "share_cores": True, "likelihood": Categorical(3)}
     model, x = PureMPS(5, 3, residual=residual, **options), np.array([0.2, 0.9])
     sites = Predictive(model, num_samples=20_000, parallel=True)(jax.random.key(0), x)
-    assert sites["_centre"].shape == (20_000, 3, 2, 3, 3)
-    assert [v.shape[1] for n, v in sites.items() if n.startswith("_cores")].count(3) == 0
+    assert sites["centre_core"].shape == (20_000, 3, 2, 3, 3)
+    assert [v.shape[1] for n, v in sites.items() if n.startswith("cores_")].count(3) == 0
     f = np.array(sites["f"]).reshape(20_000, 6)
     assert within_error(f[:, :, None] * f[:, None], np.kron(model.limit_kernel()(x, x), np.eye(3)))
 

@@ -107,7 +107,7 @@ def test_mistakes_in_a_subclass_are_named():
         Traced(2)
 
 
-@pytest.mark.parametrize("name", ["_block", "linear_block", "_kernel", "_encode", "__call__"])
+@pytest.mark.parametrize("name", ["encoded_block", "linear_block", "kernel_matrix", "encode", "sample_function", "__call__"])
 @pytest.mark.parametrize("use", [lambda m: fit(m, X, X[:, 0]), lambda m: sample_prior(m, X)])
 def test_a_redefined_built_in_network_is_refused(name, use):
     def method(self, *arguments):
@@ -137,6 +137,6 @@ def test_a_harmless_subclass_still_works():
 
 def test_sweeps_check_that_their_function_is_the_models(monkeypatch):
     block = PureMPS.encoded_block
-    monkeypatch.setattr(PureMPS, "_block", lambda *a: block(*a).scaled(np.full(1, 3.0)))
+    monkeypatch.setattr(PureMPS, "encoded_block", lambda *a: block(*a).scaled(np.full(1, 3.0)))
     with pytest.raises(ValueError, match="function values differ from PureMPS's own"):
         fit(PureMPS(3, 2), X, X[:, 0], "gibbs", progress=False)

@@ -1,7 +1,7 @@
-"""Expectation propagation (Minka, 2001): a normal site for each row of any likelihood.
+"""Expectation propagation (Minka, 2001): a normal pseudo-observation for each row of any likelihood.
 
-A site is a pseudo-observation with a variance. Given the sites, the GP is the exact one for normal
-noise, and the function at a row given all other rows' sites is that row's cavity.
+Given those, the GP is the exact one for normal
+noise, and the function at a row given all other rows' pseudo-observations is that row's cavity.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from ...models._likelihoods.gaussian import Gaussian
 _DAMPING = 0.7
 """The size of a step. All rows move at once, which overshoots at a full one."""
 _LEAST_SHARE = 1e-7
-"""A site has at least this share of its cavity's precision, which keeps its mean finite."""
+"""A pseudo-observation has at least this share of its cavity's precision, which keeps its mean finite."""
 _HARMLESS_DRIFT = 0.1
 """In the function's standard deviations. Where classes separate, their levels swing by less than
 this for dozens of passes, and waiting for that would make a fit ten times as slow."""
@@ -44,57 +44,56 @@ class Observed(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        """Whether the `first_sites` are the likelihood."""
+        """Whether the `first_pseudo_observations` are the likelihood."""
         return self.likelihood.has_normal_form and self.rows.censored is None
 
-    def first_sites(self) -> Normals:
+    def first_pseudo_observations(self) -> Normals:
         """The likelihood's normal form."""
         means, variances = self.at_rows.pseudo_observations(self.rows, self.parameters)
         return Normals(means - self.offset, variances)
 
-    def held(self, sites: Normals) -> "Observed":
-        """The sites of one function as rows with normal noise, whose size is 1 to begin with."""
-        rows = Rows(self.rows.x, sites.means[0], 1 / sites.variances[0])
+    def held(self, pseudo: Normals) -> "Observed":
+        """The pseudo-observations of one function as rows with normal noise, whose size is 1 to begin with."""
+        rows = Rows(self.rows.x, pseudo.means[0], 1 / pseudo.variances[0])
         return Observed(rows, Gaussian(1.0), {"noise_std": 1.0})
 
-    def cavities(self, sites: Normals, left_out: Normals) -> Normals:
+    def cavities(self, pseudo: Normals, left_out: Normals) -> Normals:
         """A row whose likelihood has a power counts as so many rows, of which one is taken out."""
-        staying = (1 - 1 / self.likelihood.weight_powers(self.rows.weights)) / sites.variances
+        staying = (1 - 1 / self.likelihood.weight_powers(self.rows.weights)) / pseudo.variances
         staying = np.maximum(staying, -0.5 / left_out.variances)  # The cavity must stay proper.
         variances = 1 / (1 / left_out.variances + staying)
         return Normals(
-            left_out.means + variances * staying * (sites.means - left_out.means), variances
+            left_out.means + variances * staying * (pseudo.means - left_out.means), variances
         )
 
     def log_normalisers(self, cavities: Normals) -> np.ndarray:
         """Each row's log density in its cavity, times its power."""
         return self.likelihood.weight_powers(self.rows.weights) * self.tilted_terms(cavities)[0]
 
-    def update(self, sites: Normals, left_out: Normals) -> "Update":
-        """Move each site toward the one that matches its row's tilted moments."""
-        powers, (means, variances) = (
-            self.likelihood.weight_powers(self.rows.weights),
-            self.cavities(sites, left_out),
-        )
+    def update(self, pseudo: Normals, left_out: Normals) -> "Update":
+        """Move each pseudo-observation toward the one that matches its row's tilted moments."""
+        powers = self.likelihood.weight_powers(self.rows.weights)
+        means, variances = self.cavities(pseudo, left_out)
         value, slope, curvature = self.tilted_terms(Normals(means, variances))
         curvature = np.clip(curvature * variances, _LEAST_SHARE, 1 - 1e-12) / variances
         precisions = powers / (1 / curvature - variances)
-        old, new = 1 / sites.variances, precisions * (means + slope / curvature)
-        shift = new - old * sites.means, precisions - old
+        old = 1 / pseudo.variances
+        new = precisions * (means + slope / curvature)
+        shift = new - old * pseudo.means, precisions - old
         precisions = old + _DAMPING * shift[1]
-        moved = Normals((old * sites.means + _DAMPING * shift[0]) / precisions, 1 / precisions)
+        moved = Normals((old * pseudo.means + _DAMPING * shift[0]) / precisions, 1 / precisions)
         # How far a full step would move each row's marginal, against its spread given the others.
         total = 1 / left_out.variances + old
-        mean = (left_out.means / left_out.variances + old * sites.means) / total
+        mean = (left_out.means / left_out.variances + old * pseudo.means) / total
         forces = shift[0] - shift[1] * mean
         squares = (forces**2 + shift[1] ** 2 / total / 2) / total**2
         level = forces.sum(-1, keepdims=True) / (old.sum(-1, keepdims=True) + 1 / variances.max())
         change, drift = (float(np.sqrt(np.mean(each / variances))) for each in (squares, level**2))
-        # The evidence is the sites' own, with each site's normaliser exchanged for its row's.
-        one = sites.variances * powers
-        of_sites = powers * (normal_log_density(sites.means - means, variances + one))
-        of_sites += (powers * np.log(2 * np.pi * one) - np.log(2 * np.pi * sites.variances)) / 2
-        return Update(moved, change, drift, powers @ value - of_sites.sum())
+        # The evidence is the pseudo-observations' own, with each pseudo-observation's normaliser exchanged for its row's.
+        one = pseudo.variances * powers
+        of_pseudo = powers * (normal_log_density(pseudo.means - means, variances + one))
+        of_pseudo += (powers * np.log(2 * np.pi * one) - np.log(2 * np.pi * pseudo.variances)) / 2
+        return Update(moved, change, drift, powers @ value - of_pseudo.sum())
 
     def tilted_terms(self, cavities: Normals) -> list[np.ndarray]:
         if len(self.rows.y) <= _ROWS_AT_ONCE:
@@ -106,18 +105,18 @@ class Observed(NamedTuple):
 
 
 class Update(NamedTuple):
-    sites: Normals
+    pseudo: Normals
     change: float
-    """How far the old sites were from converged, in the function's standard deviations."""
+    """How far the old pseudo-observations were from converged, in the function's standard deviations."""
     drift: float
-    """The same for the function's level. Weak sites barely move their own rows, but together
+    """The same for the function's level. Weak pseudo-observations barely move their own rows, but together
     they move that."""
     correction: float
-    """The log evidence less the old sites' log marginal likelihood."""
+    """The log evidence less the old pseudo-observations' log marginal likelihood."""
 
 
 class Propagated(NamedTuple):
-    sites: Normals
+    pseudo: Normals
     left_out: Normals
     change: float = 0.0
     correction: float = 0.0
@@ -125,22 +124,23 @@ class Propagated(NamedTuple):
 
 def propagate(
     observed: Observed,
-    sites: Normals,
+    pseudo: Normals,
     solve: Callable[[Normals], Normals],
     tolerance: float,
     most_passes: int,
 ) -> Propagated:
-    """Update the sites until they converge. The last call of `solve` is for the result's.
+    """Update the pseudo-observations until they converge. The last call of `solve` is for the result's.
 
     Args:
-        solve: From sites to the function at each row, given the other rows' sites.
+        solve: From pseudo-observations to the function at each row, given the other rows' pseudo-observations.
     """
     if observed.is_exact:
-        sites = observed.first_sites()
-        return Propagated(sites, solve(sites))
+        pseudo = observed.first_pseudo_observations()
+        return Propagated(pseudo, solve(pseudo))
     while True:
-        left_out, most_passes = solve(sites), most_passes - 1
-        moved, change, drift, correction = observed.update(sites, left_out)
+        left_out = solve(pseudo)
+        most_passes = most_passes - 1
+        moved, change, drift, correction = observed.update(pseudo, left_out)
         if (change < tolerance and drift < max(tolerance, _HARMLESS_DRIFT)) or most_passes <= 0:
-            return Propagated(sites, left_out, max(change, drift), correction)
-        sites = moved
+            return Propagated(pseudo, left_out, max(change, drift), correction)
+        pseudo = moved

@@ -36,7 +36,7 @@ _LEAST_PIVOT = 2e-8
 """About the root of float64's precision, since a variance squares the terms that cancel."""
 
 
-class Subject(NamedTuple):
+class ExplainedFit(NamedTuple):
     """A fit, as an explanation sees it. A column's number counts the used ones."""
 
     columns: Sequence[ColumnChoice]
@@ -67,7 +67,7 @@ class Subject(NamedTuple):
         return self.likelihood.to_explained_scale(self.offset + f)
 
 
-def subject_of(posterior: Posterior) -> Subject:
+def as_explained_fit(posterior: Posterior) -> ExplainedFit:
     if isinstance(posterior, StackedTablePosterior) and not posterior.has_one_scale:
         return _of_heavier_part(posterior)
     if isinstance(posterior, StackedTablePosterior):
@@ -76,7 +76,8 @@ def subject_of(posterior: Posterior) -> Subject:
         return _of_table(posterior, _of_chain)
     if isinstance(posterior, GPTablePosterior):
         return _of_table(posterior, _of_gp)
-    x, model = getattr(posterior, "x", None), getattr(posterior, "model", None)
+    x = getattr(posterior, "x", None)
+    model = getattr(posterior, "model", None)
     structure = isinstance(posterior, SampledPosterior) and posterior.model.multilinear(
         posterior.x.shape[1]
     )
@@ -99,7 +100,7 @@ def subject_of(posterior: Posterior) -> Subject:
         1.0,
         lambda site, values: structure.feature_map.encode_column(values, site),
     )
-    return Subject(
+    return ExplainedFit(
         columns,
         "y",
         None,
@@ -107,42 +108,42 @@ def subject_of(posterior: Posterior) -> Subject:
         {name: values.mean((0, 1)) for name, values in posterior.parameters.items()},
         0.0,
         x,
-        [_thinned(chain)],
+        [_thin(chain)],
         lambda: [chain],
         lambda _, v: np.zeros(len(v)),
         posterior.read_inputs,
     )
 
 
-def _of_heavier_part(posterior: StackedTablePosterior) -> Subject:
+def _of_heavier_part(posterior: StackedTablePosterior) -> ExplainedFit:
     """No network is the sum of networks on two scales."""
     if posterior.chain_weight < 1 / 2:
-        subject, name, share = subject_of(posterior.limit), "limit GP", 1 - posterior.chain_weight
+        fitted = as_explained_fit(posterior.limit)
+        name = "limit GP"
+        share = 1 - posterior.chain_weight
     else:
-        subject, name, share = (
-            _of_table(posterior, _of_chain),
-            "finite chain",
-            posterior.chain_weight,
-        )
+        fitted = _of_table(posterior, _of_chain)
+        name = "finite chain"
+        share = posterior.chain_weight
     note = (
         f"This explains the {name}, which has {share:.0%} of the weight in a prediction. The rest "
         "of the fit is on another scale."
     )
-    return subject._replace(notes=(note,))
+    return fitted._replace(notes=(note,))
 
 
-def _of_table(posterior: TablePosterior, networks: Callable) -> Subject:
+def _of_table(posterior: TablePosterior, networks: Callable) -> ExplainedFit:
     table = posterior.table
     firsts = np.cumsum([0, *(len(column.sites) for column in posterior.used_columns)])[:-1]
     x = posterior.x[:, firsts]
     draws, means, unseen = networks(posterior, x)
-    return Subject(
+    return ExplainedFit(
         columns=table.columns,
         target=table.target,
         classes=table.classes,
         likelihood=table.likelihood,
         parameters=posterior.typical_parameters,
-        offset=_contrasted(table.likelihood, table.offset),
+        offset=_contrast_of(table.likelihood, table.offset),
         x=x,
         draws=[network.scaled(table.sharpness) for network in draws],
         means=lambda: (network.scaled(table.sharpness) for network in means()),
@@ -151,7 +152,7 @@ def _of_table(posterior: TablePosterior, networks: Callable) -> Subject:
     )
 
 
-def _contrasted(likelihood: Likelihood, offset: np.ndarray | float) -> np.ndarray | float:
+def _contrast_of(likelihood: Likelihood, offset: np.ndarray | float) -> np.ndarray | float:
     return likelihood.contrasts @ offset if np.ndim(offset) else offset
 
 
@@ -163,11 +164,9 @@ def _sites_of(columns: Sequence[ColumnChoice]) -> list[list[int]]:
 def _chain(
     posterior: Any, columns: Sequence[ColumnChoice], scale: float, encode: Callable
 ) -> Chain:
-    count, used, sites = (
-        math.prod(posterior.draws_shape),
-        used_columns(columns),
-        _sites_of(columns),
-    )
+    count = math.prod(posterior.draws_shape)
+    used = used_columns(columns)
+    sites = _sites_of(columns)
     cores = [core.reshape(count, -1, *core.shape[-3:]).swapaxes(2, 3) for core in posterior.cores()]
     num_functions = max(core.shape[1] for core in cores)  # Classes may share cores.
     cores = [np.broadcast_to(core, (count, num_functions, *core.shape[2:])) for core in cores]
@@ -180,7 +179,7 @@ def _chain(
     return Chain([[cores[site] for site in own] for own in sites], features, contrasts)
 
 
-def _thinned(chain: Chain) -> Chain:
+def _thin(chain: Chain) -> Chain:
     """All the draws of a small chain, and otherwise `NUM_DRAWS` of them."""
     draws = len(chain.cores[0][0])
     work = sum(core.size * core.shape[1] * core.shape[-1] for own in chain.cores for core in own)
@@ -204,17 +203,19 @@ def _of_chain(posterior: ChainTablePosterior, x: np.ndarray) -> tuple:
     chain = _chain(
         posterior, [posterior.used_columns[k] for k in order], posterior.target_unit, encode
     )
-    return [Reordered(_thinned(chain), order)], lambda: [Reordered(chain, order)], unseen_variance
+    return [Reordered(_thin(chain), order)], lambda: [Reordered(chain, order)], unseen_variance
 
 
 def _of_gp(posterior: GPTablePosterior, x: np.ndarray, count: int = NUM_DRAWS) -> tuple:
-    used, gps, rng = posterior.used_columns, posterior.gps, np.random.default_rng(0)
+    used = posterior.used_columns
+    gps = posterior.gps
+    rng = np.random.default_rng(0)
     contrasts = posterior.new_row_likelihood.contrasts
     chosen = gps[:: -(-len(gps) // _MAX_KERNELS)]
     anchors = to_sites(
         list(_anchors(x, used, _ANCHORS if len(gps) == 1 else 3 * len(x) + 200, rng).T), used
     )
-    draws = [interpolated(gp, anchors, count // len(chosen), used, contrasts, rng) for gp in chosen]
+    draws = [interpolate_draws(gp, anchors, count // len(chosen), used, contrasts, rng) for gp in chosen]
 
     def means() -> Iterable[Network]:
         for block, limits in posterior.blocks.partition.limits(posterior.x.shape[1]).items():
@@ -236,13 +237,14 @@ def _of_stack(posterior: StackedTablePosterior, x: np.ndarray) -> tuple:
 
     A sum of the two is no network, so these bands also span their difference.
     """
-    weight, limit = posterior.chain_weight, posterior.limit_table
+    weight = posterior.chain_weight
+    limit = posterior.limit_table
     (chain,), chain_means, unseen = _of_chain(posterior, x)
     available = len(chain.network.cores[0][0])
     total = min(NUM_DRAWS, available / weight)
     chain = chain.select(np.linspace(0, available - 1, math.ceil(weight * total)).astype(int))
     draws, limit_means, _ = _of_gp(posterior.limit, x, math.ceil((1 - weight) * total))
-    shift = _contrasted(limit.likelihood, limit.offset - posterior.table.offset)
+    shift = _contrast_of(limit.likelihood, limit.offset - posterior.table.offset)
 
     def means() -> Iterable[Network]:
         for network in chain_means():
@@ -266,7 +268,7 @@ def _anchors(
     return np.r_[own, shuffled]
 
 
-def interpolated(
+def interpolate_draws(
     gp: SparseGP,
     anchors: np.ndarray,
     count: int,
@@ -293,10 +295,12 @@ def _in_block(
     limits: np.ndarray,
 ) -> Diagonal:
     """An expansion that holds inside a block."""
-    (coefficients, factors), sites = _terms(kernel, known, coefficients, used), _sites_of(used)
+    coefficients, factors = _terms(kernel, known, coefficients, used)
+    sites = _sites_of(used)
 
     def inside(column: int, values: np.ndarray) -> np.ndarray:
-        parts, (lower, upper) = to_sites([values], [used[column]]), limits[:, sites[column]]
+        parts = to_sites([values], [used[column]])
+        lower, upper = limits[:, sites[column]]
         within = np.where(np.isnan(parts), lower == -np.inf, (parts > lower) & (parts <= upper))
         return factors(column, values) * within.all(1, keepdims=True)
 
@@ -310,7 +314,8 @@ def _terms(
 
     The terms are those rows', then the linear features', then the constant's.
     """
-    sites, share = _sites_of(used), kernel.amplitude ** (2 / len(used))
+    sites = _sites_of(used)
+    share = kernel.amplitude ** (2 / len(used))
     (located,) = kernel.locate(known)
     features = kernel.linear_features(located)
     variances = np.exp(2 * kernel.hyperparameters.trend[features.sites])
@@ -323,7 +328,8 @@ def _terms(
         rows = np.frombuffer(values).reshape(-1, len(sites[column]))
         new, old = own.locate(rows, known[:, sites[column]])
         products = own.factors(new, old).prod(0) * np.outer(share * own.sizes(new), own.sizes(old))
-        places, is_own = features.sites - sites[column][0], np.isin(features.sites, sites[column])
+        places = features.sites - sites[column][0]
+        is_own = np.isin(features.sites, sites[column])
         linear = features._replace(sites=places * is_own)(new.positions).T * is_own
         return np.c_[products, 1 + _TREND_SLOPE * linear, np.ones(len(products))]
 
