@@ -114,16 +114,17 @@ class NoRows(ValueError):
 
 
 @contextmanager
-def reading_as(path: object, kind: str) -> Iterator[None]:
+def reading_as(path: object, kind: str, remedy: str = "Save it again.") -> Iterator[None]:
     """Whatever a reading library raises becomes one message that names the file."""
     try:
         yield
     except MemoryError:
         raise
-    except Exception as error:
-        raise ValueError(
-            f"{path} is not {kind} that can be read ({error}). Save it again."
-        ) from None
+    except BaseException as error:
+        # A panic in Rust is no `Exception`, and its class cannot be imported.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise ValueError(f"{path} is not {kind} that can be read ({error}). {remedy}") from None
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -8,6 +8,9 @@ from pathlib import Path
 from .columns import PARQUET_SUFFIXES, Part, Reading, Source, name_key
 from .delimited import open_text
 
+_WORKBOOK_SIGNATURES = (b"\xd0\xcf\x11\xe0", b"PK\x03\x04")
+"""The first bytes of a compound file and of a zip archive."""
+
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in PARQUET_SUFFIXES or path.is_dir()
@@ -39,15 +42,22 @@ def _open(path: Path | Part, keys: set[str], reading: Reading, stack: ExitStack)
         require("pyarrow", "parquet", path)
         from .parquet import open_parquet, parts_of
 
-        return open_parquet(
-            [path] if isinstance(path, Part) else parts_of(path), reading.in_batches
-        )
-    if path.suffix.lower() == ".xlsx":
-        require("openpyxl", "xlsx", path)
-        from .xlsx import open_sheet
+        parts = [path] if isinstance(path, Part) else parts_of(path)
+        return open_parquet(parts, reading.in_batches)
+    if _is_workbook(path):
+        require("python_calamine", "xlsx", path)
+        from .workbook import open_sheet
 
-        return open_sheet(path, keys, reading, stack)
+        return open_sheet(path, keys, reading)
     return open_text(path, keys, reading, stack)
+
+
+def _is_workbook(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix == ".xls":  # Many instruments give this name to tab-separated text.
+        with path.open("rb") as file:
+            return file.read(4) in _WORKBOOK_SIGNATURES
+    return suffix in (".xlsx", ".xlsm", ".xlsb", ".ods")
 
 
 def require(module: str, extra: str, path: object) -> None:

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -24,7 +25,12 @@ from .columns import (
 HEAD_ROWS = 100
 """How far down the header may be."""
 
-Row = tuple[int, list[str]]
+
+class Row(NamedTuple):
+    """A row's cells, and its number as the user sees it."""
+
+    number: int
+    cells: list[str]
 
 
 class TypedCell(str):
@@ -34,106 +40,155 @@ class TypedCell(str):
 
 
 class Header(NamedTuple):
-    """A row that could be the header. The best one is the largest."""
+    """A row that could be the header."""
 
     num_wanted: int
     num_names: int
     place: int
 
+    @property
+    def score(self) -> tuple[int, int]:
+        """The best header has the largest."""
+        return self.num_wanted, self.num_names
+
 
 def find_header(head: list[Row], keys: set[str]) -> Header:
     """The first row with most wanted names and, of those, most cells."""
-    best = Header(0, 0, 0)
-    for place, (_, cells) in enumerate(head):
+    best = Header(num_wanted=0, num_names=0, place=0)
+    for place, row in enumerate(head):
         is_complete = best.num_wanted == len(keys) and best.num_names > 1
-        if is_complete and any(re.match(r"\s*-?\d", cell) for cell in cells):
+        if is_complete and any(re.match(r"\s*-?\d", cell) for cell in row.cells):
             break  # The data has begun, and a second table further down must not win.
-        names = [name_key(cell) for cell in cells]
+        names = [name_key(cell) for cell in row.cells]
         # An index column has no name, so the first cell always counts.
-        found = Header(len(keys.intersection(names)), any(names) + sum(map(bool, names[1:])), place)
-        best = found if found[:2] > best[:2] else best
+        num_names = 1 + sum(map(bool, names[1:])) if any(names) else 0
+        found = Header(num_wanted=len(keys.intersection(names)), num_names=num_names, place=place)
+        if found.score > best.score:
+            best = found
     return best
 
 
-def source_of(above: list[Row], rows: Iterator[Row], reading: Reading, notes: list[str]) -> Source:
+def make_source(
+    above: list[Row],
+    rows: Iterator[Row],
+    reading: Reading,
+    *,
+    notes: list[str],
+    usual_mark: str | None,
+    delimiter: str = ",",
+) -> Source:
     """The table whose header is the first of the `rows`."""
-    number, cells = next(rows, (1, []))
-    if count := sum(bool("".join(cells).strip()) for _, cells in above):
-        notes.append(f"Passed over {count} row(s) of text above the header, which is row {number}.")
-    names = header_names(cells)
+    header = next(rows, Row(number=1, cells=[]))
+    if count := sum(not _is_blank(row.cells) for row in above):
+        notes.append(
+            f"Passed over {count} row(s) of text above the header, which is row {header.number}."
+        )
+    names = header_names(header.cells)
     if appended := reading.appended:
-        names = names[: -len(appended)] if tuple(names[-len(appended) :]) == appended else names
-        rows = _without_appended(rows, names, len(appended))
-    rows, most = _data_rows(rows, len(names)), 1 + columns.STREAMED_CELLS // len(names)
+        if tuple(names[-len(appended) :]) == appended:
+            names = names[: -len(appended)]
+        rows = _drop_appended(rows, names, len(appended))
+    rows = _check_rows(rows, len(names))
+    batch_rows = 1 + columns.STREAMED_CELLS // len(names) if reading.in_batches else None
 
     def read(keep: Iterable[int]) -> dict[int, Column]:
-        return _read_columns(islice(rows, most if reading.in_batches else None), names, keep)
+        return _read_columns(islice(rows, batch_rows), names, keep)
 
-    return Source(names, read, None, notes)
+    return Source(names=names, read=read, usual_mark=usual_mark, notes=notes, delimiter=delimiter)
 
 
-def _without_appended(rows: Iterator[Row], names: list[str], count: int) -> Iterator[Row]:
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def _drop_appended(rows: Iterator[Row], names: list[str], count: int) -> Iterator[Row]:
+    """Drop the `count` last cells of the rows that have them, and any repeat of the header."""
     for number, cells in rows:
-        own = cells[: len(names)] if len(cells) == len(names) + count else cells
-        if [cell.strip() for cell in own] != names:
-            yield number, own
+        if len(cells) == len(names) + count:
+            cells = cells[: len(names)]
+        if [cell.strip() for cell in cells] != names:
+            yield Row(number=number, cells=cells)
 
 
-def _read_columns(rows: Iterator[Row], names: list[str], keep: Iterable[int]) -> dict[int, Column]:
-    texts: dict[int, list[str]] = {position: [] for position in keep}
-    typed: dict[int, list[dict[str, tuple]]] = {position: [] for position in texts}
-    numbers, count = [], 0
-    while batch := list(islice(rows, 1 + BATCH_CELLS // len(names))):
-        check_size(count + len(batch), len(names))
-        numbers.append(np.array([number for number, _ in batch]))
-        for position, parts in texts.items():
-            cells = [row[position] for _, row in batch]
-            # One string for each batch is compact, and no source leaves a "\r" in a cell.
-            parts.append("\r".join(map(str.strip, cells)))
-            if TypedCell in map(type, cells):
-                typed[position].append(_typed_values(cells, count))
-        count += len(batch)
-    require_rows(count)
-    lines, found = np.concatenate(numbers), {}
-    for position in list(texts):
-        text = np.concatenate([np.array(part.split("\r"), "T") for part in texts.pop(position)])
-        if names[position] or (text != "").any():
-            values = _commonest_type(typed[position], count)
-            found[position] = Column(names[position], lines, lambda own=text: own, values)
-    return found
-
-
-def _typed_values(cells: list[str], start: int) -> dict[str, tuple]:
-    """For numbers and for dates, the places and the values."""
-    found: dict[str, dict] = {"float64": {}, "datetime64[us]": {}}
-    for place, cell in enumerate(cells, start):
-        if isinstance(cell, TypedCell):
-            is_date = isinstance(cell.value, datetime.date)
-            found["datetime64[us]" if is_date else "float64"][place] = cell.value
-    return {t: (np.fromiter(own, int), np.array([*own.values()], t)) for t, own in found.items()}
-
-
-def _commonest_type(batches: list[dict[str, tuple]], count: int) -> np.ndarray | None:
-    """A cell of the other type is left as text, which does not pass for this one."""
-    if not batches:
-        return None
-    dtype = max(batches[0], key=lambda dtype: sum(len(batch[dtype][0]) for batch in batches))
-    values = np.full(count, None, dtype)
-    for places, own in (batch[dtype] for batch in batches):
-        values[places] = own
-    return values
-
-
-def _data_rows(rows: Iterator[Row], width: int) -> Iterator[Row]:
-    for number, cells in rows:
+def _check_rows(rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """Pass over empty rows, and refuse any that does not fit the header."""
+    for row in rows:
+        cells = row.cells
         # A lone "" is how one column spells a missing value.
-        if not "".join(cells).strip() and not len(cells) == width == 1:
+        if _is_blank(cells) and not len(cells) == width == 1:
             continue
-        if len(cells) < width or "".join(cells[width:]).strip():
+        if len(cells) < width or (len(cells) > width and not _is_blank(cells[width:])):
             raise ValueError(
-                f"Row {number} has {len(cells)} field(s), but the header names {width}: "
+                f"Row {row.number} has {len(cells)} field(s), but the header names {width}: "
                 f"{listing(cells)}. Give each row one field for each column, quote a field that "
                 'holds the separator, and remove any notes. Decimal commas need --decimal "," in '
                 "a table of one column."
             )
-        yield number, cells
+        yield row
+
+
+class _Typed(NamedTuple):
+    """Some cells of a column that are all numbers, or all dates."""
+
+    places: np.ndarray
+    values: np.ndarray
+
+
+def _read_columns(rows: Iterator[Row], names: list[str], keep: Iterable[int]) -> dict[int, Column]:
+    texts: dict[int, list[str]] = {position: [] for position in keep}
+    typed: dict[int, list[_Typed]] = {position: [] for position in texts}
+    numbers = []
+    count = 0
+    while batch := list(islice(rows, 1 + BATCH_CELLS // len(names))):
+        check_size(count + len(batch), len(names))
+        numbers.append(np.array([row.number for row in batch]))
+        for position, parts in texts.items():
+            cells = [row.cells[position] for row in batch]
+            # One string for each batch is compact, and no source leaves a "\r" in a cell.
+            parts.append("\r".join(map(str.strip, cells)))
+            if TypedCell in map(type, cells):
+                typed[position] += _collect_typed(cells, count)
+        count += len(batch)
+    require_rows(count)
+
+    lines = np.concatenate(numbers)
+    found = {}
+    for position in list(texts):
+        text = np.concatenate([np.array(part.split("\r"), "T") for part in texts.pop(position)])
+        if names[position] or (text != "").any():
+            found[position] = Column(
+                name=names[position],
+                lines=lines,
+                spell=lambda own=text: own,
+                typed=_join_commonest_type(typed[position], count),
+            )
+    return found
+
+
+def _collect_typed(cells: list[str], start: int) -> list[_Typed]:
+    """The numbers and the dates among cells whose places begin at `start`."""
+    numbers = {}
+    dates = {}
+    for place, cell in enumerate(cells, start):
+        if isinstance(cell, TypedCell):
+            found = dates if isinstance(cell.value, datetime.date) else numbers
+            found[place] = cell.value
+    return [
+        _Typed(places=np.fromiter(found, int), values=np.array(list(found.values()), dtype))
+        for found, dtype in ((numbers, "float64"), (dates, "datetime64[us]"))
+    ]
+
+
+def _join_commonest_type(batches: list[_Typed], count: int) -> np.ndarray | None:
+    """A cell of the other type is left as text, which does not pass for this one."""
+    if not batches:
+        return None
+    totals: Counter[np.dtype] = Counter()
+    for batch in batches:
+        totals[batch.values.dtype] += len(batch.places)
+    dtype = max(totals, key=totals.__getitem__)
+    values = np.full(count, None, dtype)
+    for batch in batches:
+        if batch.values.dtype == dtype:
+            values[batch.places] = batch.values
+    return values

@@ -225,7 +225,7 @@ def test_unreadable_files(save, tmp_path):
             read_training(path, "y")
 
 
-@pytest.mark.parametrize(("extra", "module"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
+@pytest.mark.parametrize(("extra", "module"), [("xlsx", "python_calamine"), ("parquet", "pyarrow")])
 def test_missing_extra(save, monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ValueError, match=rf'pip install "\.\[{extra}\]"'):

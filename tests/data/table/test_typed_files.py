@@ -82,10 +82,14 @@ def test_a_carriage_return_is_no_part_of_a_label(tmp_path):
     ]
 
 
+def test_a_flaw_in_the_styles_does_not_stop_the_reading(tmp_path):
+    sound = workbook(tmp_path / "a.xlsx", [1, 2])
+    rewritten(sound, tmp_path / "t.xlsx", "</fills>", "<fill/></fills>")
+    assert column(tmp_path / "t.xlsx") == [1, 2]
+
+
 def test_whatever_a_reading_library_raises_names_the_file(tmp_path, monkeypatch):
-    rewritten(
-        workbook(tmp_path / "a.xlsx", [1, 2]), tmp_path / "t.xlsx", "</fills>", "<fill/></fills>"
-    )
+    rewritten(workbook(tmp_path / "a.xlsx", [1, 2]), tmp_path / "t.xlsx", "</sheetData>", "")
     pd.DataFrame({"c": [1], "y": [2]}).to_parquet(tmp_path / "t.parquet")
 
     def unsupported(*_, **__):
