@@ -26,29 +26,33 @@ class Output(NamedTuple):
 
 def prepare(outputs: Sequence[Output], inputs: Sequence[Place | None] = ()) -> None:
     """Refuse now what would fail, or destroy something, after the work. Makes missing folders."""
-    taken = [_identity(Path(place)) for place in inputs if place]
-    for place, what, is_earlier, _ in outputs:
-        path = _file_at(place)
-        if _identity(path) in taken:
+    taken = [_identify(Path(place)) for place in inputs if place]
+    for output in outputs:
+        path = _resolve_file(output.place)
+        name = os.fspath(output.place)
+        if _identify(path) in taken:
             raise ValueError(
-                f"{os.fspath(place)!r} is named twice: inputs and outputs must be different files."
+                f"{name!r} is named twice: inputs and outputs must be different files."
             )
-        taken.append(_identity(path))
-        if path.exists() and path.stat().st_size and not is_earlier(path):
+        taken.append(_identify(path))
+        if path.exists() and path.stat().st_size and not output.is_earlier(path):
             raise ValueError(
-                f"{os.fspath(place)!r} exists and is not {what}. Name another file, or delete it."
+                f"{name!r} exists and is not {output.what}. Name another file, or delete it."
             )
-    for place, _, _, least_bytes in outputs:
-        folder = _file_at(place).parent
-        try:
-            Path(place).parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise ValueError(
-                f"Cannot write to the folder {str(folder)!r}: {error.strerror}."
-            ) from None
-        if (free := shutil.disk_usage(folder).free) < least_bytes:
-            raise ValueError(f"The disk of {str(folder)!r} is full: {free:,} bytes are free.")
+    for output in outputs:
+        _prepare_folder(output)
+
+
+def _prepare_folder(output: Output) -> None:
+    folder = _resolve_file(output.place).parent
+    try:
+        Path(output.place).parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write to the folder {str(folder)!r}: {error.strerror}.") from None
+    free = shutil.disk_usage(folder).free
+    if free < output.least_bytes:
+        raise ValueError(f"The disk of {str(folder)!r} is full: {free:,} bytes are free.")
 
 
 def write_file(place: Place, content: bytes | memoryview) -> None:
@@ -59,7 +63,7 @@ def write_file(place: Place, content: bytes | memoryview) -> None:
 @contextlib.contextmanager
 def writing(place: Place) -> Iterator[BinaryIO]:
     """A failure leaves an old file whole, and a program that has it open goes on reading it."""
-    path = _file_at(place)
+    path = _resolve_file(place)
     partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
@@ -79,14 +83,18 @@ def writing(place: Place) -> Iterator[BinaryIO]:
 
 def _copy_owner(old: Path, new: Path) -> None:
     """As far as we may: only root can give a file away, and others can set a group of theirs."""
-    for ids in ((-1, old.stat().st_gid), (old.stat().st_uid, -1)) if hasattr(os, "chown") else ():
-        with contextlib.suppress(OSError):
-            os.chown(new, *ids)
+    if not hasattr(os, "chown"):
+        return
+    with contextlib.suppress(OSError):
+        os.chown(new, -1, old.stat().st_gid)
+    with contextlib.suppress(OSError):
+        os.chown(new, old.stat().st_uid, -1)
 
 
-def _file_at(place: Place) -> Path:
+def _resolve_file(place: Place) -> Path:
     """Where any links lead, if a plain file may be put there."""
-    name, path = os.fspath(place), Path(os.path.realpath(place))
+    name = os.fspath(place)
+    path = Path(os.path.realpath(place))
     if name.endswith(("/", os.sep)) or path.is_dir():
         raise ValueError(f"{name!r} is a folder. Name a file to write.")
     if os.path.exists(name) and not path.is_file():
@@ -98,6 +106,6 @@ def _file_at(place: Place) -> Path:
     return path
 
 
-def _identity(path: Path) -> object:
+def _identify(path: Path) -> object:
     """Hard links share it, and so do two spellings of a name."""
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else os.path.realpath(path)

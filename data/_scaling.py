@@ -15,9 +15,9 @@ class Scaling(NamedTuple):
     def standardising(cls, values: np.ndarray) -> Self:
         """To mean 0 and variance 1. A constant column is only shifted."""
         constant = values.min(0) == values.max(0)
-        return cls(
-            np.where(constant, values[0], values.mean(0)), np.where(constant, 1, values.std(0))
-        )
+        shift = np.where(constant, values[0], values.mean(0))
+        scale = np.where(constant, 1, values.std(0))
+        return cls(shift=shift, scale=scale)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return (values - self.shift) / self.scale

@@ -130,7 +130,14 @@ def counts(num_rows: int = 24, *, seed: int = 0) -> Dataset:
 
 
 def _split(x: np.ndarray, y: np.ndarray, f: np.ndarray, count: int) -> Dataset:
-    return Dataset(x[count:], y[count:], x[:count], y[:count], f[:count], 0.0)
+    return Dataset(
+        x=x[count:],
+        y=y[count:],
+        x_test=x[:count],
+        y_test=y[:count],
+        f_test=f[:count],
+        noise_std=0.0,
+    )
 
 
 _GRID = np.linspace(0, 1, 41)[:, None]
@@ -159,7 +166,8 @@ def _uniform(
 ) -> Dataset:
     _check(num_rows, noise_std)
     rng = np.random.default_rng(seed)
-    x_test, x = (rng.uniform(size=(count, num_columns)) for count in (num_held_out, num_rows))
+    x_test = rng.uniform(size=(num_held_out, num_columns))
+    x = rng.uniform(size=(num_rows, num_columns))
     return _build(x, x_test, function, noise_std, rng)
 
 
@@ -172,4 +180,11 @@ def _build(
 ) -> Dataset:
     f = function(np.concatenate([x, x_test]), rng)
     y = f + noise_std * rng.normal(size=len(f))
-    return Dataset(x, y[: len(x)], x_test.copy(), y[len(x) :], f[len(x) :], noise_std)
+    return Dataset(
+        x=x,
+        y=y[: len(x)],
+        x_test=x_test.copy(),
+        y_test=y[len(x) :],
+        f_test=f[len(x) :],
+        noise_std=noise_std,
+    )

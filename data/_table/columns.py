@@ -44,7 +44,7 @@ class Column:
         """As stripped NumPy strings, which are half the size of Python's."""
         return self.spell()
 
-    def respelled(self, cells: np.ndarray) -> Self:
+    def respell(self, cells: np.ndarray) -> Self:
         return dataclasses.replace(self, spell=lambda: cells)
 
     def holds(self, kind: str) -> np.ndarray:
@@ -60,7 +60,8 @@ class Column:
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise at the first cell marked `bad`, if there is one."""
         if bad.any():
-            first, count = bad.argmax(), bad.sum()
+            first = bad.argmax()
+            count = bad.sum()
             others = f" ({count:,} such cells in this column)" if count > 1 else ""
             cell = listing([self.cells[first]])
             raise ValueError(
@@ -146,13 +147,18 @@ def name_key(name: str) -> str:
 
 def listing(items: Sequence[str] | Sequence[int], limit: int = 10) -> str:
     """The first few items, each cut to a readable length."""
-    shown = (item[:60] + "..." if isinstance(item, str) and item[60:] else item for item in items)
+    shown = [_shorten(item) if isinstance(item, str) else item for item in islice(items, limit)]
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(repr, islice(shown, limit))) + rest
+    return ", ".join(map(repr, shown)) + rest
+
+
+def _shorten(text: str) -> str:
+    return text[:60] + "..." if len(text) > 60 else text
 
 
 def row_listing(rows: Sequence[int]) -> str:
-    return f"row{'s' * (len(rows) > 1)} {listing(rows)}"
+    noun = "rows" if len(rows) > 1 else "row"
+    return f"{noun} {listing(rows)}"
 
 
 def is_unnamed(name: str) -> bool:
@@ -160,7 +166,7 @@ def is_unnamed(name: str) -> bool:
     return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name) is not None
 
 
-def header_names(cells: Sequence[str]) -> list[str]:
+def strip_header(cells: Sequence[str]) -> list[str]:
     """The stripped names, up to the last one that is not empty."""
     names = [cell.strip() for cell in cells]
     while names and not names[-1]:
@@ -179,23 +185,33 @@ def locate(names: list[str], wanted: Sequence[str], purpose: str) -> list[int]:
             f"{listing(names, 30)}. Check the spelling, and that the table has a header row with "
             "commas, semicolons or tabs between the names."
         )
-    alike: dict[str, list[int]] = {}
-    for position, (key, name) in enumerate(zip(keys, names, strict=True)):
-        for other in alike.setdefault(key, []) if name else ():
-            # Only letter case may tell two names apart, as it does r and R.
+    _refuse_duplicates(names)
+    positions = []
+    for name in wanted:
+        if name in names:
+            positions.append(names.index(name))
+            continue
+        key = name_key(name)
+        num_rivals = sum(name_key(other) == key for other in set(wanted))
+        if num_rivals > 1 or keys.count(key) > 1:
+            raise ValueError(
+                f"The table has no column {name!r} {purpose}. Here letter case tells columns "
+                "apart, so spell it exactly."
+            )
+        positions.append(keys.index(key))
+    return positions
+
+
+def _refuse_duplicates(names: list[str]) -> None:
+    """Only letter case may tell two names apart, as it does r and R."""
+    earlier: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        alike = earlier.setdefault(name_key(name), [])
+        for other in alike if name else []:
             if name == names[other] or name.casefold() != names[other].casefold():
                 raise ValueError(
                     f"Columns {other + 1} and {position + 1} have duplicate names, "
                     f"{names[other]!r} and {name!r}. Rename one; spaces and underscores do not "
                     "tell names apart."
                 )
-        alike.setdefault(key, []).append(position)
-    for name in wanted:
-        rivals = sum(name_key(other) == name_key(name) for other in set(wanted))
-        if name not in names and max(rivals, len(alike[name_key(name)])) > 1:
-            raise ValueError(
-                f"The table has no column {name!r} {purpose}. Here letter case tells columns "
-                "apart, "
-                "so spell it exactly."
-            )
-    return [names.index(name) if name in names else alike[name_key(name)][0] for name in wanted]
+        alike.append(position)

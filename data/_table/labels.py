@@ -25,11 +25,11 @@ def label_key(text: str) -> str:
 
 def distinct_labels(values: Iterable[object]) -> tuple[str, ...]:
     """One label for each category, sorted as numbers if all are."""
-    labels = list(
-        {label_key(text): text for text in sorted(map(label, values), reverse=True)}.values()
-    )
-    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", label_key(text)) for text in labels)
-    return tuple(sorted(labels, key=(lambda t: (float(label_key(t)), t)) if numeric else None))
+    texts = sorted(map(label, values), reverse=True)
+    by_key = {label_key(text): text for text in texts}  # The first in order of its spellings stays.
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in by_key):
+        return tuple(sorted(by_key.values(), key=lambda text: (float(label_key(text)), text)))
+    return tuple(sorted(by_key.values()))
 
 
 def match_labels(values: Iterable[object], known: Sequence[str]) -> np.ndarray:
@@ -42,8 +42,11 @@ def match_labels(values: Iterable[object], known: Sequence[str]) -> np.ndarray:
 
 def match_loosely(values: Sequence[object], known: Sequence[str]) -> np.ndarray:
     """`match_labels`, and else the one known label that differs in letter case alone."""
-    places, only = match_labels(values, known), {}
-    for place, text in enumerate(known if (places < 0).any() else ()):
+    places = match_labels(values, known)
+    if (places >= 0).all():
+        return places
+    only = {}
+    for place, text in enumerate(known):
         key = label_key(text).casefold()
         only[key] = -1 if key in only else place
     for row in np.flatnonzero(places < 0).tolist():

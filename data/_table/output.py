@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .columns import BATCH_CELLS, Column, name_key
-from .values import TEXT, kind_of
+from .values import TEXT, classify_cell
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 
@@ -32,12 +32,15 @@ class InputTable:
 
 def renamed_columns(table: InputTable, added: Iterable[str]) -> dict[str, str]:
     """New names for the table's columns that would clash with an `added` one."""
-    keys, renamed = {name_key(name) for name in added}, {}
+    keys = {name_key(name) for name in added}
     taken = keys | {name_key(column.name) for column in table.echo}
-    for name in (column.name for column in table.echo if name_key(column.name) in keys):
-        renamed[name] = name
-        while name_key(renamed[name]) in taken:
-            renamed[name] = f"input_{renamed[name]}"
+    renamed = {}
+    for column in table.echo:
+        if name_key(column.name) in keys:
+            name = column.name
+            while name_key(name) in taken:
+                name = f"input_{name}"
+            renamed[column.name] = name
     return renamed
 
 
@@ -48,19 +51,26 @@ def write_predictions(
     for name, values in added.items():
         if values.shape != table.lines.shape:
             raise ValueError(f"{name!r} must have shape {table.lines.shape}, not {values.shape}.")
-    writer, renamed = csv.writer(stream, lineterminator="\n"), renamed_columns(table, added)
+    writer = csv.writer(stream, lineterminator="\n")
     if header:
-        writer.writerow(map(inert, [*(renamed.get(c.name, c.name) for c in table.echo), *added]))
+        renamed = renamed_columns(table, added)
+        names = [renamed.get(column.name, column.name) for column in table.echo]
+        writer.writerow(map(escape_formula, [*names, *added]))
     columns = [*(column.cells for column in table.echo), *added.values()]
     step = 1 + BATCH_CELLS // len(columns)
     for start in range(0, len(table.lines), step):
-        parts = [values[start : start + step] for values in columns]
-        cells = [p.tolist() if p.dtype.kind == "f" else map(inert, p.tolist()) for p in parts]
+        cells = [_list_cells(values[start : start + step]) for values in columns]
         writer.writerows(zip(*cells, strict=True))
 
 
-def inert(cell: str) -> str:
+def _list_cells(values: np.ndarray) -> list[float] | list[str]:
+    if values.dtype.kind == "f":
+        return values.tolist()
+    return [escape_formula(cell) for cell in values.tolist()]
+
+
+def escape_formula(cell: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and kind_of(cell) == TEXT:
+    if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and classify_cell(cell) == TEXT:
         return "'" + cell
     return cell

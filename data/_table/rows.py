@@ -16,10 +16,10 @@ from .columns import (
     Reading,
     Source,
     check_size,
-    header_names,
     listing,
     name_key,
     require_rows,
+    strip_header,
 )
 
 HEAD_ROWS = 100
@@ -83,7 +83,7 @@ def make_source(
         notes.append(
             f"Passed over {count} row(s) of text above the header, which is row {header.number}."
         )
-    names = header_names(header.cells)
+    names = strip_header(header.cells)
     if appended := reading.appended:
         if tuple(names[-len(appended) :]) == appended:
             names = names[: -len(appended)]

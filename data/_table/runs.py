@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from . import values
-from .columns import NoRows, Reading, is_unnamed, locate, name_key
+from .columns import NoRows, Reading, Source, is_unnamed, locate, name_key
 from .files import open_table
 from .labels import label
-from .output import inert
-from .reader import Wanted, claimed_labels, parse_columns
+from .output import escape_formula
+from .reader import Wanted, claim_labels, parse_columns
 
 ADDED = ("mean", "std", "chance_to_improve")
 FAILURES = ("failed", "fail", "failure", "error", "crashed")
@@ -38,10 +38,8 @@ def read_runs(
     """It may have no rows yet."""
     with open_table(path, [target], reading._replace(appended=ADDED)) as source:
         names = source.names
-        (goal,), ignored = (
-            locate(names, [target], "for --target"),
-            locate(names, ignore, "for --ignore"),
-        )
+        (goal,) = locate(names, [target], "for --target")
+        ignored = locate(names, ignore, "for --ignore")
         left_out = [goal, *ignored, *source.labels]
         inputs = [
             i
@@ -51,10 +49,17 @@ def read_runs(
         if not inputs:
             raise ValueError("The table needs an input column beside the target.")
         forced = locate(names, categorical, "for --categorical")
-        frame = _frame(source, inputs, forced, reading, goal)
+        frame = _read_frame(source, inputs, forced, reading, goal)
     y = frame.pop(names[goal]).to_numpy(float)
     header = [name for name in names if name not in ADDED or name == names[goal]]
-    return Sheet(frame, y, names[goal], header, source.delimiter, source.notes)
+    return Sheet(
+        x=frame,
+        y=y,
+        target=names[goal],
+        header=header,
+        delimiter=source.delimiter,
+        notes=source.notes,
+    )
 
 
 def read_candidates(
@@ -67,36 +72,38 @@ def read_candidates(
         inputs = locate(source.names, there, "that the runs have")
         are_labels = {*map(name_key, [*categorical, *sheet.x.select_dtypes("category")])}
         forced = [i for i, name in zip(inputs, there, strict=True) if name_key(name) in are_labels]
-        return _frame(source, inputs, forced, reading).set_axis(there, axis=1)
+        return _read_frame(source, inputs, forced, reading).set_axis(there, axis=1)
 
 
-def _frame(
-    source: Any, inputs: list[int], forced: list[int], reading: Reading, goal: int | None = None
+def _read_frame(
+    source: Source, inputs: list[int], forced: list[int], reading: Reading, goal: int | None = None
 ) -> pd.DataFrame:
-    kept, failed = inputs if goal is None else [*inputs, goal], np.zeros(0, bool)
+    """The `inputs`, of which the `forced` are categories, and last the `goal` if there is one."""
+    kept = inputs if goal is None else [*inputs, goal]
     try:
         columns = source.read(kept)
     except NoRows:
         return pd.DataFrame(columns=pd.Index([source.names[i] for i in kept]), dtype=float)
-    if goal is not None:
-        own = columns[goal]
-        failed = np.isin(np.strings.lower(own.cells), FAILURES)
-        columns[goal] = dataclasses.replace(
-            own.respelled(np.where(failed, "", own.cells)), is_declared=False
-        )
-    kinds, wanted = {i: values.kinds_of(columns[i]) for i in kept}, {}
-    for i, kind in kinds.items():
-        found = (
-            "number"
-            if i == goal
-            else "category"
-            if i in forced
-            else values.kind_of_column(columns[i], kind)
-        )
-        wanted[i] = Wanted(found, claimed_labels(columns[i], kind, i in forced, source.notes))
     remedies = {i: f" Or use --categorical or --ignore {source.names[i]!r}." for i in inputs}
+    failed = np.zeros(0, bool)
     if goal is not None:
         remedies[goal] = " Leave a run under way empty, and write 'failed' for one that failed."
+        target = columns[goal]
+        failed = np.isin(np.strings.lower(target.cells), FAILURES)
+        target = target.respell(np.where(failed, "", target.cells))
+        columns[goal] = dataclasses.replace(target, is_declared=False)
+
+    kinds = {i: values.classify_cells(columns[i]) for i in kept}
+    wanted = {}
+    for i in kept:
+        if i == goal:
+            kind = "number"
+        elif i in forced:
+            kind = "category"
+        else:
+            kind = values.classify_column(columns[i], kinds[i])
+        categories = claim_labels(columns[i], kinds[i], i in forced, source.notes)
+        wanted[i] = Wanted(kind=kind, categories=categories)
     frame = parse_columns(columns, kinds, wanted, reading, source, remedies)
     if failed.any():
         frame.iloc[failed, -1] = np.inf
@@ -105,19 +112,23 @@ def _frame(
 
 def write_runs(stream: TextIO, sheet: Sheet, picks: pd.DataFrame) -> None:
     """In the sheet's own columns, separator, decimal mark and signs, with the `ADDED` ones last."""
-    signs, mark = sheet.x.attrs.get("signs", {}), sheet.x.attrs.get("decimal") or "."
+    signs = sheet.x.attrs.get("signs", {})
+    mark = sheet.x.attrs.get("decimal") or "."
 
-    def cell(name: str, value: Any) -> str:
+    def spell(name: str, value: Any) -> str:
         if pd.isna(value):
             return ""
         if not isinstance(value, float | int) or isinstance(value, bool):
-            return inert(label(value))
+            return escape_formula(label(value))
         sign = signs.get(name, "")
-        text = f"{value * (100 if sign == '%' else 1):.{6 if name in ADDED else 15}g}"
-        return text.replace(".", mark) + sign
+        if sign == "%":
+            value *= 100
+        digits = 6 if name in ADDED else 15
+        return f"{value:.{digits}g}".replace(".", mark) + sign
 
     writer = csv.writer(stream, delimiter=sheet.delimiter, lineterminator="\n")
-    writer.writerow(map(inert, [*sheet.header, *ADDED]))
+    writer.writerow(map(escape_formula, [*sheet.header, *ADDED]))
     for row in picks.to_dict("records"):
-        own = ["" if name == sheet.target else cell(name, row.get(name)) for name in sheet.header]
-        writer.writerow([*own, *(cell(name, row[name]) for name in ADDED)])
+        own = ["" if name == sheet.target else spell(name, row.get(name)) for name in sheet.header]
+        added = [spell(name, row[name]) for name in ADDED]
+        writer.writerow(own + added)

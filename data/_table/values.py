@@ -1,7 +1,8 @@
 """Decide what the cells of a column mean: numbers, categories or missing values."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,71 +41,114 @@ _SIGN = re.compile(r"(?:US|R|A|C|NZ|HK)?\$|[%£¥€₹₩₽₺₪]")
 _SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#+)")
 
 
-def kind_of(cell: str) -> int:
+class Numbers(NamedTuple):
+    """A column's cells as bare numbers, their kinds, and the sign that was taken off them."""
+
+    column: Column
+    kinds: np.ndarray
+    sign: str = ""
+
+
+class Marks(NamedTuple):
+    """What is known of the decimal mark. The first that is known holds."""
+
+    stated: str | None = None
+    proven: str | None = None
+    usual: str | None = None
+
+
+class Times(NamedTuple):
+    """A column's dates, with NaT where one is missing, and the order that they needed."""
+
+    values: pd.DatetimeIndex
+    order: str | None
+
+
+def classify_cell(cell: str) -> int:
     match = _KIND.fullmatch(cell)
     return (match and match.lastindex) or TEXT
 
 
-def kinds_of(column: Column) -> np.ndarray:
-    """A typed number counts as whole, since no decimal mark bears on it."""
+def classify_cells(column: Column) -> np.ndarray:
+    """Each cell's kind. A typed number counts as whole, since no decimal mark bears on it."""
     kinds = np.where(column.holds("f"), WHOLE, TEXT).astype(np.uint8)
     untyped = ~(column.holds("f") | column.holds("M"))
-    kinds[untyped] = np.fromiter(map(kind_of, column.at(untyped)), np.uint8)
+    kinds[untyped] = np.fromiter(map(classify_cell, column.at(untyped)), np.uint8)
     return kinds
 
 
-def kind_of_column(column: Column, kinds: np.ndarray) -> str:
+def classify_column(column: Column, kinds: np.ndarray) -> str:
     """`"date"` or `"number"` if half of its cells, or of its distinct values, look like those."""
-    if column.holds("M").sum() > (kinds != MISSING).sum() / 2:
-        return "date"
-    if (kinds == MISSING).all() or not (column.is_declared or TEXT in kinds):
-        return "number"
-    counts = pd.Series(column.cells[kinds != MISSING][:100_000].tolist()).value_counts()
-    # Such as 1st, 2nd and 3rd, or 18-25 and 65+: a few labels that recur, and none a number.
-    recur = (
-        len(counts) <= min(_MAX_LEVELS, counts.sum() / 5) and np.isin(kinds, (TEXT, MISSING)).all()
-    )
-    are_labels = column.is_declared or (recur and not without_sign(column, kinds)[2])
-    tests = {"date": is_date} | ({} if are_labels else {"number": _QUANTITY.match})
-    for kind, test in tests.items():
-        found = np.array([bool(test(str(label))) for label in counts.index])
-        if max(found.mean(), np.average(found, weights=counts.to_numpy())) >= 0.5:
-            return kind
-    return "category"
-
-
-def without_sign(column: Column, kinds: np.ndarray) -> tuple[Column, np.ndarray, str]:
-    """The bare numbers, their kinds, and the currency or percent sign that all the cells carry."""
     present = kinds != MISSING
-    if TEXT not in kinds or not (first := _SIGN.search(str(column.cells[present.argmax()]))):
-        return column, kinds, ""
+    if column.holds("M").sum() > present.sum() / 2:
+        return "date"
+    if not present.any() or not (column.is_declared or TEXT in kinds):
+        return "number"
+    counts = pd.Series(column.cells[present][:100_000].tolist()).value_counts()
+    if _half_pass(counts, is_date):
+        return "date"
+    if column.is_declared:
+        return "category"
+    # Such as 1st, 2nd and 3rd, or 18-25 and 65+: a few labels that recur, and none a number.
+    recur = len(counts) <= min(_MAX_LEVELS, counts.sum() / 5)
+    if recur and (kinds[present] == TEXT).all() and not strip_sign(column, kinds).sign:
+        return "category"
+    return "number" if _half_pass(counts, _QUANTITY.match) else "category"
+
+
+def _half_pass(counts: pd.Series, test: Callable[[str], object]) -> bool:
+    """Whether half of the cells pass the test, or half of their distinct values."""
+    passed = np.array([bool(test(str(label))) for label in counts.index])
+    return bool(passed.mean() >= 0.5 or np.average(passed, weights=counts.to_numpy()) >= 0.5)
+
+
+def strip_sign(column: Column, kinds: np.ndarray) -> Numbers:
+    """Take off the currency or percent sign, if all the cells carry it and are then numbers."""
+    unchanged = Numbers(column=column, kinds=kinds)
+    if TEXT not in kinds:
+        return unchanged
+    present = kinds != MISSING
+    first = _SIGN.search(str(column.cells[present.argmax()]))
+    if not first:
+        return unchanged
     sign = re.escape(first[0])
-    form = re.compile(rf"(?:(\()|([-+{_MINUS}]))?(?:{sign}\s?(.+?)|(.+?)\s?{sign})(?(1)\))")
+    form = re.compile(
+        rf"(?:(?P<debt>\()|(?P<lead>[-+{_MINUS}]))?"
+        rf"(?:{sign}\s?(?P<after>.+?)|(?P<before>.+?)\s?{sign})(?(debt)\))"
+    )
     cells = column.cells.copy()
     for row in np.flatnonzero(present):
-        if not (match := form.fullmatch(cells[row])):
-            return column, kinds, ""
-        cells[row] = ("-" if match[1] else match[2] or "") + (match[3] or match[4])
-    bare_kinds = kinds_of(bare := column.respelled(cells))
-    return (column, kinds, "") if TEXT in bare_kinds else (bare, bare_kinds, first[0])
+        match = form.fullmatch(cells[row])
+        if not match:
+            return unchanged
+        lead = "-" if match["debt"] else match["lead"] or ""
+        cells[row] = lead + (match["after"] or match["before"])
+    bare = column.respell(cells)
+    bare_kinds = classify_cells(bare)
+    if TEXT in bare_kinds:
+        return unchanged
+    return Numbers(column=bare, kinds=bare_kinds, sign=first[0])
 
 
-def with_truths_as_numbers(column: Column, kinds: np.ndarray) -> tuple[Column, np.ndarray]:
-    """Among numbers, `True` is 1."""
+def strip_to_numbers(column: Column, kinds: np.ndarray) -> Numbers:
+    """`strip_sign`, for a column that is to hold numbers. Among those, `True` is 1."""
     if TEXT not in kinds:
-        return column, kinds
-    cells, lower = column.cells.copy(), np.strings.lower(column.cells)
-    cells[lower == "true"], cells[lower == "false"] = "1", "0"
-    return column.respelled(cells), np.where((lower == "true") | (lower == "false"), WHOLE, kinds)
+        return Numbers(column=column, kinds=kinds)
+    lower = np.strings.lower(column.cells)
+    cells = column.cells.copy()
+    cells[lower == "true"] = "1"
+    cells[lower == "false"] = "0"
+    kinds = np.where((lower == "true") | (lower == "false"), WHOLE, kinds)
+    return strip_sign(column.respell(cells), kinds)
 
 
-def price_mark(kinds: np.ndarray, likely: str | None) -> str | None:
+def choose_price_mark(kinds: np.ndarray, likely: str | None) -> str | None:
     """A price's own cells prove its mark. Else the `likely` one holds if `1,234` is then whole."""
     third_decimal = (COMMA_3 if likely == "," else DOT_3) in kinds
-    return proven_mark([kinds]) or (None if third_decimal else likely)
+    return prove_mark([kinds]) or (None if third_decimal else likely)
 
 
-def proven_mark(columns: Iterable[np.ndarray]) -> str | None:
+def prove_mark(columns: Iterable[np.ndarray]) -> str | None:
     """The decimal mark of most of the cells that can be read in one way only."""
     votes = dict.fromkeys(_PROOF, 0)
     for kinds in columns:
@@ -113,11 +157,9 @@ def proven_mark(columns: Iterable[np.ndarray]) -> str | None:
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
-def plain_numbers(
-    column: Column, kinds: np.ndarray, stated: str | None, proven: str | None, usual: str | None
-) -> Column:
-    """Respell numbers as Python reads them, by the first decimal mark that is known."""
-    mark = stated or proven or usual
+def respell_numbers(column: Column, kinds: np.ndarray, marks: Marks) -> Column:
+    """Respell numbers as Python reads them, and refuse any that could be read in two ways."""
+    mark = marks.stated or marks.proven or marks.usual
     other = "." if mark == "," else ","
     thousands = kinds == (DOT_3 if mark == "," else COMMA_3)
     two_ways = (
@@ -134,21 +176,26 @@ def plain_numbers(
     # Among 1.5 and 2.25, a cell 1,234 is as likely a slip as a thousand.
     decimals, grouped = _PROOF[mark or "."]
     fractions = np.isin(kinds, (decimals, COMMA_3 if mark == "," else DOT_3)).any()
-    if not stated and (not proven or (fractions and grouped not in kinds)):
+    if not marks.stated and (not marks.proven or (fractions and grouped not in kinds)):
         column.refuse(thousands, two_ways)
     typed = column.holds("f")
     if not (kinds[~typed] != MISSING).any():
         return column
     cells = column.cells
-    for old, new in [(other, ""), (",", "."), (_MINUS, "-"), *((c, "") for c in _SPACERS)]:
+    replacements = [(other, ""), (",", "."), (_MINUS, "-")]
+    replacements += [(spacer, "") for spacer in _SPACERS]
+    for old, new in replacements:
         if (np.strings.find(cells, old) >= 0).any():
             cells = np.strings.replace(cells, old, new)
-    return column.respelled(np.where(typed, column.cells, cells) if typed.any() else cells)
+    if typed.any():
+        cells = np.where(typed, column.cells, cells)
+    return column.respell(cells)
 
 
 def to_floats(column: Column, kinds: np.ndarray) -> np.ndarray:
-    """The values of a column from `plain_numbers`, with NaN where one is missing."""
-    values, typed = np.full(len(kinds), np.nan), column.holds("f")
+    """The values of a column from `respell_numbers`, with NaN where one is missing."""
+    values = np.full(len(kinds), np.nan)
+    typed = column.holds("f")
     if column.typed is not None and typed.any():
         values[typed] = column.typed[typed]
     written = (kinds != MISSING) & ~typed
@@ -159,48 +206,59 @@ def to_floats(column: Column, kinds: np.ndarray) -> np.ndarray:
 
 def to_dates(
     column: Column, kinds: np.ndarray, stated: str | None, usual: str | None, remedy: str
-) -> tuple[pd.DatetimeIndex, str | None]:
-    """The dates, with NaT where one is missing, and the order that they needed."""
-    typed, doubtful = column.holds("M"), np.zeros(len(kinds), bool)
-    values = np.full(len(kinds), np.datetime64("NaT", "us"))
-    written, offsets = read_dates(column.at(~typed), stated, usual), np.full(len(kinds), np.nan)
-    values[~typed], order, doubtful[~typed], offsets[~typed] = written
+) -> Times:
+    """The order of day and month is `stated`, or else shown by the cells, or `usual`."""
+    typed = column.holds("M")
+    present = kinds != MISSING
+    written = read_dates(column.at(~typed), stated, usual)
+    order = written.order
+    dates = Dates(
+        values=_scatter(written.values, ~typed, np.datetime64("NaT", "us")),
+        order=order,
+        doubtful=_scatter(written.doubtful, ~typed, False),
+        offsets=_scatter(written.offsets, ~typed, np.nan),
+    )
     if column.typed is not None and typed.any():
-        values[typed] = own = column.typed[typed]
-        column.refuse(typed & (abs(_years(column.typed)) > 9999), f"is no date in use.{remedy}")
-        if order and ((own - own.astype("datetime64[M]")) < np.timedelta64(12, "D")).all():
+        own = column.typed[typed]
+        dates.values[typed] = own
+        years = column.typed.astype("datetime64[Y]").astype(float) + 1970
+        column.refuse(typed & (abs(years) > 9999), f"is no date in use.{remedy}")
+        days_could_be_months = own - own.astype("datetime64[M]") < np.timedelta64(12, "D")
+        if order and days_could_be_months.all():
             problem = "is text among dates whose day and month the spreadsheet may have swapped."
-            column.refuse(~typed & (kinds != MISSING), f"{problem} Import the dates again.")
+            column.refuse(present & ~typed, f"{problem} Import the dates again.")
     column.refuse(
-        doubtful,
+        dates.doubtful,
         f"could have the day or the month first. Say which: --date-order {' or '.join(ORDERS)}. "
         "If the year is first, write it with four digits.",
     )
     manner = f" that can be read {order}" if order else ""
     column.refuse(
-        np.isnat(values) & (kinds != MISSING),
-        f"is not a date{manner}. Correct it or empty it.{remedy}",
+        present & np.isnat(dates.values), f"is not a date{manner}. Correct it or empty it.{remedy}"
     )
     if column.zone:
-        return pd.DatetimeIndex(values, tz="UTC").tz_convert(column.zone), order
-    column.refuse(Dates(values, order, doubtful, offsets).lack_zone, NO_ZONE)
-    return in_zone(values, offsets), order
+        times = pd.DatetimeIndex(dates.values, tz="UTC").tz_convert(column.zone)
+    else:
+        column.refuse(dates.lack_zone, NO_ZONE)
+        times = in_zone(dates.values, dates.offsets)
+    return Times(values=times, order=order)
 
 
-def _years(dates: np.ndarray) -> np.ndarray:
-    return dates.astype("datetime64[Y]").astype(float) + 1970
+def _scatter(values: np.ndarray, mask: np.ndarray, fill: float | np.datetime64) -> np.ndarray:
+    """An array with the `values` at the `mask`, and `fill` elsewhere."""
+    whole = np.full(len(mask), fill)
+    whole[mask] = values
+    return whole
 
 
 def to_categories(column: Column, known: Sequence[str] = ()) -> pd.Categorical:
     """The cells as categories, with NaN for one that marks a missing value and is not `known`."""
     codes, distinct = pd.factorize(column.cells.astype(object))
-    errors = np.array([bool(_SHEET_ERROR.fullmatch(cell)) for cell in distinct])
-    column.refuse(
-        errors[codes] & (not column.is_declared), "is a spreadsheet error. Correct it or empty it."
-    )
+    if not column.is_declared:
+        errors = np.array([bool(_SHEET_ERROR.fullmatch(cell)) for cell in distinct])
+        column.refuse(errors[codes], "is a spreadsheet error. Correct it or empty it.")
     missing = ("",) if column.is_declared else _MISSING
     present = np.array([cell in known or cell not in missing for cell in distinct])
     labels = distinct_labels(distinct[present])
-    return pd.Categorical.from_codes(
-        np.where(present, match_labels(distinct, labels), -1)[codes], pd.Index(labels)
-    )
+    places = np.where(present, match_labels(distinct, labels), -1)
+    return pd.Categorical.from_codes(places[codes], pd.Index(labels))

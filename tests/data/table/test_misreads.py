@@ -275,3 +275,21 @@ def test_a_random_table_is_read_whole_or_refused(tmp_path_factory, rows, form, s
     for name in "abc":
         assert table.x[name].isna().tolist() == frame[name].isna().tolist()
         assert table.x[name].dropna().tolist() == frame[name].dropna().tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["2024-03-04", "05/03/2024"], ["2024-03-04", "2024-03-05"]),
+        (["01/02/69", "01/02/68"], ["1969-02-01", "2068-02-01"]),
+        (["10:30"], ["1970-01-01 10:30"]),
+    ],
+)
+def test_dates_that_pandas_and_dateutil_read_otherwise(read, cells, expected):
+    table = read("a,y\n" + "".join(f"{cell},1\n" for cell in cells), date_order="day-first")
+    assert table.x["a"].tolist() == list(map(pd.Timestamp, expected))
+
+
+def test_commas_in_every_name_and_number_are_no_separators(read):
+    table = read("length, m;y\n1,5;2\n2,5;3\n")
+    assert table.x.to_dict("list") == {"length, m": [1.5, 2.5]}
