@@ -74,7 +74,8 @@ def check(
         if out is not None:
             setting = (
                 f"{type(network).__name__} with {sites} sites, {boundary} boundary"
-                f"{', residual cores' if residual else ''} and {features} features, at {len(x)} evenly "
+                f"{', residual cores' if residual else ''} and {features} features, "
+                f"at {len(x)} evenly "
                 f"spaced inputs from 0 to {x[-1]:.3g}. {advice}"
             )
             write_file(out / "report.html", _pages.limit_page(result, setting).encode())

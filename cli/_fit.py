@@ -15,7 +15,9 @@ _PER_COLUMN = f"VALUE for all columns, or COLUMN=VALUE, repeatable. {_FROM_DATA}
 
 
 def fit(
-    data: Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, Parquet or a folder of Parquet.")],
+    data: Annotated[
+        Path, typer.Argument(help="CSV, TSV, a workbook, or Parquet: a file or folder.")
+    ],
     target: Annotated[str, typer.Option(help="The column to predict.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="The model's file, such as model.nc.")],
     report: Annotated[
@@ -152,7 +154,20 @@ def fit(
         )
         tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
         if first:
-            return _shards.fit_shards(data=data, first=table, reading=reading, recorded=recorded, settings=settings, scheduler=scheduler, seed=seed, holdout=holdout, tested=tested, out=out, report=report, test=test)
+            return _shards.fit_shards(
+                data=data,
+                first=table,
+                reading=reading,
+                recorded=recorded,
+                settings=settings,
+                scheduler=scheduler,
+                seed=seed,
+                holdout=holdout,
+                tested=tested,
+                out=out,
+                report=report,
+                test=test,
+            )
         notes = pipeline.check_table(x, y, settings, **record).notes
         for line in notes:
             common.note(line)

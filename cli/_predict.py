@@ -54,7 +54,11 @@ def predict(
 
             with common.cluster(scheduler) as executor:
                 notes = predict_files(posterior, data, out, request, reading, executor)
-            more = [f"And {len(notes) - _MOST_NOTES:,} more notes."] if len(notes) > _MOST_NOTES else []
+            more = (
+                [f"And {len(notes) - _MOST_NOTES:,} more notes."]
+                if len(notes) > _MOST_NOTES
+                else []
+            )
             return common.note("\n".join([*notes[:_MOST_NOTES], *more, f"Wrote {out}."]))
         for number, table in enumerate(
             common.read_rows(data, posterior, reading, request.exposure)

@@ -22,7 +22,9 @@ def comparison_table(comparison: Comparison) -> Table:
         ["gp", "limit", *"----", *_accuracy(summary["gp"] | summary["gp_loo"]), *"------"],
     ]
     for fit in comparison.fits:
-        gap = f"{fit.mean_gap:.3f} ± {fit.mean_gap_error:.3f}{' †' if not fit.distinguishable else ''}"
+        gap = f"{fit.mean_gap:.3f} ± {fit.mean_gap_error:.3f}"
+        if not fit.distinguishable:
+            gap += " †"
         rows.append(
             [
                 *(fit.method, str(fit.width), gap),

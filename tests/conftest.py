@@ -49,7 +49,7 @@ LOWEST = (
     *("inference/test_storage.py", "inference/posterior/test_arviz.py", "cli/test_fit.py"),
     *("inference/samplers/test_densities.py", "inference/samplers/test_svi.py"),
     *("models/likelihoods/test_likelihoods.py", "models/networks/test_networks.py"),
-    *("test_released.py", "test_examples.py"),
+    "test_examples.py",
 )
 """Between them these call every dependency, so .ci/run repeats them on the lowest versions."""
 

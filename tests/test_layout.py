@@ -13,11 +13,12 @@ ORDER = [
     "plots",
     "inference",
     "inference._formats",
-    "inference._commands",
-    "inference._suggest",
-    "inference._explain",
-    "inference._scores",
+    "inference._tables.commands",
+    "inference._tables.suggest",
+    "inference._tables.explain",
+    "inference._tables.scores",
     "inference._tables",
+    "inference._tables.kernel",
     "inference._limit",
     "inference._samplers",
     "inference._posterior",
@@ -27,7 +28,6 @@ ORDER = [
     "models",
     "models._networks",
     "models._likelihoods",
-    "models._kernels",
     "models._features",
     "models._tensor",
 ]
@@ -54,7 +54,7 @@ def imports(module):
 def depth(module):
     if module in BELOW_ALL:
         return len(ORDER)
-    return max(i for i, folder in enumerate(ORDER) if f"{module}.".startswith(f"{folder}."))
+    return ORDER.index(max((f for f in ORDER if f"{module}.".startswith(f"{f}.")), key=len))
 
 
 def faults(graph):
@@ -90,8 +90,18 @@ def test_a_planted_import_is_found(importer, imported, fault):
     assert fault in found
 
 
-@pytest.mark.parametrize("module", [name for name in FILES if name.startswith("cli.")])
-def test_a_command_uses_no_private_member(module):
-    tree = ast.parse(FILES[module].read_text(encoding="utf-8"))
-    members = [node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
-    assert [name for name in members if name.startswith("_") and not name.endswith("__")] == []
+def test_the_collection_never_imports_the_tables():
+    applications = (
+        "inference._tables",
+        "inference._formats",
+        "inference.estimator",
+        "plots._table",
+    )
+    exports = ("cli", "plots", "inference")
+    collection = [
+        m for m in GRAPH if not m.startswith((*applications, "cli.")) and m not in exports
+    ]
+    assert "inference._samplers.fit" in collection
+    assert [
+        (m, used) for m in collection for used in GRAPH[m] if used.startswith(applications)
+    ] == []

@@ -123,6 +123,8 @@ def _refuse_times_among_dates(rows: Iterable[_Values], path: Path) -> Iterator[_
                 with_times.add(column)
             elif isinstance(value, datetime.date):
                 with_dates.add(column)
+                if value.year == 1900:
+                    with_times.add(column)
         if mixed := with_times & with_dates:
             raise ValueError(
                 f"Row {row.number}, column {min(mixed) + 1}: the column seems to hold times of 24 "

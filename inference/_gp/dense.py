@@ -1,4 +1,4 @@
-"""The exact GP on one block of rows, given its kernel matrix and a normal pseudo-observation for each row."""
+"""The exact GP on one block of rows, given its kernel matrix and a normal observation of each."""
 
 import numpy as np
 

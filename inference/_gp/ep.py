@@ -1,4 +1,4 @@
-"""Expectation propagation (Minka, 2001): a normal pseudo-observation for each row of any likelihood.
+"""Expectation propagation (Minka, 2001): a normal pseudo-observation for each row.
 
 Given those, the GP is the exact one for normal
 noise, and the function at a row given all other rows' pseudo-observations is that row's cavity.
@@ -17,7 +17,7 @@ from ...models._likelihoods.gaussian import Gaussian
 _DAMPING = 0.7
 """The size of a step. All rows move at once, which overshoots at a full one."""
 _LEAST_SHARE = 1e-7
-"""A pseudo-observation has at least this share of its cavity's precision, which keeps its mean finite."""
+"""Of its cavity's precision, a pseudo-observation has so much, which keeps its mean finite."""
 _HARMLESS_DRIFT = 0.1
 """In the function's standard deviations. Where classes separate, their levels swing by less than
 this for dozens of passes, and waiting for that would make a fit ten times as slow."""
@@ -53,7 +53,7 @@ class Observed(NamedTuple):
         return Normals(means - self.offset, variances)
 
     def held(self, pseudo: Normals) -> "Observed":
-        """The pseudo-observations of one function as rows with normal noise, whose size is 1 to begin with."""
+        """One function's pseudo-observations as rows, whose noise has size 1 to begin with."""
         rows = Rows(self.rows.x, pseudo.means[0], 1 / pseudo.variances[0])
         return Observed(rows, Gaussian(1.0), {"noise_std": 1.0})
 
@@ -89,7 +89,7 @@ class Observed(NamedTuple):
         squares = (forces**2 + shift[1] ** 2 / total / 2) / total**2
         level = forces.sum(-1, keepdims=True) / (old.sum(-1, keepdims=True) + 1 / variances.max())
         change, drift = (float(np.sqrt(np.mean(each / variances))) for each in (squares, level**2))
-        # The evidence is the pseudo-observations' own, with each pseudo-observation's normaliser exchanged for its row's.
+        # The evidence is the pseudo-observations' own, with each normaliser exchanged for a row's.
         one = pseudo.variances * powers
         of_pseudo = powers * (normal_log_density(pseudo.means - means, variances + one))
         of_pseudo += (powers * np.log(2 * np.pi * one) - np.log(2 * np.pi * pseudo.variances)) / 2
@@ -107,10 +107,10 @@ class Observed(NamedTuple):
 class Update(NamedTuple):
     pseudo: Normals
     change: float
-    """How far the old pseudo-observations were from converged, in the function's standard deviations."""
+    """How far the old ones were from converged, in the function's standard deviations."""
     drift: float
-    """The same for the function's level. Weak pseudo-observations barely move their own rows, but together
-    they move that."""
+    """The same for the function's level. Weak pseudo-observations barely move their own rows, but
+    together they move that."""
     correction: float
     """The log evidence less the old pseudo-observations' log marginal likelihood."""
 
@@ -129,10 +129,10 @@ def propagate(
     tolerance: float,
     most_passes: int,
 ) -> Propagated:
-    """Update the pseudo-observations until they converge. The last call of `solve` is for the result's.
+    """Update the pseudo-observations until they converge. The last `solve` is for the result's.
 
     Args:
-        solve: From pseudo-observations to the function at each row, given the other rows' pseudo-observations.
+        solve: From pseudo-observations to the function at each row, given the other rows'.
     """
     if observed.is_exact:
         pseudo = observed.first_pseudo_observations()

@@ -14,7 +14,7 @@ from .dense import DenseSolver
 from .ep import Observed, propagate
 
 _EP_TOLERANCE, _MOST_PASSES = 0.01, 30
-"""The evidence is stationary in the pseudo-observations, so its error is about the square of their tolerance."""
+"""The evidence is stationary where EP converges, so its error is about this tolerance's square."""
 _STEP = 1e-4
 """Of the central differences in the logs of the likelihood's parameters."""
 _SIZE_BOUNDS, _SIZE_STEP = (-8.0, 8.0), 0.2
@@ -80,7 +80,7 @@ class Parts(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The evidence at a point, with the pseudo-observations and the left-out marginals that go with it."""
+    """The evidence at a point, with its pseudo-observations and left-out marginals."""
 
     point: np.ndarray
     value: float
@@ -132,7 +132,9 @@ class Evidence:
         of_size = np.full(len(self._size_weights), _SIZE_STEP)
         return np.r_[self.family.steps, np.full(len(self.free), 0.3), of_size]
 
-    def __call__(self, point: np.ndarray, pseudo: Normals, with_gradient: bool = True) -> Evaluation:
+    def __call__(
+        self, point: np.ndarray, pseudo: Normals, with_gradient: bool = True
+    ) -> Evaluation:
         """Run the pseudo-observations to convergence, and evaluate."""
         parts = self.split(point)
         value, gradient = self._log_prior(parts)
@@ -179,8 +181,8 @@ class Evidence:
     def _on_block(
         self, block: _Block, parts: Parts, pseudo: Normals, with_gradient: bool
     ) -> Evaluation:
-        """At converged pseudo-observations, the gradient by the kernel is that of the pseudo-observations' own marginal
-        likelihood, and any other is that of the rows' log normalisers (Seeger, 2005).
+        """Once EP has converged, the gradient by the kernel is that of the pseudo-observations'
+        own evidence, and any other is that of the rows' log normalisers (Seeger, 2005).
         """
         observed = block.observed._replace(parameters=parts.parameters)
         observed = _with_noise_scaled(observed, parts.size_weights @ block.basis)

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from ...models._likelihoods.forms import Normals, Rows
+from .._gp.ep import Observed, propagate
 from .._gp.kernel import NetworkKernel
 from .._gp.partition import Partition
-from .._gp.ep import Observed, propagate
 from .._gp.sparse import SparseGP
 from .._posterior.diagnostics import Diagnostics
 from .._posterior.findings import Failure, Finding

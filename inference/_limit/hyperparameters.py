@@ -16,9 +16,9 @@ from ...models._likelihoods.base import OWN_WEIGHTS
 from ...models._likelihoods.forms import Normals, Rows
 from ...models._networks.base import Network
 from .._gp.dense import DenseSolver
+from .._gp.ep import Observed, propagate
 from .._gp.evidence import Evidence, Parameter
 from .._gp.search import Maximum, Outcome, maximise
-from .._gp.ep import Observed, propagate
 from .._posterior.diagnostics import ConvergenceWarning
 from .._runtime.memory import require_gp_size
 from .._samplers.fit import check_data
@@ -149,9 +149,7 @@ def _search(
     return value, outcome, point, dict(observed.parameters)
 
 
-def _refit(
-    observed: Observed, free: list[Parameter], left_out: Normals
-) -> tuple[Observed, float]:
+def _refit(observed: Observed, free: list[Parameter], left_out: Normals) -> tuple[Observed, float]:
     """With the parameters and any weights of its own that give the left-out rows most density."""
     weights = observed.parameters.get(OWN_WEIGHTS, np.zeros(0))
 

@@ -78,7 +78,7 @@ class Study:
     """Training rows, held-out rows, and a model that may still need tuning.
 
     Attributes:
-        tune: Gives the final model. `problem` has an untuned one, which is enough to check a request.
+        tune: Gives the final model. `problem` has an untuned one, to check a request with.
         origin: Where the model's scales come from, in words.
         gibbs: The sweeps, if a width is fitted by them.
     """

@@ -69,7 +69,9 @@ class LatentGP(SampledMethod):
         factory = functools.partial(LatentChains, root=root, num_warmup=schedule.num_warmup)
         batched = len(x) <= _CHEAP_ROWS
         draws = run_chains(factory, problem, schedule, execution, label="gp", batched=batched)
-        diagnostics = add_monte_carlo_error(diagnose_chains(draws.judged(model), None), problem, schedule, draws)
+        diagnostics = add_monte_carlo_error(
+            diagnose_chains(draws.judged(model), None), problem, schedule, draws
+        )
         components = drawn_components(draws.weights[_VALUES], draws.parameters)
         return GPPosterior(
             model, self.name, diagnostics, x, y, execution.seed, draws.shape, components

@@ -122,13 +122,17 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
             "rows only a little, to stay near the data. A joint one also moves the columns that "
             "say "
             "nearly the same. These are associations, not causes."
-            + (f" `tngp explain` lists all {len(names)} columns." if len(names) > MAX_PANELS else ""),
+            + (
+                f" `tngp explain` lists all {len(names)} columns."
+                if len(names) > MAX_PANELS
+                else ""
+            ),
             [plot_effects(explanation, [name]) for name in names[:MAX_PANELS]],
         ),
     ]
     if len(tables.interactions_table(explanation, 1)) > 1:
         text = "Where one column's effect depends on another's value."
         if len(explanation.groups):
-            text += (" These shares treat the columns as independent.")
+            text += " These shares treat the columns as independent."
         sections.append(Section("Interactions", text, [plot_interactions(explanation)]))
     return sections

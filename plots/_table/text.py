@@ -72,7 +72,7 @@ def effects_table(explanation: Explanation, most: int) -> Table:
             cells += [short(text, 13), amount(float(curves[place, moved]))]
         which = f" ({short(explanation.classes[moved], 8)})" if explanation.classes else ""
         if effect.method == "joint":
-            which += (" (jointly)")
+            which += " (jointly)"
         rows.append([short(name, max(24 - len(which), 8)) + which, *cells])
     rows[0][2] = rows[0][4] = "gives"
     return rows

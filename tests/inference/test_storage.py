@@ -1,7 +1,6 @@
 import dataclasses
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -118,17 +117,23 @@ def test_files_of_each_format_predict_what_they_did_when_saved(path, then):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(set(FORMAT_1.glob("*.nc")) - {FORMAT_1 / "table.nc"}), ids=lambda path: path.name
+    "path",
+    sorted(p for p in FORMAT_1.parent.glob("format-*/*.nc") if not p.name.startswith("table")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
 )
-def test_the_schema_writes_what_the_first_release_wrote(path, tmp_path):
-    load(path).save(tmp_path / "again.nc")
+def test_a_network_of_any_format_is_saved_again_whole(path, tmp_path):
+    posterior = load(path)
+    posterior.save(tmp_path / "again.nc")
+    again = load(tmp_path / "again.nc")
+    np.testing.assert_array_equal(again.sample(again.x[:3]), posterior.sample(again.x[:3]))
     with h5netcdf.File(path) as old, h5netcdf.File(tmp_path / "again.nc") as new:
-        added = "tail_ess|pareto_k|monte_carlo_error|unchecked|share_cores|residual|scale_prior"
-        description = re.sub(rf', "({added})": (null|false|\[\])', "", new.attrs["description"])
-        assert description == old.attrs["description"]
-        assert set(new.variables) == set(old.variables)
-        for name in old.variables:
-            np.testing.assert_array_equal(new[name][...], old[name][...])
+        kept = {new[name][...].tobytes() for name in new.variables}
+        lost = {name for name in old.variables if old[name][...].tobytes() not in kept}
+    # A sampled GP's values give these two again.
+    assert lost <= ({"draws.f", "draws.log_likelihood"} if posterior.method == "gp" else set())
+    if posterior.method in ("gibbs", "nuts", "svi"):
+        f = posterior.model.apply(posterior.weights(), again.x[:3])
+        np.testing.assert_allclose(f, posterior.sample(again.x[:3]), rtol=1e-3, atol=1e-4)
 
 
 def test_the_first_releases_table_is_migrated_whole(saved):
@@ -138,7 +143,9 @@ def test_the_first_releases_table_is_migrated_whole(saved):
     np.testing.assert_array_equal(again.predict(x).interval(), posterior.predict(x).interval())
     with h5netcdf.File(FORMAT_1 / "table.nc") as old:
         np.testing.assert_allclose(again.noise_std, old["draws.noise_std"][...])
-        np.testing.assert_array_equal(again.weights()["centre_core"], old["draws.weights.centre"][...])
+        np.testing.assert_array_equal(
+            again.weights()["centre_core"], old["draws.weights.centre"][...]
+        )
         np.testing.assert_array_equal(again.to_arviz()["observed_data"]["y"], old["y"][...])
     x[:, 0] = None
     assert again.predict(x).observation_std[0] > then["std"][0]

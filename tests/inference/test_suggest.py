@@ -127,7 +127,9 @@ def test_the_search_finds_the_maxima_that_listing_does():
         runs, effects[:, range(5), codes].prod(-1).sum(0), space, 1, 0
     ).posterior
     anchors = np.r_[posterior.x, space.sample(200, rng)]
-    network = interpolate_draws(posterior.gps[0], anchors, 100, posterior.used_columns, np.eye(1), rng)
+    network = interpolate_draws(
+        posterior.gps[0], anchors, 100, posterior.used_columns, np.eye(1), rng
+    )
     listed, found = (
         network.along(rows)(0, rows[:, 0])[:, 0]
         for rows in (space.rows, maxima(network, space.factors))

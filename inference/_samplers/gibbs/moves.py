@@ -181,7 +181,9 @@ def move_own_function(state: SweepState, step: BlockStep) -> None:
     """Update the likelihood's own function, given the network's."""
     if state.heat == 0:  # The residuals of a hot chain say nothing about the noise.
         f = state.values()
-        state.parameters = move_own_weights(state.likelihood, state.y, f, state.parameters, step, state.streams, state.adapting)
+        state.parameters = move_own_weights(
+            state.likelihood, state.y, f, state.parameters, step, state.streams, state.adapting
+        )
 
 
 def move_noise_without_core(state: SweepState) -> None:

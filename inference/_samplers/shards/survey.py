@@ -114,9 +114,7 @@ def _merged(count: int, parts: list[Survey | None]) -> Survey | None:
     if not (found := [part for part in parts if part is not None]):
         return None
     sizes, skipped, rows, named, declared, digests = zip(*found, strict=True)
-    sample = _thin(
-        pd.concat([own for own in rows if len(own)] or rows, ignore_index=True), count
-    )
+    sample = _thin(pd.concat([own for own in rows if len(own)] or rows, ignore_index=True), count)
     return Survey(
         sum(sizes), sum(skipped), sample, named[0], frozenset().union(*declared), sum(digests)
     )

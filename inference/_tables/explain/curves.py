@@ -68,7 +68,9 @@ def split_apart(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rest = np.delete(values, end) if len(values) > 3 else values
         is_far = len(rest) < len(values) and abs(values[end] - values[end + inward]) > np.ptp(rest)
         codes += [values[end]] if is_far and counts[end] >= max(3, _CODE_SHARE * len(own)) else []
-    return known[~np.isin(known, codes)], np.array(codes + ([np.nan] if len(known) < len(own) else []))
+    return known[~np.isin(known, codes)], np.array(
+        codes + ([np.nan] if len(known) < len(own) else [])
+    )
 
 
 def _grid(known: np.ndarray) -> np.ndarray:

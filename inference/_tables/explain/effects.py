@@ -9,9 +9,9 @@ import scipy.special
 from ..preparation.encoding import ColumnChoice, used_columns
 from . import curves
 from .curves import Curve
+from .fits import ExplainedFit
 from .groups import find_twins
 from .networks import Marginal
-from .fits import ExplainedFit
 
 _LOCAL_ROWS = 600
 """Those that local effects average over."""

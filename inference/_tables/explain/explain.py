@@ -14,10 +14,10 @@ from ..._posterior.base import Posterior
 from ..._runtime.tasks import run_tasks, serial_blas
 from ..preparation.encoding import used_columns
 from .effects import Effect, all_effects
+from .fits import ExplainedFit, as_explained_fit
 from .groups import find_groups
 from .indices import marginal, sobol
 from .networks import Marginal
-from .fits import ExplainedFit, as_explained_fit
 
 _MAX_ROWS = 5000
 """The rows that show which columns move together, and where each one's values lie."""

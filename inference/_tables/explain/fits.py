@@ -215,7 +215,9 @@ def _of_gp(posterior: GPTablePosterior, x: np.ndarray, count: int = NUM_DRAWS) -
     anchors = to_sites(
         list(_anchors(x, used, _ANCHORS if len(gps) == 1 else 3 * len(x) + 200, rng).T), used
     )
-    draws = [interpolate_draws(gp, anchors, count // len(chosen), used, contrasts, rng) for gp in chosen]
+    draws = [
+        interpolate_draws(gp, anchors, count // len(chosen), used, contrasts, rng) for gp in chosen
+    ]
 
     def means() -> Iterable[Network]:
         for block, limits in posterior.blocks.partition.limits(posterior.x.shape[1]).items():

@@ -171,9 +171,9 @@ class Chain:
             for node, weight in _nodes(len(means)):
                 blends = [mean + node * change for mean, change in zip(means, changes, strict=True)]
                 for k, (left, right) in enumerate(zip(*self._around(blends), strict=True)):
-                    values[:, k, rows] += weight * self._contrast_of(left @ changes[k] @ right).mean(
-                        0
-                    )
+                    values[:, k, rows] += weight * self._contrast_of(
+                        left @ changes[k] @ right
+                    ).mean(0)
         return self._contrast_of(functools.reduce(np.matmul, means)).mean(0)[:, 0], values
 
 

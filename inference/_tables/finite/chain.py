@@ -89,7 +89,9 @@ class Chain(NamedTuple):
             * (model.typical_amplitude / fit.observed.likelihood.target_unit) ** 2
         )
         record = Record(fit.rows.exposure)
-        if model.likelihood.has_normal_form:  # Under a noise, the rows are their pseudo-observations.
+        if (
+            model.likelihood.has_normal_form
+        ):  # Under a noise, the rows are their pseudo-observations.
             weights = fit.observed.parameters["noise_std"] ** 2 / (fit.pseudo.variances[0] + lost)
             record = Record(
                 None, fit.rows.censored if fit.observed.likelihood.has_normal_form else None
@@ -193,7 +195,7 @@ def network(
 
 
 def chain_problem(fit: Fit, model: Any, order: np.ndarray | slice = slice(None)) -> Problem:
-    """The rows as the network reads them. Under a noise, their targets are the pseudo-observations."""
+    """The rows as the network reads them. Under a noise, they are their pseudo-observations."""
     likelihood = fit.observed.likelihood
     y = fit.rows.y
     if isinstance(likelihood, TableNoise):

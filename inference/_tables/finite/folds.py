@@ -90,7 +90,9 @@ def _sweeps(problem: Problem, fold: Fold, stage: Stage, seed: np.random.SeedSequ
     if start and stage.width > fold.width:
         narrow = model.with_width(fold.width)
         fresh = flat_start(problem, streams).weights
-        start = start._replace(weights=widen_weights(model, narrow, start.weights, fresh, x.shape[1]))
+        start = start._replace(
+            weights=widen_weights(model, narrow, start.weights, fresh, x.shape[1])
+        )
     return start_sweeps(problem, streams, stage.num_warmup, start)
 
 

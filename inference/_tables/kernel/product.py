@@ -116,7 +116,9 @@ class ProductKernel:
                 matrix[rows] *= kernel.factors(own.select(rows), others).prod(0)
         return self._add_unknown_knots(matrix, first, second)
 
-    def _add_unknown_knots(self, product: np.ndarray, first: Located, second: Located) -> np.ndarray:
+    def _add_unknown_knots(
+        self, product: np.ndarray, first: Located, second: Located
+    ) -> np.ndarray:
         """The kernel, in place of the product over its sites."""
         product *= self.sizes(first)[:, None]
         product *= self.sizes(second)

@@ -9,9 +9,9 @@ import numpyro.distributions as dist
 
 from ....models._likelihoods.forms import Normals, Rows
 from ..._gp.dense import DenseSolver
+from ..._gp.ep import Observed, propagate
 from ..._gp.evidence import Evaluation, Evidence, Parameter
 from ..._gp.partition import Partition
-from ..._gp.ep import Observed, propagate
 from ..._runtime.tasks import run_tasks
 from ..calibration import LeftOut
 from ..kernel.prior import KernelPrior

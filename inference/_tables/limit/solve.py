@@ -6,8 +6,8 @@ import numpy as np
 
 from ....models._likelihoods.forms import Normals
 from ..._gp.dense import DenseSolver
-from ..._gp.partition import members
 from ..._gp.ep import propagate
+from ..._gp.partition import members
 from ..._gp.sparse import SparseGP, unspanned_variance
 from ..._runtime.tasks import progress_bar
 from ..budget import Budget
@@ -72,7 +72,9 @@ def _propagate(fit: Fit, budget: Budget, show: bool) -> Solution:
             return left_out
 
         found = propagate(fit.observed, fit.pseudo, one_pass, TOLERANCE, budget.num_passes)
-    return Solution(fit._replace(pseudo=found.pseudo, left_out=found.left_out), gps[0], found.change)
+    return Solution(
+        fit._replace(pseudo=found.pseudo, left_out=found.left_out), gps[0], found.change
+    )
 
 
 def _has_detail(fit: Fit, budget: Budget) -> bool:

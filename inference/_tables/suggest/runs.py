@@ -31,8 +31,9 @@ class Results(NamedTuple):
         values = np.array(pd.to_numeric(cells, errors="coerce"), float)
         if (bad := np.isnan(values) & ~failed & ~empty).any():
             raise ValueError(
-                f"y holds {cells.iloc[bad.argmax()]!r} at row {bad.argmax()} (counting from 0). It takes "
-                "numbers, NaN for a run under way, and 'failed'. Write two outcomes as 0 and 1."
+                f"y holds {cells.iloc[bad.argmax()]!r} at row {bad.argmax()} (counting from 0). "
+                "It takes numbers, NaN for a run under way, and 'failed'. Write two outcomes as 0 "
+                "and 1."
             )
         failed |= np.isinf(values)
         return cls(np.where(failed, np.nan, values), failed)

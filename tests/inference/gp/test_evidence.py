@@ -9,9 +9,9 @@ import scipy.stats
 from tngp import models
 from tngp.inference._gp import evidence as _evidence
 from tngp.inference._gp.dense import DenseSolver
+from tngp.inference._gp.ep import Observed, propagate
 from tngp.inference._gp.evidence import Evidence, Parameter
 from tngp.inference._gp.search import Outcome, maximise
-from tngp.inference._gp.ep import Observed, propagate
 from tngp.inference._tables.kernel import levels
 from tngp.inference._tables.kernel.axes import Axes
 from tngp.inference._tables.kernel.prior import KernelPrior

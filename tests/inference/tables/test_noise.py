@@ -83,7 +83,7 @@ def test_the_fast_density_and_draws_are_the_numpyro_distributions(x64):
         np.array([-0.5, 0.3]),
         {"noise_std": np.array(0.4)},
     )
-    defined, y = noise.distribution(jax.numpy.array(f), parameters), np.array([0.2, 5.0])
+    defined, y = noise.distribution(jax.numpy.array(f), **parameters), np.array([0.2, 5.0])
     np.testing.assert_allclose(noise.log_density(y, f, parameters), defined.log_prob(y))
     ours = noise.simulate(np.tile(f, (20_000, 1)), parameters, np.random.default_rng(0))
     theirs = np.array(defined.sample(jax.random.key(0), (20_000,)))

@@ -53,7 +53,7 @@ def test_densities_and_gradients(name, f, seed):
     y, known = oracle(f).rvs(random_state=seed), parameters(likelihood)
     expected = log_density(oracle(f), y)
     np.testing.assert_allclose(likelihood.log_density(y, f, known), expected, atol=1e-9)
-    np.testing.assert_allclose(likelihood.distribution(f, known).log_prob(y), expected, atol=5e-3)
+    np.testing.assert_allclose(likelihood.distribution(f, **known).log_prob(y), expected, atol=5e-3)
     slope = (log_density(oracle(f + 1e-5), y) - log_density(oracle(f - 1e-5), y)) / 2e-5
     terms, moved = likelihood.terms(y, f, known), likelihood.terms(y, f + 1, known)
     np.testing.assert_allclose(terms.gradient, slope, atol=1e-5)

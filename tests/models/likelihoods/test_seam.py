@@ -23,28 +23,19 @@ MODEL = PureMPS(1, 1, boundary="open", feature_map=TabulatedFeatures((KNOTS,), (
 
 
 class Weighted(Likelihood):
+    precision: object = dist.Gamma(3.0, 1.0)
+
     has_normal_form = True
 
-    def parameters(self):
-        return {"precision": dist.Gamma(3.0, 1.0)}
-
-    def distribution(self, f, parameters):
-        return dist.Normal(f, (parameters["precision"] * WEIGHTS.copy()) ** -0.5)
+    def distribution(self, f, precision):
+        rows = WEIGHTS[: f.shape[-1]].copy()
+        return dist.Normal(f, (precision * rows) ** -0.5)
 
     def log_density(self, y, f, parameters):
         return normal_log_density(y - f, 1 / (parameters["precision"][..., None] * WEIGHTS.copy()))
 
     def normal_form(self, y, parameters):
         return NormalForm(y, 1 / parameters["precision"], namespace(y).array(WEIGHTS))
-
-    def guess_parameters(self, y, uniform):
-        return {"precision": 1 + uniform}
-
-    def simulate(self, f, parameters, rng):
-        raise NotImplementedError
-
-    def predictive(self, latent):
-        raise NotImplementedError
 
 
 class WithoutNormalForm(Weighted):

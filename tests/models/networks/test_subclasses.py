@@ -107,7 +107,10 @@ def test_mistakes_in_a_subclass_are_named():
         Traced(2)
 
 
-@pytest.mark.parametrize("name", ["encoded_block", "linear_block", "kernel_matrix", "encode", "sample_function", "__call__"])
+@pytest.mark.parametrize(
+    "name",
+    ["encoded_block", "linear_block", "kernel_matrix", "encode", "sample_function", "__call__"],
+)
 @pytest.mark.parametrize("use", [lambda m: fit(m, X, X[:, 0]), lambda m: sample_prior(m, X)])
 def test_a_redefined_built_in_network_is_refused(name, use):
     def method(self, *arguments):
@@ -122,7 +125,7 @@ def test_a_harmless_subclass_still_works():
         def label(self):
             return "mine"
 
-        def with_width(self, width):
+        def with_width(self, width, *, fixed=()):
             return dataclasses.replace(self, bond_dim=width)
 
     class Extended(PureMPS):
