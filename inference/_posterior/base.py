@@ -49,7 +49,7 @@ class Posterior(abc.ABC):
 
     @property
     def noise_std(self) -> Any:
-        """The noise's standard deviation: draws `(chains, draws)`, or a number if it is fixed.
+        """Draws of the noise's standard deviation, `(chains, draws)`, or a number if it is fixed.
 
         For `Heteroscedastic` that is its typical size, and for `StudentT` its scale.
         """

@@ -53,7 +53,7 @@ class Explanation:
 
     @property
     def baseline(self) -> Any:
-        """The posterior mean's average over independent columns: one number, or one a class."""
+        """The posterior mean's average over independent columns. Each class has its own."""
         if "baseline" not in self._known:
             self.shapley_encoded(self.fitted.x[:0])
         return self._known["baseline"]
