@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint notebooks install lock
+.PHONY: demo test test-slow lint docs notebooks install lock
 
 demo: install
 	$(BIN)/tngp compare --method kernel --widths 32,128,512 --out tngp-report
@@ -21,6 +21,12 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
+
+# It reads every page afresh, since Sphinx cannot see that a name was added to a package.
+docs: install
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs \
+		--doctree-dir build/doctrees . build/manual
+	cp build/manual/README.html build/manual/index.html
 
 install: $(VENV)/installed
 
