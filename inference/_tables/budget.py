@@ -49,7 +49,7 @@ class Budget(NamedTuple):
     num_inducing: int
     num_passes: int
     """Over all the rows, at most, for EP to converge."""
-    walk_steps: int
+    averaging_steps: int
     """At most, over the chains that average over kernels. 0 means that the best kernel serves."""
     effort: float
     """The minutes, over the usual ones."""

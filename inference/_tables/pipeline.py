@@ -7,13 +7,15 @@ from typing import Any
 
 import jax
 
+from .._posterior.base import Posterior
 from .._runtime.tasks import serial_blas
 from .._samplers.runner import Execution
 from . import results
+from .calibration import calibrate
 from .finite import chain
 from .finite.folds import joined_start
-from .finite.width import Width, given_width, try_width
-from .limit.averaging import average_kernels
+from .finite.width import ChainTrial, given_width, try_width
+from .limit.averaging import average_kernels, best_kernel
 from .limit.fit import Fit
 from .limit.steps import Limit, fit_limit
 from .posterior import TablePosterior
@@ -41,20 +43,46 @@ def fit_table(
 
 
 def fit_prepared(table: Prepared, execution: Execution) -> TablePosterior:
-    settings = table.settings
+    """The five steps."""
     with jax.enable_x64(True), serial_blas():
+        # Steps 1 to 3 give the limit GP: the target's scale, the kernel, and the noise's shape.
         limit = fit_limit(table, execution.progress)
-        width = None
-        if settings.is_finite:
-            width = given_width(limit, execution)
-        elif settings.bond_dim != math.inf:
-            width = try_width(limit, execution)
-        if width and width.weight:
-            return _with_chain(limit, width, execution)
-        average = None
-        if table.budget.walk_steps and not settings.is_lean:
-            average = average_kernels(limit.fit, settings, table.budget.walk_steps, execution)
-        return results.of_limit(limit, average, width.tried if width else (), execution.seed)
+
+        # Step 4: folds give a finite network its weight beside the limit.
+        trial = _try_network(limit, execution)
+        if trial is not None and trial.weight > 0:
+            sampled = _sample_network(limit.table, trial, execution)
+            calibrated = calibrate(trial.errors)  # Step 5
+            network = results.of_chain(limit.table, trial, sampled, calibrated)
+            return network if trial.weight == 1 else results.of_stack(network, limit, trial.weight)
+
+        # The limit serves alone. With few rows, it is averaged over kernels.
+        has_few_rows = table.budget.averaging_steps > 0
+        if has_few_rows and not table.settings.is_lean:
+            steps = table.budget.averaging_steps
+            kernels = average_kernels(limit.fit, table.settings, steps, execution)
+            calibrated = calibrate(kernels.errors)  # Step 5
+        else:
+            kernels = best_kernel(limit)
+            calibrated = limit.calibrated  # Step 5, which the trial may have needed already.
+        tried = () if trial is None else trial.tried
+        return results.of_limit(limit, kernels, calibrated, tried, execution.seed)
+
+
+def _try_network(limit: Limit, execution: Execution) -> ChainTrial | None:
+    settings = limit.table.settings
+    if settings.is_finite:
+        return given_width(limit, execution)
+    return None if settings.bond_dim == math.inf else try_width(limit, execution)
+
+
+def _sample_network(table: Prepared, trial: ChainTrial, execution: Execution) -> Posterior:
+    """Each Markov chain goes on from a fold, with all the rows."""
+    problem = trial.chain.problem
+    planner = chain.plan_batches if trial.folds[0].in_batches else chain.plan_sweeps
+    plan = planner(trial.chain.model, problem.x, table)
+    start = joined_start(trial.folds, table.settings.num_chains)
+    return plan.run(problem, dataclasses.replace(execution, start=start))
 
 
 def check_table(x: Any, y: Any, settings: Settings, **record: Any) -> Prepared:
@@ -69,15 +97,3 @@ def check_table(x: Any, y: Any, settings: Settings, **record: Any) -> Prepared:
 
 def untuned(table: Prepared) -> Fit:
     return Fit.start(table.candidates()[0], table.prior, table.prior.start)
-
-
-def _with_chain(limit: Limit, width: Width, execution: Execution) -> TablePosterior:
-    """Each of the chain's samplers goes on from a fold, with all the rows."""
-    table = limit.table
-    problem = width.chain.problem
-    planner = chain.plan_batches if width.folds[0].in_batches else chain.plan_sweeps
-    plan = planner(width.chain.model, problem.x, table)
-    start = joined_start(width.folds, table.settings.num_chains)
-    sampled = plan.run(problem, dataclasses.replace(execution, start=start))
-    alone = results.of_chain(table, width, sampled)
-    return alone if width.weight == 1 else results.of_stack(alone, limit, width.weight)

@@ -10,10 +10,10 @@ import scipy.special
 from ...models._likelihoods.recorded import Record
 from .._gp.sparse import Blocks
 from .._posterior.diagnostics import Diagnostics, diagnose_chains
-from .calibration import Calibrated, LeftOut, calibrate
+from .calibration import Calibrated, LeftOut
 from .finite.posterior import ChainTablePosterior
 from .finite.stack import StackedTablePosterior
-from .finite.width import Width
+from .finite.width import ChainTrial
 from .limit.averaging import Average
 from .limit.fit import Fit
 from .limit.posterior import NO_NETWORK, GPTablePosterior, Kernels
@@ -28,19 +28,12 @@ _TYPICAL_ROWS = 2000
 
 
 def of_limit(
-    limit: Limit, average: Average | None, tried: tuple[TriedWidth, ...], seed: int
+    limit: Limit, average: Average, calibrated: Calibrated, tried: tuple[TriedWidth, ...], seed: int
 ) -> GPTablePosterior:
     table = limit.table
     fit = limit.fit
-    settings = limit.table.settings
-    if average:
-        fits, errors, diagnostics = average
-        calibrated = calibrate(errors)
-    else:  # Nothing is sampled, so a rerun gives the same result.
-        fits = [fit]
-        errors = limit.errors
-        calibrated = limit.calibrated
-        diagnostics = Diagnostics(limit.findings, monte_carlo_error=0.0)
+    settings = table.settings
+    fits, errors, diagnostics = average
     columns = _columns(table, fit, [0] * fit.rows.x.shape[1])
     return GPTablePosterior(
         model=NO_NETWORK,
@@ -49,28 +42,29 @@ def of_limit(
         seed=seed,
         table=_describe(table, columns, errors, calibrated)._replace(widths=tried),
         shape=(settings.num_chains, settings.num_samples or _USUAL_DRAWS),
-        kernels=_kernels(limit, fits),
-        blocks=_blocks(limit),
+        kernels=_kernels(limit, fits, calibrated),
+        blocks=_blocks(limit, calibrated),
         kernel_prior=table.prior,
         **_rows(table),
     )
 
 
-def of_chain(table: Prepared, width: Width, sampled: Any) -> ChainTablePosterior:
-    """From the network's posterior. The errors on the folds calibrate it."""
-    own = width.chain
+def of_chain(
+    table: Prepared, trial: ChainTrial, sampled: Any, calibrated: Calibrated
+) -> ChainTablePosterior:
+    """From the network's posterior, and the calibration on its folds."""
+    own = trial.chain
     counts = [len(own.features.feature_map.values[site]) for site in own.order.argsort()]
     columns = _columns(table, own.fit, counts)
-    calibrated = calibrate(width.errors)
-    described = _describe(table, columns, width.errors, calibrated)
+    described = _describe(table, columns, trial.errors, calibrated)
     # Sweeps approximate nothing, so a factor from a few held rows would only add its own error.
-    sharpness = calibrated.sharpness if width.folds[0].in_batches else 1.0
+    sharpness = calibrated.sharpness if trial.folds[0].in_batches else 1.0
     return ChainTablePosterior(
         model=own.model,
         method=sampled.method,
         diagnostics=_of_function(sampled),
         seed=sampled.seed,
-        table=described._replace(widths=width.tried, sharpness=sharpness),
+        table=described._replace(widths=trial.tried, sharpness=sharpness),
         draws=sampled.draws,
         lost_shares=own.features.lost,
         site_order=own.order,
@@ -90,8 +84,8 @@ def of_stack(alone: ChainTablePosterior, limit: Limit, weight: float) -> Stacked
         **fields,
         chain_weight=weight,
         limit_table=_describe(limit.table, alone.columns, limit.errors, limit.calibrated),
-        kernels=_kernels(limit, [limit.fit]),
-        blocks=_blocks(limit),
+        kernels=_kernels(limit, [limit.fit], limit.calibrated),
+        blocks=_blocks(limit, limit.calibrated),
     )
 
 
@@ -100,18 +94,18 @@ def _rows(table: Prepared) -> dict[str, Any]:
     return {"x": rows.x, "y": rows.y, "record": Record(rows.exposure, rows.censored)}
 
 
-def _kernels(limit: Limit, fits: list[Fit]) -> Kernels:
+def _kernels(limit: Limit, fits: list[Fit], calibrated: Calibrated) -> Kernels:
     """A GP's mean is linear in its pseudo-observations, so they take the calibration's factor."""
     kernels = Kernels.of(fits, limit.table.places.argsort())
-    means = limit.calibrated.sharpness * kernels.pseudo.means
+    means = calibrated.sharpness * kernels.pseudo.means
     return kernels._replace(pseudo=kernels.pseudo._replace(means=means))
 
 
-def _blocks(limit: Limit) -> Blocks:
+def _blocks(limit: Limit, calibrated: Calibrated) -> Blocks:
     gp = limit.gp
     order = limit.table.places.argsort()
     partition = gp.partition._replace(blocks=gp.partition.blocks[order])
-    coordinates = limit.calibrated.sharpness * gp.coordinates
+    coordinates = calibrated.sharpness * gp.coordinates
     return Blocks(partition, order.argsort()[gp.inducing], coordinates, gp.roots)
 
 

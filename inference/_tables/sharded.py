@@ -23,11 +23,11 @@ from .._samplers.shards.survey import IS_END, KEY, Part, Survey, blame, split
 from .._samplers.shards.sweeps import count_cores, some_draws
 from . import results
 from .budget import usual_minutes
-from .calibration import LeftOut
+from .calibration import LeftOut, calibrate
 from .finite.chain import MAX_KEPT, Chain, require_levels, sweep_work
 from .finite.folds import Fold, fold_errors, joined_start
 from .finite.posterior import ChainTablePosterior
-from .finite.width import Width, given_width, widest_alone
+from .finite.width import ChainTrial, given_width, widest_alone
 from .limit.steps import fit_limit
 from .preparation.encoding import ColumnChoice, encode
 from .preparation.frames import as_frame
@@ -216,8 +216,8 @@ def _errors(chain: Chain, draws: Draws) -> LeftOut:
 
 
 def _posterior(
-    table: Prepared, width: Width, draws: Draws, execution: Execution
+    table: Prepared, width: ChainTrial, draws: Draws, execution: Execution
 ) -> ChainTablePosterior:
     schedule = Schedule(draws.shape[0], 0, draws.shape[1])
     sampled = Gibbs().posterior(width.chain.problem, schedule, execution, draws)
-    return results.of_chain(table, width, sampled)
+    return results.of_chain(table, width, sampled, calibrate(width.errors))

@@ -31,6 +31,7 @@ class Likelihood(Frozen):
     `equinox.field(static=True)`.
 
     Example:
+        >>> from typing import Any
         >>> import jax.numpy as jnp
         >>> import numpyro.distributions as dist
         >>> class Gamma(Likelihood):
@@ -38,8 +39,8 @@ class Likelihood(Frozen):
         ...
         ...     def distribution(self, f, shape):
         ...         return dist.Gamma(shape, shape / jnp.exp(f))
-        >>> Gamma(5.0).parameters()
-        {'shape': 5.0}
+        >>> float(Gamma(5.0).distribution(0.0, 5.0).mean)
+        1.0
     """
 
     site_prefix: ClassVar[str] = ""

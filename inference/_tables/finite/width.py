@@ -39,7 +39,7 @@ _DOUBT = 2
 """More folds are run while that gain is within so many standard errors."""
 
 
-class Width(NamedTuple):
+class ChainTrial(NamedTuple):
     """A chain after its folds, and its part in the prediction."""
 
     chain: Chain
@@ -50,10 +50,10 @@ class Width(NamedTuple):
     tried: tuple[TriedWidth, ...] = ()
 
 
-def try_width(limit: Limit, execution: Execution) -> Width | None:
+def try_width(limit: Limit, execution: Execution) -> ChainTrial | None:
     """None if no chain is tried. The first fold ends the trial if it gives the chain no weight."""
     table = limit.table
-    if table.rows.x.shape[1] == 1 or table.budget.walk_steps or crowded_column(table):
+    if table.rows.x.shape[1] == 1 or table.budget.averaging_steps or crowded_column(table):
         return None
     if np.ptp(table.rows.y) == 0:
         return None
@@ -74,7 +74,7 @@ def try_width(limit: Limit, execution: Execution) -> Width | None:
     return width  # pyright: ignore
 
 
-def given_width(limit: Limit, execution: Execution) -> Width:
+def given_width(limit: Limit, execution: Execution) -> ChainTrial:
     """The chain that the user asked for, alone. Its folds are no longer than its chains."""
     chain = Chain.of(limit.table, limit.fit)
     most = limit.table.settings.num_samples
@@ -85,10 +85,10 @@ def given_width(limit: Limit, execution: Execution) -> Width:
             for s in stages
         ]
     folds = _run(chain, make_folds(len(limit.fit.rows.y)), stages, execution)
-    return Width(chain, folds, 1.0, fold_errors(chain, folds))
+    return ChainTrial(chain, folds, 1.0, fold_errors(chain, folds))
 
 
-def widest_alone(limit: Limit, execution: Execution, is_affordable: Callable) -> Width:
+def widest_alone(limit: Limit, execution: Execution, is_affordable: Callable) -> ChainTrial:
     """For a sample of rows in shards, where no limit is served. Two folds warm the chain up."""
     chain = Chain.of(limit.table, limit.fit)
     bonds = [b for b in _bonds(limit.table.num_rows or 0) if is_affordable(chain.with_width(b))]
@@ -97,7 +97,7 @@ def widest_alone(limit: Limit, execution: Execution, is_affordable: Callable) ->
     waiting = make_folds(len(limit.fit.rows.y), limit.gp.inducing)[:2]
     folds = _run(chain, waiting, _stages(bond, False), execution)
     tried = _stack(limit, chain, folds, [_limit_without(limit, fold) for fold in folds]).tried
-    return Width(chain, folds, 1.0, fold_errors(chain, folds), tried[:1])
+    return ChainTrial(chain, folds, 1.0, fold_errors(chain, folds), tried[:1])
 
 
 def _run(
@@ -120,7 +120,9 @@ def _limit_without(limit: Limit, fold: Fold) -> Normals:
     return gp.predict(limit.fit.rows.x[fold.held])
 
 
-def _stack(limit: Limit, chain: Chain, folds: Sequence[Fold], parts: Sequence[Normals]) -> Width:
+def _stack(
+    limit: Limit, chain: Chain, folds: Sequence[Fold], parts: Sequence[Normals]
+) -> ChainTrial:
     """With the weight of least squared error in the target's units, or else of least log loss."""
     held = np.concatenate([fold.held for fold in folds])
     of_limit = LeftOut(limit.fit.observed.select(held), Normals(*np.concatenate(parts, -1)))
@@ -140,7 +142,7 @@ def _stack(limit: Limit, chain: Chain, folds: Sequence[Fold], parts: Sequence[No
     if 0 < weight < 1:
         found = gain(scores, row_scores(stacks[best]))
         tried.append(TriedWidth(bond, *found, len(held), is_averaged=True, weight=weight))
-    return Width(chain, folds, weight, stacks[best], tuple(tried))
+    return ChainTrial(chain, folds, weight, stacks[best], tuple(tried))
 
 
 def _bonds(num_rows: int) -> list[int]:

@@ -19,6 +19,7 @@ from ..._samplers.runner import Execution
 from ..calibration import LeftOut
 from ..preparation.prepare import Settings
 from .fit import Fit
+from .steps import Limit
 
 _WARMUP, _BATCH = 32, 64
 """A chain's steps before its draws, and between two looks at the predictions."""
@@ -110,6 +111,11 @@ class _Target:
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
         axes = directions @ vectors
         return np.eye(size) + axes * ((1 + values.clip(0)) ** -0.5 - 1) @ axes.T
+
+
+def best_kernel(limit: Limit) -> Average:
+    """The average over the one likeliest kernel. Nothing is sampled, so a rerun gives the same."""
+    return Average([limit.fit], limit.errors, Diagnostics(limit.findings, monte_carlo_error=0.0))
 
 
 def average_kernels(fit: Fit, settings: Settings, most_steps: int, execution: Execution) -> Average:

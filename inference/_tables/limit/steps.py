@@ -51,12 +51,12 @@ def fit_limit(table: Prepared, show: bool) -> Limit:
 
 def _fit_once(table: Prepared, show: bool) -> Limit:
     with progress_bar("kernel", 3, show) as done:
-        start = choose_scale(table).on(table.rows)
+        start = choose_scale(table).on(table.rows)  # Step 1
         done(1)
         places = choose_blocks(start, table.budget)
-        searched = search_blocks(start, places, table.budget)
+        searched = search_blocks(start, places, table.budget)  # Step 2
         done(1)
-        fit = searched.fit if table.settings.is_lean else fit_shape(searched)
+        fit = searched.fit if table.settings.is_lean else fit_shape(searched)  # Step 3
     solution = solve.solve(fit.extend(table.rows, np.concatenate(places)), table.budget, show)
     findings = []
     if searched.outcome is not Outcome.SETTLED:
