@@ -35,15 +35,16 @@ class ForEachFunction(Messenger):
         self.sites = sites
 
     def process_message(self, msg: dict) -> None:
-        if msg["type"] == "sample":
-            self.shape = self.sites[msg["name"]].shape
-            if len(self.shape) > msg["fn"].event_dim:
-                msg["fn"] = independent(msg["fn"], self.shape[0])
+        if msg["type"] == "sample" and msg["name"] in self.sites:
+            shape = msg["expected_shape"] = self.sites[msg["name"]].shape
+            if len(shape) > msg["fn"].event_dim:
+                msg["fn"] = independent(msg["fn"], shape[0])
 
     def postprocess_message(self, msg: dict) -> None:
-        if msg["type"] == "sample" and jnp.shape(msg["value"]) != self.shape:
+        shape = msg.get("expected_shape")
+        if shape is not None and jnp.shape(msg["value"]) != shape:
             raise ValueError(
-                f"The site {msg['name']!r} must have shape {self.shape}, but got "
+                f"The site {msg['name']!r} must have shape {shape}, but got "
                 f"{jnp.shape(msg['value'])}. Call a network outside any plate, and give Predictive "
                 f"batch_ndims=2 for (chains, draws). {_SAME_FEATURES}"
             )

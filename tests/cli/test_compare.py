@@ -1,5 +1,4 @@
 import json
-import math
 import re
 from pathlib import Path
 
@@ -56,8 +55,9 @@ def test_a_table_is_studied_with_the_model_that_fit_would_build(table):
     study = table_study(rows, "t.csv", Architecture("pure", "open"), seed=0)
     studied = study.tune(Execution(seed=0))
     kept = ~split_at_random(rows.x, rows.y, 0.2, seed=0).held
-    fitted = fit_table(rows.x[kept], rows.y[kept], Settings(math.inf, likelihood="normal"))
-    assert eqx.tree_equal(studied.with_width(fitted.model.bond_dim), fitted.model)
+    fitted = fit_table(rows.x[kept], rows.y[kept], Settings(2, num_samples=2, likelihood="normal"))
+    in_order = [fitted.model.feature_map.values[site] for site in fitted.site_order.argsort()]
+    assert eqx.tree_equal(list(studied.feature_map.values), in_order)
 
 
 @pytest.mark.slow

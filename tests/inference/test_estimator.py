@@ -140,7 +140,7 @@ def test_every_choice_can_be_overridden():
     area, age, _ = model.columns_
     assert (model.bond_dim_, age.num_features, model.noise_std_, area.warp) == (3, 5, 2.5, 0)
     assert area.lengthscale == pytest.approx(0.7)
-    assert model.posterior_.noise_std.shape == (2, 20)
+    assert model.posterior_.noise_std == 2.5
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_the_evidence_and_its_gradient(random_kernel, noise_std, pooled, monkeyp
 )
 def test_expectation_propagation_is_near_importance_sampling(likelihood, y, weights, monkeypatch):
     """The bounds are on the approximation's error: 3% or 0.02, and 0.1 nats a function."""
-    monkeypatch.setattr(_evidence, "_SITE_TOLERANCE", 1e-7)
+    monkeypatch.setattr(_evidence, "_EP_TOLERANCE", 1e-7)
     monkeypatch.setattr(_evidence, "_MOST_PASSES", 100)
     x, rng = np.linspace(0, 1, 6)[:, None], np.random.default_rng(0)
     rows, fixed = Rows(x, np.array(y, float), np.ones(6) * weights), likelihood.fixed_parameters

@@ -151,7 +151,7 @@ def test_the_neurons_density(num_rows, monkeypatch):
     )
     for own in np.random.default_rng(0).normal(size=(2, 2, 3)):
         units = np.stack([values["neurons"][0], own])
-        differences.append(collapsed(_units=units)[0] + (own**2).sum() / 2 - ours(own[None])[0])
+        differences.append(collapsed(neurons=units)[0] + (own**2).sum() / 2 - ours(own[None])[0])
     np.testing.assert_allclose(differences, differences[0], atol=1e-8)
 
 

@@ -20,7 +20,7 @@ LOG = Transform(0.0, 0.0, 0.1, 500.0, 2.0, 1.5)
 
 def normalisers(likelihood, parameters, y, mean, variance):
     """The log normaliser and its first two derivatives by the mean, by the trapezoidal rule."""
-    f = mean + np.sqrt(variance) * np.linspace(-9, 9, 40_001)
+    f = mean + np.sqrt(variance) * np.linspace(-15, 15, 40_001)
     logs = likelihood.log_density(np.array([y]), f[:, None], parameters)[:, 0]
     mass = np.exp(logs) * scipy.stats.norm.pdf(f, mean, np.sqrt(variance)) * (f[1] - f[0])
     first = mass @ f / mass.sum()

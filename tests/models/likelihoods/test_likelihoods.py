@@ -38,7 +38,9 @@ values = st.lists(st.floats(-4, 4), min_size=3, max_size=3).map(np.array)
 
 
 def parameters(likelihood, *batch):
-    fixed = likelihood.fixed_parameters | {"noise_weights": OWN}
+    fixed = likelihood.fixed_parameters
+    if likelihood.num_own_weights:
+        fixed["noise_weights"] = OWN
     return {name: np.broadcast_to(value, batch + np.shape(value)) for name, value in fixed.items()}
 
 

@@ -88,7 +88,7 @@ def test_prior_covariance_is_the_limit_kernel(model):
 def test_sites_have_stable_names_and_a_column_y_does_not_broadcast():
     model = handlers.seed(PureMPS(2, 2), 0)
     trace = handlers.trace(model).get_trace([0, 1, 1], np.ones((3, 1)))
-    assert {name for name in trace if name[0] != "_"} == {"f", "y", "noise_std", "row"}
+    assert set(trace) == {"centre_core", "cores_0", "f", "y", "noise_std", "row"}
     assert trace["y"]["fn"].log_prob(trace["y"]["value"]).shape == (3,)
 
 
