@@ -17,7 +17,9 @@ class Features(enum.StrEnum):
 
 def check(
     model: Annotated[Architecture, typer.Option(help="The architecture.")] = Architecture.PURE,
-    boundary: Annotated[Boundary, typer.Option(help="The chain's boundary.")] = Boundary.PERIODIC,
+    boundary: Annotated[
+        Boundary | None, typer.Option(help="By default periodic for a pure MPS, and else open.")
+    ] = None,
     sites: Annotated[int, typer.Option(min=1, help="The number of sites.")] = 5,
     widths: Annotated[
         str | None, typer.Option(help="Such as 2,8,32. The default suits the model.")
@@ -37,8 +39,10 @@ def check(
 ) -> None:
     """Test a network's prior against its limit GP, and say how wide is wide enough."""
     with common.reporting():
-        any_width = model == "pure" and boundary == "open" and not residual  # At one cost.
-        usual = "2,8,32,128,512,2048" if any_width else "2,4,8,16,32"
+        is_pure = model == Architecture.PURE
+        ends = model.choose_boundary(boundary, Boundary.PERIODIC if is_pure else Boundary.OPEN)
+        needs_cores = ends == Boundary.PERIODIC or residual  # Wide ones are slow to draw.
+        usual = "2,4,8,16,32" if needs_cores else "2,8,32,128,512,2048"
         chosen = common.parse_widths(usual if widths is None else widths)
 
         import numpy as np
@@ -46,10 +50,10 @@ def check(
         from ..data._destination import write_file
         from ..inference import check_limit
         from ..inference._limit.study import Architecture as Named
+        from ..inference._limit.study import describe_network
         from ..models import PolynomialFeatures, minimum_width
         from ..models._checks import NoFormula
-        from ..plots import _pages
-        from ..plots import _text as _tables
+        from ..plots import _pages, _text
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
         x = np.linspace(0, 1, 9)
@@ -61,7 +65,7 @@ def check(
                 )
             x = x / np.sqrt(sites)
             own = {"feature_map": PolynomialFeatures(1)}
-        network = Named(str(model), str(boundary), fixed, residual).build(sites, **own)
+        network = Named(str(model), ends, fixed, residual).build(sites, **own)
         try:
             width = minimum_width(network, x, tolerance, fixed=fixed)
             advice = f"The excess kurtosis is at most {tolerance:g} from width {width:,}."
@@ -73,12 +77,10 @@ def check(
         result = check_limit(network, x, chosen, fixed=fixed, num_samples=samples, seed=seed)
         if out is not None:
             setting = (
-                f"{type(network).__name__} with {sites} sites, {boundary} boundary"
-                f"{', residual cores' if residual else ''} and {features} features, "
-                f"at {len(x)} evenly "
+                f"{describe_network(network)}, with {features} features, at {len(x)} evenly "
                 f"spaced inputs from 0 to {x[-1]:.3g}. {advice}"
             )
             write_file(out / "report.html", _pages.limit_page(result, setting).encode())
             common.note(f"Wrote {out / 'report.html'}.")
-        common.print_table(_tables.limit_table(result))
+        common.print_table(_text.limit_table(result))
         print(f"\n{result.verdict()} {advice}", flush=True)

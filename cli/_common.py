@@ -19,6 +19,13 @@ class Architecture(enum.StrEnum):
     PURE = "pure"
     NEURAL_KERNEL = "neural-kernel"
     HIDDEN = "hidden"
+    CP = "cp"
+    TREE = "tree"
+
+    def choose_boundary(self, given: "Boundary | None", usual: "Boundary") -> str | None:
+        """Only a chain has one."""
+        has_chain = self not in (self.CP, self.TREE)
+        return str(given or usual) if given or has_chain else None
 
 
 class Boundary(enum.StrEnum):

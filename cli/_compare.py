@@ -15,6 +15,7 @@ class Method(enum.StrEnum):
     AUTO = "auto"
     NUTS = "nuts"
     SVI = "svi"
+    SVI_WITH_SWEEPS = "svi+sweeps"
     GIBBS = "gibbs"
     KERNEL = "kernel"
 
@@ -62,6 +63,9 @@ def compare(
     date_order: common.DateOrder = None,
     encoding: common.Encoding = None,
     residual: common.Residual = False,
+    evidence: Annotated[
+        bool, typer.Option("--evidence", help="Also find the evidence for each width.")
+    ] = False,
 ) -> None:
     """Fit networks of growing width, and measure their posteriors against their GP's."""
     with common.reporting():
@@ -82,12 +86,11 @@ def compare(
         from ..inference._posterior.netcdf import as_bytes
         from ..inference._samplers.runner import Execution, Schedule
         from ..inference._tables.commands.study import table_study
-        from ..plots import _pages
-        from ..plots import _text as _tables
+        from ..plots import _pages, _text
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
         needs_open = not is_small or Method.KERNEL in methods
-        ends = str(boundary or (Boundary.OPEN if needs_open else Boundary.PERIODIC))
+        ends = model.choose_boundary(boundary, Boundary.OPEN if needs_open else Boundary.PERIODIC)
         architecture = studies.Architecture(str(model), ends, fixed, residual)
         if data is None:
             study = studies.toy_study(toy and str(toy), architecture, str(likelihood))
@@ -97,7 +100,7 @@ def compare(
                 data, str(target), Reading(decimal, date_order, encoding), **choices
             )
             study = table_study(table, data.name, architecture, seed, str(likelihood))
-        sweep = Sweep(chosen, methods, Schedule(chains, warmup, samples), fixed)
+        sweep = Sweep(chosen, methods, Schedule(chains, warmup, samples), fixed, evidence)
         study.check(sweep)
         exports = [f"{name}.nc" for name in study.export_names(sweep)]
         common.prepare_folder(out, ["summary.json", "report.html", *exports], [data])
@@ -105,14 +108,16 @@ def compare(
             if study.tune:
                 common.note("Fitting the kernel's hyperparameters.")
             result = study.run(sweep, Execution(seed, progress=True, executor=executor))
-        page = _pages.comparison_page(result, study.describe(result), study.units)
+        setting = study.describe(result)
+        common.note(setting)
+        page = _pages.comparison_page(result, setting, study.units)
         write_file(out / "summary.json", f"{json.dumps(result.summary(), indent=2)}\n".encode())
         write_file(out / "report.html", page.encode())
         exportable = study.is_exportable(sweep)
         for name, groups in study.exports(result) if exportable else ():
             write_file(out / f"{name}.nc", as_bytes(groups))
-        common.print_table(_tables.comparison_table(result))
-        print(*_tables.comparison_footnotes(result), "", result.verdict(), sep="\n", flush=True)
+        common.print_table(_text.comparison_table(result))
+        print(*_text.comparison_footnotes(result), "", result.verdict(), sep="\n", flush=True)
         rest = (
             " and the posteriors"
             if exportable

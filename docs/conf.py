@@ -34,12 +34,16 @@ MEMBERS = {
     "Likelihood": "distribution",
     "LinearBlock": "size apply adjoint design gram scaled",
     "Weight": "size",
-    "Posterior": "predict sample mean_function noise_std weights cores bond_spectra to_arviz save",
+    "Posterior": (
+        "predict sample mean_function noise_std weights cores features bond_spectra to_arviz save"
+    ),
     "Prediction": "mean std observation_std probabilities interval quantile cdf log_density",
     "Diagnostics": "converged problems",
     "LimitCheck": "passed verdict",
     "ComparedFit": "width method posterior converged divergences seconds",
-    "Comparison": "gp fits x_test y_test best_width gp_is_approximate slope summary verdict",
+    "Comparison": (
+        "gp fits x_test y_test best_width supported_widths gp_is_approximate slope summary verdict"
+    ),
     "Explanation": "baseline shapley ranking notes summary",
     "MPSRegressor": "fit predict save load",
     "MPSClassifier": "fit predict predict_proba save load",

@@ -13,16 +13,19 @@ from ._likelihoods.ordinal import Ordinal
 from ._likelihoods.poisson import Poisson
 from ._likelihoods.student_t import StudentT
 from ._networks.base import Network
+from ._networks.cp import CPNetwork
 from ._networks.hidden import MPSHiddenNetwork
 from ._networks.moments import four_point, kurtosis, minimum_width
 from ._networks.neural_kernel import NeuralKernelMPS
 from ._networks.pure import PureMPS
 from ._networks.shallow import ShallowNetwork
+from ._networks.tree import TreeNetwork
 from ._priors import Weight
 from ._tensor.blocks import LinearBlock
 
 __all__ = [
     "Bernoulli",
+    "CPNetwork",
     "Categorical",
     "CosineSineFeatures",
     "Gaussian",
@@ -42,6 +45,7 @@ __all__ = [
     "RBFFeatures",
     "ShallowNetwork",
     "StudentT",
+    "TreeNetwork",
     "Weight",
     "four_point",
     "kurtosis",

@@ -60,10 +60,26 @@ def as_targets(y: Any, num_rows: int, name: str = "y") -> Array:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim != 1:
-        raise ValueError(f"{name} must have shape (rows,) or (rows, 1), but got {y.shape}.")
+        raise ValueError(
+            f"{name} must have shape (rows,) or (rows, 1), but got {y.shape}. For several "
+            " targets, give the network num_outputs."
+        )
     if len(y) != num_rows:
         raise ValueError(f"x has {num_rows} rows but {name} has {len(y)}; they must be equal.")
     _require_finite(y, name)
+    return y
+
+
+def as_outputs(y: Any, num_rows: int, num_outputs: int, name: str = "y") -> Array:
+    """Return `y` as a float64 `(rows, outputs)` array, in which NaN is a missing target."""
+    y = _as_floats(y, name)
+    if y.shape != (num_rows, num_outputs):
+        raise ValueError(
+            f"With {num_rows} rows and num_outputs={num_outputs}, {name} must have shape "
+            f"{(num_rows, num_outputs)}, but got {y.shape}."
+        )
+    if not is_traced(y):
+        _require_finite(np.where(np.isnan(y), 0, y), name)
     return y
 
 

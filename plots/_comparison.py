@@ -1,6 +1,7 @@
-"""Figures of a comparison between finite posteriors and the GP's."""
+"""Figures of a comparison against the width, and of SVI's progress."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,33 @@ from matplotlib.figure import Figure
 
 from ..inference import ComparedFit, Comparison, Posterior
 from ..inference._limit.comparison import INDISTINGUISHABLE
-from ..inference._limit.study import Units
 from ._style import COLOURS, LIMIT, grid, width_axis
 
 
-def plot_posteriors(comparison: Comparison) -> Figure:
-    """Each posterior's band over the GP's; for several columns, predicted against observed."""
-    return posteriors_figure(comparison, Units())
+def plot_evidence(comparison: Comparison) -> Figure:
+    """The log evidence against width, with the GP's at the end. Bars are two errors.
+
+    The widths that the data support are filled. A collapse far below the others is cut off.
+    """
+    if comparison.evidence is None:
+        raise ValueError("plot_evidence needs the evidence. Give compare evidence=True.")
+    figure, ((panel,),) = grid(1, 1, size=(5.2, 3.4))
+    values, errors = np.transpose(list(comparison.evidence.values()))
+    places = np.arange(len(values))
+    panel.plot(places[:-1], values[:-1], color=COLOURS[0])
+    panel.plot(places[-2:], values[-2:], ":", color=LIMIT)
+    for place, width in enumerate(comparison.evidence):
+        colour = LIMIT if width == math.inf else COLOURS[0]
+        face = colour if width in (comparison.supported_widths or ()) else "white"
+        style = {"fmt": "o", "color": colour, "mfc": face, "capsize": 3}
+        panel.errorbar(place, values[place], 2 * errors[place], **style)
+    labels = ["GP" if width == math.inf else f"{width:,}" for width in comparison.evidence]
+    panel.set(xticks=places, xticklabels=labels, xlabel="width", ylabel="log evidence")
+    top = np.nanmax(values)
+    reach = 2 * max(top - values[-1], top - np.nanmedian(values), 5)
+    if np.nanmin(values) < top - reach:
+        panel.set_ylim(top - reach, top + reach / 10)
+    return figure
 
 
 def plot_elbo(*posteriors: Posterior) -> Figure:
@@ -31,67 +52,6 @@ def plot_elbo(*posteriors: Posterior) -> Figure:
         if lowest < highest:
             panel.set_ylim(lowest, highest + (highest - lowest) / 10)
     return figure
-
-
-def posteriors_figure(comparison: Comparison, units: Units) -> Figure:
-    series = comparison.series()
-    widths = sorted({fit.width for fit in comparison.fits})
-    figure, axes = grid(len(series), len(widths), sharex=True, sharey=True)
-    likelihood = comparison.gp.model.likelihood
-    is_curve = comparison.x_test.shape[1] == 1 and len(likelihood.contrasts) == 1
-    draw = _band if is_curve else _against_observed
-    for row, fit in [(row, fit) for row, fits in enumerate(series) for fit in fits]:
-        panel = axes[row, widths.index(fit.width)]
-        draw(panel, comparison, comparison.gp, units, LIMIT, "GP ± 2 std")
-        draw(panel, comparison, fit.posterior, units, COLOURS[row], "network ± 2 std")
-        flag = "" if fit.converged else " (not converged)"
-        flag += "" if fit.distinguishable else f"\n{INDISTINGUISHABLE}"
-        panel.set_title(f"{fit.method}, width {fit.width:,}{flag}", fontsize=11)
-        if is_curve:
-            x = units.column_shift + units.column_scale * comparison.gp.x[:, 0]
-            panel.plot(x, comparison.gp.y + units.target_shift, "k.", ms=5, label="training rows")
-    across = "GP mean of" if _against_gp(comparison) else "observed"
-    for panel in axes[-1]:
-        panel.set_xlabel(units.column if is_curve else f"{across} {units.target}", parse_math=False)
-    for panel in axes[:, 0]:
-        panel.set_ylabel(units.target if is_curve else "predicted", parse_math=False)
-        panel.legend(frameon=False, fontsize=8)
-    return figure
-
-
-def _band(
-    panel: Any, comparison: Comparison, posterior: Posterior, units: Units, colour: str, label: str
-) -> None:
-    known = np.concatenate([comparison.x_test, posterior.x])
-    x = np.linspace(known.min(), known.max(), 120)
-    prediction = posterior.predict(x)
-    mean = prediction.mean + units.target_shift
-    std = prediction.std
-    x = units.column_shift + units.column_scale * x
-    panel.plot(x, mean, color=colour, ls="--" if colour == LIMIT else "-", label=label)
-    panel.fill_between(x, mean - 2 * std, mean + 2 * std, color=colour, alpha=0.22, lw=0)
-
-
-def _against_gp(comparison: Comparison) -> bool:
-    """A probability cannot be set against one observed class."""
-    likelihood = comparison.gp.model.likelihood
-    return comparison.y_test is None or (likelihood.is_discrete and not likelihood.parameters())
-
-
-def _against_observed(
-    panel: Any, comparison: Comparison, posterior: Posterior, units: Units, colour: str, label: str
-) -> None:
-    y: Any = (
-        comparison.gp.predict(comparison.x_test).mean
-        if _against_gp(comparison)
-        else comparison.y_test
-    )
-    y = y.ravel() + units.target_shift
-    prediction = posterior.predict(comparison.x_test)
-    style = {"lw": 3, "alpha": 0.3, "ms": 5} if colour == LIMIT else {"lw": 0.8, "ms": 2.5}
-    mean = prediction.mean.ravel() + units.target_shift
-    panel.errorbar(y, mean, 2 * prediction.std.ravel(), fmt="o", color=colour, label=label, **style)
-    panel.plot([y.min(), y.max()], [y.min(), y.max()], color="0.7", lw=0.8, zorder=0)
 
 
 def plot_errors(comparison: Comparison) -> Figure:

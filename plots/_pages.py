@@ -3,8 +3,9 @@
 from ..inference import Comparison, LimitCheck
 from ..inference._limit.study import Units
 from ..inference._posterior.diagnostics import HIGHEST_RHAT, LOWEST_ESS, MOST_DIVERGENT
-from ._comparison import plot_elbo, plot_errors, plot_gap, posteriors_figure
+from ._comparison import plot_elbo, plot_errors, plot_evidence, plot_gap
 from ._limit import plot_distance, plot_kernels, plot_qq
+from ._posteriors import posteriors_figure
 from ._report import Section, render
 from ._text import comparison_footnotes, comparison_table, limit_table
 
@@ -48,7 +49,15 @@ def comparison_page(comparison: Comparison, setting: str, units: Units) -> str:
             table=comparison_table(comparison),
         ),
     ]
-    if guided := [fit.posterior for fit in comparison.fits if fit.method == "svi"]:
+    if comparison.evidence:
+        text = (
+            "The log probability of the training rows under each width's prior, where higher is "
+            "better. Bars are two errors, and the widths that the data support are filled."
+        )
+        sections.insert(
+            2, Section("Which widths the data support", text, [plot_evidence(comparison)])
+        )
+    if guided := [fit.posterior for fit in comparison.fits if not fit.is_exact]:
         text = "A level trace means that the optimiser is done, not that the guide is accurate."
         sections.append(Section("SVI's evidence lower bound", text, [plot_elbo(*guided)]))
     return render("Finite networks beside their Gaussian process", [comparison.verdict()], sections)

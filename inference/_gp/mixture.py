@@ -1,13 +1,14 @@
 """The one GP posterior: a weighted set of kernels with normal observations, over a solver.
 
 A *component* is one kernel with one set of observations. Components differ by a quadrature's nodes
-over the noise, by draws of the function at the training rows, or by draws of a table's kernel.
+over the noise, by draws of the function at the training rows, or by draws of the kernel.
 """
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
@@ -46,6 +47,25 @@ class Solver(Protocol):
     def traced_mean(self, x: Any, weights: np.ndarray) -> Any:
         """The weighted sum of the sets' means in JAX, `(functions, rows)`."""
         ...
+
+
+class SideBySide(NamedTuple):
+    """A `Solver` of one set, whose functions each have a solver of their own."""
+
+    solvers: Sequence[Solver]
+    num_sets: int = 1
+
+    def predict(self, x: np.ndarray) -> Normals:
+        return Normals(*np.concatenate([solver.predict(x) for solver in self.solvers], -2))
+
+    def left_out(self) -> Normals:
+        return Normals(*np.concatenate([solver.left_out() for solver in self.solvers], -2))
+
+    def draw_sets(self, x: np.ndarray, sets: np.ndarray, generators: Generators) -> np.ndarray:
+        return np.concatenate([own.draw_sets(x, sets, generators) for own in self.solvers], -2)
+
+    def traced_mean(self, x: Any, weights: np.ndarray) -> Any:
+        return jnp.concatenate([solver.traced_mean(x, weights) for solver in self.solvers])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

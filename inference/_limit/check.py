@@ -12,9 +12,9 @@ import tinygp
 from ...models._checks import NoFormula, as_count, as_fraction, as_inputs
 from ...models._networks.base import Network, require_network
 from ...models._networks.moments import kurtosis
+from .._posterior.prior import Drawer, prior_drawer
 from .._runtime.tasks import raise_if_cancelled, run_tasks
 from . import normality
-from .prior import Drawer, prior_drawer
 
 MAX_CHECK_ROWS = 256
 """Every group of draws sums a covariance, and the test reads only its leading directions anyway."""
@@ -101,7 +101,19 @@ class LimitCheck:
             f"{subject} {finding} the GP's ({p}, level {self.level:g}). With {self.num_samples:,} "
             f"draws, the test detects a mean off by {reach.mean:.2g} standard deviations, a "
             f"variance off by {reach.variance:.1%}, or a random scale that adds "
-            f"{reach.kurtosis:.2g} to the kurtosis, each four times in five."
+            f"{reach.kurtosis:.2g} to the kurtosis, each four times in five.{self._trend()}"
+        )
+
+    def _trend(self) -> str:
+        """Whether the joint excess falls by more than three of its errors over the widths."""
+        narrow = self.widths[0]
+        wide = self.widths[-1]
+        fall = narrow.joint_excess.value - wide.joint_excess.value
+        if not fall > 3 * np.hypot(narrow.joint_excess.error, wide.joint_excess.error):
+            return ""
+        return (
+            f" From width {narrow.width:,} to {wide.width:,}, the joint excess falls from "
+            f"{narrow.joint_excess.value:.3f} to {wide.joint_excess.value:.3f}, where a GP's is 0."
         )
 
 

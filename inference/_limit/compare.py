@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
@@ -16,8 +17,8 @@ from ...models._checks import (
     NoFormula,
     as_choice,
     as_count,
+    as_flag,
     as_inputs,
-    as_targets,
     by_names,
     frame_names,
 )
@@ -25,10 +26,10 @@ from ...models._networks.base import Network
 from .._posterior.base import Posterior
 from .._posterior.diagnostics import diagnose_also
 from .._runtime.memory import MAX_GP_ROWS, require_pointwise
-from .._runtime.tasks import progress_bar, run_tasks, serial_blas
+from .._runtime.progress import progress_bar
+from .._runtime.tasks import run_tasks, serial_blas
 from .._samplers.exact_gp import ExactGP
 from .._samplers.fit import (
-    METHODS,
     Plan,
     check_data,
     choose_method,
@@ -37,10 +38,20 @@ from .._samplers.fit import (
     with_explanatory_check,
 )
 from .._samplers.runner import Execution, Problem, Schedule
+from .._samplers.svi.method import SVI
 from .approximate_gp import fit_approximate_gp
-from .comparison import ComparedFit, Comparison, effective_ranks, predictive_figures
+from .check import Estimate
+from .comparison import GUIDED, ComparedFit, Comparison, effective_ranks, predictive_figures
 from .correction import mean_correction
+from .evidence import (
+    Annealing,
+    limit_evidence,
+    network_evidence,
+    plan_evidence,
+    require_limit_evidence,
+)
 
+FINITE_METHODS = ("auto", "gibbs", "nuts", "kernel", *GUIDED)
 MAX_TEST_ROWS = 2000
 """Every draw is evaluated at each of them, and more would not change an average."""
 _BATCHES_PER_CHAIN = 5
@@ -67,16 +78,20 @@ def compare(
     num_samples: int = 1000,
     progress: bool = True,
     executor: Executor | None = None,
+    evidence: bool = False,
 ) -> Comparison:
     """Fit `model` at each width with each method, and measure each posterior against the GP's.
 
     Above 5,000 training rows the GP is approximated, and the verdict says so.
 
     Args:
+        methods: Those of `fit`, but that `"svi"` is the guide alone. `"svi+sweeps"` gives each of
+            its draws an exact sweep.
         fixed: The names of widths to leave as they are, such as `"num_hidden"`.
         x_test: The rows to compare on. By default a fifth of the rows is held out, up to 2,000.
         y_test: Their targets. Without them, `rmse` and `nll` are None.
         executor: Runs each fit as a task. By default they run in turn.
+        evidence: Also find `log_evidence` at each width, and for the GP.
 
     The other arguments are those of `fit`.
     """
@@ -89,11 +104,10 @@ def compare(
         train, test = hold_out(len(x), seed, MAX_TEST_ROWS)
         x, y, x_test, y_test = x[train], y[train], x[test], y[test]
     x_test = as_inputs(by_names(x_test, names), "x_test", x.shape[1])
-    y_test = None if y_test is None else as_targets(y_test, len(x_test), "y_test")
     if y_test is not None:
-        model.likelihood.check_targets(y_test, "y_test")
+        y_test = model.likelihood.read_targets(y_test, len(x_test), "y_test")
     schedule = Schedule(num_chains, num_warmup, num_samples)
-    sweep = Sweep(widths, methods, schedule, fixed)
+    sweep = Sweep(widths, methods, schedule, fixed, as_flag(evidence, "evidence"))
     execution = Execution(seed, progress, executor)
     jobs = plan_jobs(model, x, sweep)
     found = run_jobs(Problem(model, x, y), (x_test, y_test), sweep, jobs, execution)
@@ -110,6 +124,7 @@ class Sweep(NamedTuple):
     methods: Sequence[str]
     schedule: Schedule
     fixed: Collection[str] = ()
+    with_evidence: bool = False
 
 
 class Job(NamedTuple):
@@ -118,26 +133,37 @@ class Job(NamedTuple):
     width: int
     model: Network
     plan: Plan
+    label: str
+    """The method's."""
     requests: tuple[str, ...]
 
 
 def plan_jobs(model: Network, x: np.ndarray, sweep: Sweep) -> list[Job]:
     """Check every fit of a comparison before any starts."""
-    widths, methods, schedule, fixed = sweep
-    make_plan(ExactGP(), model, x if len(x) <= MAX_GP_ROWS else x[:1], schedule)
+    widths, methods, schedule, fixed, with_evidence = sweep
+    is_exact = len(x) <= MAX_GP_ROWS or bool(model.inferred_scales)
+    make_plan(ExactGP(), model, x if is_exact else x[:1], schedule)
     methods = [methods] if isinstance(methods, str) else methods
     if np.ndim(widths) != 1 or len(widths) == 0 or len(methods) == 0:
         raise ValueError(f"Expected some widths and methods, but got {widths!r} and {methods!r}.")
-    finite = ["auto", *(name for name in METHODS if name != ExactGP.name)]
+    if with_evidence:
+        require_limit_evidence(model, len(x))
     jobs = {}
     for width in widths:
         wide = model.with_width(width, fixed=fixed)
+        if with_evidence:
+            plan_evidence(wide, x, Annealing())
         for name in methods:
-            method = choose_method(as_choice(name, "Each method", finite), wide, x, schedule, {})
-            key = (width, method.name)
+            if as_choice(name, "Each method", FINITE_METHODS) in GUIDED:
+                method = SVI(num_sweeps=GUIDED[name])
+                label = name
+            else:
+                method = choose_method(name, wide, x, schedule, {})
+                label = method.name
+            earlier = jobs[width, label].requests if (width, label) in jobs else ()
+            requests = tuple(dict.fromkeys([*earlier, name]))
             plan = make_plan(method, wide, x, schedule)
-            earlier = jobs[key].requests if key in jobs else ()
-            jobs[key] = Job(int(width), wide, plan, tuple(dict.fromkeys([*earlier, name])))
+            jobs[width, label] = Job(int(width), wide, plan, label, requests)
     return list(jobs.values())
 
 
@@ -174,7 +200,30 @@ def run_jobs(
         advice = job.plan.advice(problem._replace(model=job.model), diagnostics)
         warn_unless_converged(diagnostics, what, advice, stacklevel=4)
     slope = None if sweep.fixed else -problem.model.convergence_order()
-    return Comparison(gp, tuple(fits), x_test, y_test, slope)
+    evidence = _weigh_widths(problem, fits, execution) if sweep.with_evidence else None
+    return Comparison(gp, tuple(fits), x_test, y_test, slope, evidence)
+
+
+def _weigh_widths(
+    problem: Problem, fits: Sequence[ComparedFit], execution: Execution
+) -> dict[float, Estimate]:
+    """The evidence for each width, and last for the GP."""
+    by_width = {fit.width: fit.posterior for fit in sorted(fits, key=lambda fit: fit.is_exact)}
+    local = Execution(execution.seed, execution.progress and execution.executor is None)
+    task = functools.partial(_weigh_one, problem, local)
+    widths = sorted(by_width)
+    posteriors = [by_width[width] for width in widths]
+    if execution.executor is None:
+        found = map(task, posteriors)
+    else:
+        found = run_tasks(task, posteriors, execution.executor)
+    evidence: dict[float, Estimate] = dict(zip(widths, found, strict=True))
+    return evidence | {math.inf: limit_evidence(problem, Annealing(), local).estimate}
+
+
+def _weigh_one(problem: Problem, execution: Execution, posterior: Posterior) -> Estimate:
+    own = problem._replace(model=posterior.model)
+    return network_evidence(own, Annealing(), execution, posterior).estimate
 
 
 class _Function(NamedTuple):
@@ -228,7 +277,7 @@ def _fit_one(
         theory = None
     return ComparedFit(
         width=job.width,
-        method=posterior.method,
+        method=job.label,
         **gap,
         first_order_gap=theory,
         std_ratio=float(np.mean(spread[uncertain] / std[uncertain])),

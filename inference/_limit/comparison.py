@@ -15,8 +15,13 @@ from .._posterior.gp import GPPosterior
 from .._posterior.sampled import SampledPosterior
 from .._runtime.memory import MAX_POINTWISE
 from .check import Estimate
+from .evidence import LARGEST_ERROR
 
 INDISTINGUISHABLE = "not distinguishable from the GP"
+GUIDED = {"svi": 0, "svi+sweeps": 1}
+"""The methods that only approximate, with the exact sweeps that each of their draws takes."""
+_SUPPORTED = 3.0
+"""In nats of evidence. A model that lies further below the best is twenty times less likely."""
 _SLOPE_WIDTHS = 3
 """The slope is a claim about wide networks, so only the widest fits enter it."""
 _WIDE = 2
@@ -75,6 +80,11 @@ class ComparedFit:
     log_densities: np.ndarray | None = dataclasses.field(default=None, repr=False)
     """Of the held-out rows, or without their targets, of each training row given the others."""
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its method samples the finite network's true posterior."""
+        return self.method not in GUIDED
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison:
@@ -83,6 +93,7 @@ class Comparison:
     Attributes:
         predicted_slope: Of the log gap against the log width, for wide networks. It is None if a
             width was held fixed, since the gap then levels off.
+        evidence: If it was asked for, each width's `log_evidence`. The GP's is under `math.inf`.
     """
 
     gp: Posterior
@@ -90,17 +101,33 @@ class Comparison:
     x_test: np.ndarray = dataclasses.field(repr=False)
     y_test: np.ndarray | None = dataclasses.field(repr=False)
     predicted_slope: float | None = None
+    evidence: dict[float, Estimate] | None = None
 
     @property
     def best_width(self) -> float | None:
         """The width that gives unseen rows the highest density, or `math.inf` if the GP does.
 
         The rows are the held-out ones or, without their targets, each training row left out in
-        turn. It is None if neither density was computed. The verdict gives the margin.
+        turn. Only fits that converged are ranked, so it is None if the GP's did not, or no other
+        did. The verdict gives the margin.
         """
         if (best := self._best_fit()) is None:
             return None
         return best.width if self.margin(best).value > 0 else math.inf
+
+    @property
+    def supported_widths(self) -> tuple[float, ...] | None:
+        """Those whose evidence may lie within 3 nats of the best, allowing for two errors.
+
+        The GP is `math.inf`. It is None if the evidence was not asked for.
+        """
+        if self.evidence is None:
+            return None
+        known = [value - 2 * error for value, error in self.evidence.values() if np.isfinite(error)]
+        least = max(known, default=-math.inf) - _SUPPORTED
+        return tuple(
+            w for w, (value, error) in self.evidence.items() if not value + 2 * error < least
+        )
 
     @property
     def gp_is_approximate(self) -> bool:
@@ -128,13 +155,16 @@ class Comparison:
         """The figures as plain data, in the form of `summary.json`."""
         fields = [field.name for field in dataclasses.fields(ComparedFit) if field.repr]
 
+        def named(width: float | None) -> Any:
+            return "inf" if width == math.inf else width
+
         def plain(value: Any) -> Any:
             return None if isinstance(value, float) and not np.isfinite(value) else value
 
         slope, error = self.slope or (None, None)
         limit = self.gp_figures
         return {
-            "best_width": "inf" if self.best_width == math.inf else self.best_width,
+            "best_width": named(self.best_width),
             "gp": {name: limit[name] for name in ("rmse", "nll")},
             "gp_loo": {name: value for name, value in limit.items() if name.startswith("elpd")},
             "gp_is_approximate": self.gp_is_approximate,
@@ -142,12 +172,18 @@ class Comparison:
             "slope": plain(slope),
             "slope_error": plain(error),
             "predicted_slope": self.predicted_slope,
+            "evidence": self.evidence
+            and [
+                {"width": named(width), "value": plain(value), "error": plain(error)}
+                for width, (value, error) in self.evidence.items()
+            ],
+            "supported_widths": self.evidence and list(map(named, self.supported_widths or ())),
         }
 
     def verdict(self) -> str:
         """What the figures mean, in plain words."""
         fits = self.main_series()
-        sentences = [*self._describe_best(), _describe_widest(fits[-1])]
+        sentences = [*self._describe_best(), *self._describe_evidence(), _describe_widest(fits[-1])]
         if len(fits) > 1:
             sentences.append(_describe_change(fits[0], fits[-1], self._first_wide))
         if slope := self.slope:
@@ -158,7 +194,7 @@ class Comparison:
                 f"From width {first.width:,} to {last.width:,} the gap goes as the width to the "
                 f"power {slope.value:.2f} ± {slope.error:.2f}{theory}."
             )
-        if fits[0].method == "svi":
+        if not fits[0].is_exact:
             sentences.append("SVI's own approximation error is part of these gaps.")
         if self.gp_is_approximate:
             sentences.append(
@@ -183,8 +219,12 @@ class Comparison:
 
     def _best_fit(self) -> ComparedFit | None:
         """Among the finite ones."""
-        scored = [fit for fit in self.fits if fit.log_densities is not None]
-        if not scored or self.gp_figures["log_densities"] is None:
+        scored = [fit for fit in self.fits if fit.converged and fit.log_densities is not None]
+        if (
+            not scored
+            or not self.gp.diagnostics.converged
+            or self.gp_figures["log_densities"] is None
+        ):
             return None
         return max(scored, key=lambda fit: self.margin(fit).value)
 
@@ -223,6 +263,28 @@ class Comparison:
             sentences.append(f"Its bonds' effective ranks are {low:.1f} to {high:.1f}.")
         return sentences
 
+    def _describe_evidence(self) -> list[str]:
+        if self.evidence is None:
+            return []
+        evidence = self.evidence
+        supported = self.supported_widths or ()
+        unclear = [width for width in supported if not evidence[width].error <= LARGEST_ERROR]
+        clear = [width for width in supported if width not in unclear]
+        sentences = []
+        if clear:
+            best = max(clear, key=lambda width: evidence[width].value)
+            value, error = evidence[best]
+            sentence = f"The data support {_list_widths(clear)}"
+            if len(clear) > 1:
+                sentence += f", and most of all {_list_widths([best])}"
+            sentences.append(f"{sentence}, whose log evidence is {value:.1f} ± {error:.1f}.")
+        if unclear:
+            sentences.append(
+                f"For {_list_widths(unclear)} the evidence's bounds lie too far apart, so it "
+                "cannot tell."
+            )
+        return sentences
+
     def series(self) -> list[list[ComparedFit]]:
         """The fits of each method that was asked for, narrowest first."""
         series: dict[str, list[ComparedFit]] = {}
@@ -234,11 +296,11 @@ class Comparison:
 
     def main_series(self) -> list[ComparedFit]:
         """The first that is exact, if any is."""
-        return min(self.series(), key=lambda fits: fits[0].method == "svi")
+        return min(self.series(), key=lambda fits: not fits[0].is_exact)
 
     def fits_on_slope(self) -> list[ComparedFit]:
         usable = [f for f in self.main_series() if f.converged and f.distinguishable]
-        wide = [fit for fit in usable if fit.method != "svi" and fit.width >= self._first_wide]
+        wide = [fit for fit in usable if fit.is_exact and fit.width >= self._first_wide]
         return wide[-_SLOPE_WIDTHS:]
 
 
@@ -258,8 +320,8 @@ def predictive_figures(posterior: Posterior, x: np.ndarray, y: np.ndarray | None
         prediction = posterior.predict(x)
         mean = prediction.mean
         terms = prediction.log_density(y)
-        observed = y if mean.ndim == 1 else y[:, None] == np.arange(mean.shape[1])
-        figures["rmse"] = float(np.sqrt(np.mean((mean - observed) ** 2)))
+        observed = y if mean.shape == y.shape else y[:, None] == np.arange(mean.shape[1])
+        figures["rmse"] = float(np.sqrt(np.nanmean((mean - observed) ** 2)))
         figures |= {"nll": float(-terms.mean()), "log_densities": terms}
     return figures
 
@@ -274,6 +336,10 @@ def effective_ranks(posterior: Posterior) -> tuple[float, ...] | None:
     spectra = dataclasses.replace(posterior, draws=draws).bond_spectra()
     entropies = (scipy.special.entr(s / s.sum(-1, keepdims=True)).sum(-1) for s in spectra)
     return tuple(float(np.exp(np.median(each))) for each in entropies)
+
+
+def _list_widths(widths: list[float]) -> str:
+    return " and ".join("the GP" if width == math.inf else f"width {width:,}" for width in widths)
 
 
 def _describe_widest(fit: ComparedFit) -> str:

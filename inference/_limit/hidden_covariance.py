@@ -11,12 +11,13 @@ import numpy as np
 
 from ...models import MPSHiddenNetwork
 from ...models._checks import NoFormula, as_count, as_inputs, as_scale
-from ...models._networks.activations import activate, expected_product
 from ...models._networks.base import require_network
+from ...models._networks.parts.activations import activate, expected_product
 from ...models._tensor.layout import CENTRE
+from .._posterior.draws import draw_weights
+from .._posterior.prior import batched
 from .._runtime.memory import require_memory
 from .check import MAX_CHECK_ROWS, Estimate
-from .prior import batched, draw_weights
 
 
 def monte_carlo_covariance(

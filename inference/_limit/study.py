@@ -11,6 +11,7 @@ from ... import data
 from ...data._scaling import Scaling
 from ...models import (
     Bernoulli,
+    CPNetwork,
     Gaussian,
     MPSHiddenNetwork,
     NeuralKernelMPS,
@@ -18,23 +19,29 @@ from ...models import (
     PureMPS,
     RBFFeatures,
     StudentT,
+    TreeNetwork,
 )
 from .._runtime.memory import MAX_POINTWISE
-from .._samplers.fit import METHODS
 from .._samplers.gibbs.method import Gibbs
 from .._samplers.method import count_functions
 from .._samplers.runner import Execution, Problem
-from .compare import Job, Sweep, plan_jobs, run_jobs
+from .compare import FINITE_METHODS, Job, Sweep, plan_jobs, run_jobs
 from .comparison import Comparison
 from .hyperparameters import fit_hyperparameters
 
-_NETWORKS = {"pure": PureMPS, "neural-kernel": NeuralKernelMPS, "hidden": MPSHiddenNetwork}
+_NETWORKS = {
+    "pure": PureMPS,
+    "neural-kernel": NeuralKernelMPS,
+    "hidden": MPSHiddenNetwork,
+    "cp": CPNetwork,
+    "tree": TreeNetwork,
+}
 _TOY_SCALES: dict[str, dict[str, Any]] = {
-    "pure": {"amplitude": 1.5},
+    **{name: {"amplitude": 1.5} for name in ("pure", "cp", "tree")},
     "neural-kernel": {"weight_std": 3.0, "bias_std": 1.5},
     "hidden": {"amplitude": 3.0, "output_bias_std": 0.5},
 }
-"""With these, each prior can bend about as much as the toy curves do."""
+"""With these, each prior can bend about as much as the toy curves do. docs/models.md has them."""
 _TOY_SITES = 3
 _TUNING_ROWS = 1000
 """Each step of `fit_hyperparameters` costs their cube."""
@@ -44,7 +51,8 @@ class Architecture(NamedTuple):
     """A network as the command line names it."""
 
     name: str
-    boundary: str
+    boundary: str | None
+    """None for a network that has no chain."""
     fixed: Mapping[str, int] = {}
     """The widths that a sweep leaves at these sizes."""
     residual: bool = False
@@ -54,12 +62,13 @@ class Architecture(NamedTuple):
         kind = _NETWORKS[self.name]
         for width in self.fixed.keys() - set(kind.widths):
             raise ValueError(f"--{width.replace('_', '-')} does not apply to --model {self.name}.")
-        if self.residual and kind is NeuralKernelMPS:
-            raise ValueError(
-                "--residual needs a first feature, and a neural kernel's are all alike."
-            )
-        arguments |= {"residual": True} if self.residual else {}
-        model = kind(num_sites, 2, boundary=self.boundary, **self.fixed, **arguments)
+        fields = {field.name for field in dataclasses.fields(kind)}
+        for name, value in (("boundary", self.boundary), ("residual", self.residual)):
+            if value and name not in fields:
+                raise ValueError(f"--{name} does not apply to --model {self.name}.")
+            if value:
+                arguments[name] = value
+        model = kind(max(num_sites, kind.fewest_sites), 2, **self.fixed, **arguments)
         return model.with_width(2, fixed=self.fixed)
 
 
@@ -120,14 +129,12 @@ class Study:
             noise += f" The noise is {kind}, {comparison.gp.noise_std.mean():.3g}."
         return (
             f"{self.name}: {len(self.problem.x):,} training and {len(self.x_test):,} held-out "
-            f"rows. {type(model).__name__} with {model.num_sites} sites, {model.boundary} "
-            f"boundary{' and residual cores' if model.is_residual else ''}. "
-            f"{self.origin}: {', '.join(scales)}. {noise}"
+            f"rows. {describe_network(model)}. {self.origin}: {', '.join(scales)}. {noise}"
         )
 
     def export_names(self, sweep: Sweep) -> list[str]:
         """Those that `exports` could give."""
-        return ["gp", *(f"{method}-{width}" for method in METHODS for width in sweep.widths)]
+        return ["gp", *(f"{method}-{width}" for method in FINITE_METHODS for width in sweep.widths)]
 
     def exports(self, comparison: Comparison) -> Any:
         """Yield each posterior's name and its ArviZ groups, in the target's units."""
@@ -142,6 +149,15 @@ class Study:
             else job
             for job in plan_jobs(model, self.problem.x, sweep)
         ]
+
+
+def describe_network(model: Any) -> str:
+    words = f"{type(model).__name__} with {model.num_sites} sites"
+    if hasattr(model, "boundary"):
+        words += f", {model.boundary} boundary"
+    if getattr(model, "residual", False):
+        words += " and residual cores"
+    return words
 
 
 def toy_study(toy: str | None, architecture: Architecture, likelihood: str = "auto") -> Study:

@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -17,43 +17,44 @@ _MIN_DRAWS = 25
 """The tail is a fifth of the draws, and fitting it takes five."""
 
 
-class Export(NamedTuple):
-    """A posterior at its training rows, as plain arrays. Draws lead with `(chains, draws)`."""
+def draw_groups(
+    name: str, f: np.ndarray, sites: dict[str, np.ndarray], simulated: np.ndarray
+) -> dict[str, xr.Dataset]:
+    """The group `"prior"` or `"posterior"`, and its predictive one. Arrays lead with the samples.
 
-    method: str
-    x: np.ndarray
-    y: np.ndarray
-    f: np.ndarray
-    draws: dict[str, np.ndarray]
-    """Of the model's sample sites."""
-    constants: dict[str, Any]
-    """Fixed parameters, and the rows' record. A constant has no R-hat, so it is no draw."""
-    stats: dict[str, np.ndarray]
-    log_likelihood: np.ndarray
-    replicated: np.ndarray
+    Args:
+        f: `(chains, draws, *latent_shape, rows)`.
+    """
+    dims = (*_POINTWISE, "output" if simulated.ndim > 3 else "class")
+    latent: dict[str, Any] = {"f": (dims, f.mT) if f.ndim > 3 else (_POINTWISE, f)}
+    for site, values in sites.items():
+        axes = tuple(f"{site}_axis{axis}" for axis in range(values.ndim - 2))
+        latent[site] = ((*_SAMPLES, *axes), values)
+    predictive = {"y": (dims[: simulated.ndim], simulated)}
+    return {name: _dataset(latent), f"{name}_predictive": _dataset(predictive)}
 
 
-def groups(record: Export) -> dict[str, xr.Dataset]:
-    """ArviZ's groups."""
-    latent: dict[str, Any] = {"f": ((*_POINTWISE, "class")[: record.f.ndim], record.f)}
-    for name, values in record.draws.items():
-        axes = tuple(f"{name}_axis{axis}" for axis in range(values.ndim - 2))
-        latent[name] = ((*_SAMPLES, *axes), values)
-    stats = record.stats | {"total_log_likelihood": record.log_likelihood.sum(-1)}
-    variables = {
-        "posterior": latent,
-        "sample_stats": {n: ((*_SAMPLES, "site")[: v.ndim], v) for n, v in stats.items()},
-        "log_likelihood": {"y": (_POINTWISE, record.log_likelihood)},
-        "posterior_predictive": {"y": (_POINTWISE, record.replicated)},
-        "observed_data": {"y": (("row",), record.y)},
-        "constant_data": {"x": (("row", "column"), record.x), **record.constants},
-    }
-    attributes = {"inference_library": "tngp", "method": record.method}
-    datasets = {name: xr.Dataset(content, attrs=attributes) for name, content in variables.items()}
+def fit_groups(log_likelihood: np.ndarray, stats: dict[str, np.ndarray]) -> dict[str, xr.Dataset]:
+    stats = stats | {"total_log_likelihood": log_likelihood.sum(-1)}
     return {
-        name: dataset.assign_coords({dim: np.arange(size) for dim, size in dataset.sizes.items()})
-        for name, dataset in datasets.items()
+        "sample_stats": _dataset({n: ((*_SAMPLES, "site")[: v.ndim], v) for n, v in stats.items()}),
+        "log_likelihood": _dataset({"y": (_POINTWISE, log_likelihood)}),
     }
+
+
+def data_groups(
+    x: np.ndarray, y: np.ndarray | None, constants: dict[str, Any]
+) -> dict[str, xr.Dataset]:
+    """The `constants` are fixed parameters, which have no R-hat, and the rows' record."""
+    groups = {"constant_data": _dataset({"x": (("row", "column"), x), **constants})}
+    if y is not None:
+        groups["observed_data"] = _dataset({"y": (("row", "output")[: y.ndim], y)})
+    return groups
+
+
+def _dataset(variables: dict[str, Any]) -> xr.Dataset:
+    dataset = xr.Dataset(variables, attrs={"inference_library": "tngp"})
+    return dataset.assign_coords({dim: np.arange(size) for dim, size in dataset.sizes.items()})
 
 
 def wrap(datasets: dict[str, xr.Dataset]) -> Any:

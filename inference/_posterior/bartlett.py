@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ...models._arrays import Array, namespace
-from ...models._networks.random_kernel import Normals, Whitened, Wishart
+from ...models._networks.parts.random_kernel import Normals, Whitened, Wishart
 from ...models._priors import Weight
+from .draws import draw_weights
 
 
 def site(source: Any, num_rows: int) -> Weight:
@@ -31,6 +32,19 @@ def log_correction(source: Any, values: Array, num_rows: int) -> Array:
     scores = values[..., -len(degrees) :]
     logs = scores * np.sqrt(2 / degrees)  # Of each square over its mean.
     return (degrees * (logs - namespace(values).expm1(logs)) + scores**2).sum(-1) / 2
+
+
+def draw_sites(
+    sources: Mapping[str, Any], num_rows: int, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """From their prior."""
+    sites = draw_weights({name: site(own, num_rows) for name, own in sources.items()}, count, rng)
+    for name, source in sources.items():
+        if isinstance(source, Wishart):
+            degrees = _diagonal_degrees(source, num_rows)
+            squares = rng.chisquare(degrees, (count, len(degrees)))
+            sites[name][:, -len(degrees) :] = np.log(squares / degrees) * np.sqrt(degrees / 2)
+    return sites
 
 
 def assemble(sources: Mapping[str, Any], sites: Mapping[str, Array], num_rows: int) -> dict:

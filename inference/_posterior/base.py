@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from ...models._checks import as_inputs, as_targets, by_names
+from ...models._checks import as_inputs, by_names
 from ...models._likelihoods.base import Likelihood
 from ...models._likelihoods.forms import Latent, Predictive
 from ...models._likelihoods.recorded import Record, as_exposure
@@ -19,8 +19,11 @@ from ...models._networks.base import Network
 from ...models._tensor.spectra import bond_spectra
 from .._gp.mixture import Generators
 from .._runtime.memory import require_pointwise
+from .._runtime.tasks import serial_blas
 from .diagnostics import Diagnostics
 from .prediction import Prediction
+from .prior import PriorDraws
+from .prior_predictive import prior_groups
 
 _NO_RECORD = Record()
 
@@ -51,15 +54,19 @@ class Posterior(abc.ABC):
     def noise_std(self) -> Any:
         """Draws of the noise's standard deviation, `(chains, draws)`, or a number if it is fixed.
 
-        For `Heteroscedastic` that is its typical size, and for `StudentT` its scale.
+        For `Heteroscedastic` that is its typical size, and for `StudentT` its scale. Several
+        outputs give a last axis.
         """
         likelihood = self.model.likelihood
-        for name in self.parameters.keys() & {"noise_std", "noise_scale"}:
-            is_fixed = name in likelihood.fixed_parameters
-            return (
-                np.float64(likelihood.fixed_parameters[name]) if is_fixed else self.parameters[name]
-            )
-        raise AttributeError(f"{type(likelihood).__name__} has no noise to add to f.")
+        known = self.parameters | jax.tree.map(np.float64, likelihood.fixed_parameters)
+        count = self.model.num_outputs
+        found = []
+        for ending in [f"_{k}" for k in range(count)] if count > 1 else [""]:
+            names = known.keys() & {f"noise_std{ending}", f"noise_scale{ending}"}
+            if not names:
+                raise AttributeError(f"{type(likelihood).__name__} has no noise to add to f.")
+            found.append(known[names.pop()])
+        return np.stack(np.broadcast_arrays(*found), -1) if count > 1 else found[0]
 
     def predict(self, x: Any, *, exposure: Any = None) -> Prediction:
         """The predictive distribution at new rows. Memory is bounded for any number of them.
@@ -74,7 +81,7 @@ class Posterior(abc.ABC):
     def sample(self, x: Any) -> np.ndarray:
         """Joint draws of the latent function, `(chains, draws, rows)`.
 
-        Under `Categorical` and `Hurdle`, a last axis holds each function.
+        Under `Categorical` and `Hurdle`, or with several outputs, a last axis holds each function.
         """
         return self.model.rows_first(self._checked_sample(self.read_inputs(x)))
 
@@ -112,6 +119,22 @@ class Posterior(abc.ABC):
             core.swapaxes(-3, -2) for core in layout.whole_cores(weights, model.typical_amplitude)
         ]
 
+    def features(self, x: Any) -> np.ndarray:
+        """What each draw's cores are contracted with, `(chains, draws, rows, sites, features)`.
+
+        A neural kernel's are its neurons' outputs, which differ from draw to draw. Any axis for
+        classes follows the draws, as in `cores`.
+        """
+        x = self.read_inputs(x)
+        weights = self._weights()
+        num_columns = x.shape[1]
+        require_pointwise(
+            math.prod(self.draws_shape), len(x) * self.model.floats_per_row(num_columns)
+        )
+        with jax.enable_x64(True):
+            found = np.moveaxis(self.model.site_features(weights, self.model.encode(x)), -1, -3)
+        return np.broadcast_to(found, (found.shape[:-3] or self.draws_shape) + found.shape[-3:])
+
     def bond_spectra(self) -> list[np.ndarray]:
         """For each inner bond of an open chain, its singular values, `(chains, draws, bond)`.
 
@@ -129,6 +152,8 @@ class Posterior(abc.ABC):
 
     def to_arviz(self, *, weights: bool = False) -> Any:
         """Export to ArviZ: an `InferenceData` for ArviZ 0.x, and an `xarray.DataTree` for 1.x.
+
+        A network's fit also has the groups `prior` and `prior_predictive`.
 
         Args:
             weights: Also export the weights, under their sites' names. They are not identified, so
@@ -235,9 +260,7 @@ class Posterior(abc.ABC):
         return Prediction(self._predictive, x, self.floats_per_row, self.read_targets)
 
     def read_targets(self, y: Any, num_rows: int) -> np.ndarray:
-        y = as_targets(y, num_rows)
-        self.model.likelihood.check_targets(y)
-        return y
+        return self.model.likelihood.read_targets(y, num_rows)
 
     def _predictive(self, x: np.ndarray) -> Predictive:
         return self.model.likelihood.at_rows(x).predictive(self.marginals(x))
@@ -249,25 +272,26 @@ class Posterior(abc.ABC):
             return self._sample(x)
 
     def arviz_groups(self, weights: bool = False, shift: float = 0.0) -> dict[str, Any]:
-        """ArviZ's groups, at the training rows, for targets `shift + y`."""
-        from .arviz_export import Export, groups
+        """At the training rows, for targets `shift + y`."""
+        from .arviz_export import data_groups, draw_groups, fit_groups
 
         y, f, log_likelihood, replicated = self._observed(shift)
         drawn, constants = self._exported_parameters()
-        return groups(
-            Export(
-                method=self.method,
-                x=self.x,
-                y=y.astype(replicated.dtype),
-                f=f.mT if f.ndim > 3 else f,
-                draws=drawn | (self._weights_to_export() if weights else {}),
-                constants=constants
-                | {n: ("row", v) for n, v in self.record._asdict().items() if v is not None},
-                stats=self.sample_stats(),
-                log_likelihood=log_likelihood,
-                replicated=replicated,
-            )
-        )
+        if weights:
+            drawn |= self._weights_to_export()
+        constants |= {n: ("row", v) for n, v in self.record._asdict().items() if v is not None}
+        groups = draw_groups("posterior", f, drawn, replicated)
+        groups |= fit_groups(log_likelihood, self.sample_stats())
+        groups |= data_groups(self.x, y.astype(replicated.dtype), constants)
+        rng = self._rng("prior")
+        with jax.enable_x64(True), serial_blas():
+            if prior := self._prior_draws(rng):
+                groups |= prior_groups(prior, self._likelihood_at(), rng, shift)
+        return {name: group.assign_attrs(method=self.method) for name, group in groups.items()}
+
+    def _prior_draws(self, rng: np.random.Generator) -> PriorDraws | None:
+        """At the training rows. None if the prior was tuned to them, or is too large to draw."""
+        return None
 
     def _observed(self, shift: float) -> tuple[np.ndarray, ...]:
         """The targets, and for each draw the function, their log densities and replicates."""
@@ -296,5 +320,5 @@ class Posterior(abc.ABC):
         return np.random.default_rng([self.seed, _PURPOSES.index(purpose)])
 
 
-_PURPOSES = ("parameters", "coordinates", "new rows", "replicates", "lost variance")
+_PURPOSES = ("parameters", "coordinates", "new rows", "replicates", "lost variance", "prior")
 """Append only: a stored posterior's draws depend on these places."""

@@ -154,8 +154,8 @@ def diagnose_elbo(elbo: np.ndarray, tolerance: float = 1.0, num_parts: int = 4) 
 def diagnose_guide(elbo: np.ndarray, pareto_k: float, drift: float | None) -> Diagnostics:
     """SVI's verdict: the optimiser must be done, and the draws must be near the posterior.
 
-    Draws from the guide alone are judged by `pareto_k`. After exact sweeps they no longer follow
-    the guide, and are judged by how far further sweeps move their mean, the `drift`.
+    The `drift` is how far exact steps move their mean. It is None only for draws from a guide
+    alone, whose `pareto_k` has already failed it.
     """
     findings = list(diagnose_elbo(elbo).findings)
     if drift is None and not pareto_k <= HIGHEST_PARETO_K:

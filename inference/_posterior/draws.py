@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ...models._networks.base import Network
@@ -85,3 +86,18 @@ def core_norms(model: Network, draws: Draws, num_columns: int) -> np.ndarray | N
         return None
     flat = [core.reshape(*core.shape[:2], -1) for core in layout.cores(draws.weights)]
     return np.stack([np.sqrt(np.vecdot(core, core) / core.shape[-1]) for core in flat], -1)
+
+
+def draw_weights(shapes: dict[str, Any], count: int, rng: np.random.Generator) -> dict[str, Any]:
+    """Draw `count` sets of weights from their priors."""
+    weights = {}
+    for name, weight in shapes.items():
+        shape = weight.shape
+        prior = weight.prior
+        if prior.is_normal:
+            weights[name] = rng.standard_normal((count, *shape))
+        else:
+            key = jax.random.key(rng.integers(2**62))
+            flat = prior.distribution.sample(key, (count * math.prod(shape),))
+            weights[name] = np.array(flat).reshape(count, *shape)
+    return weights

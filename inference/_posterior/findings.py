@@ -48,7 +48,7 @@ class Failure(Kind):
         "deviation, above {limit}"
     )
     DRIFT = (
-        "the draws are far from the posterior: more sweeps move their mean by {value:.2f} "
+        "the draws are far from the posterior: exact steps move their mean by {value:.2f} "
         "standard deviations, above {limit}"
     )
     EP_MOVING = "expectation propagation still moved by {change:.2f} standard deviations"

@@ -13,15 +13,16 @@ from ...models._likelihoods.averages.point_mixture import NUM_POINTS
 from ...models._likelihoods.forms import Latent, Normals, Parameters, Rows
 from .._gp.eigen import Eigenbasis, EigenGP
 from .._gp.kernel import NetworkKernel
-from .._gp.mixture import Mixture, Solver
+from .._gp.mixture import Mixture, SideBySide, Solver
 from .._gp.quadrature import noise_nodes
 from .._gp.sparse import Blocks, SparseGP
 from .base import Posterior
 from .draws import pooled
+from .prior import NUM_EXPORTED, PriorDraws, draw_limit
 from .schema import POSTERIOR_FIELDS, stored
 
 
-@stored("Components", "parameters", "observed", "weights", "blocks")
+@stored("Components", "parameters", "observed", "weights", "blocks", "scales")
 class Components(NamedTuple):
     """What a GP is conditioned on. Each array leads with an axis for the components, or of 1."""
 
@@ -33,6 +34,8 @@ class Components(NamedTuple):
     """None if the components are the draws of Markov chains, one chain's after another's."""
     blocks: Blocks | None = None
     """The sparse solver's, if the GP is approximated."""
+    scales: dict[str, np.ndarray] | None = None
+    """Those that have a prior. Each component then has its own kernel."""
 
 
 @stored("GPPosterior", *POSTERIOR_FIELDS, "_shape", "_components")
@@ -49,7 +52,7 @@ class GPPosterior(Posterior):
     def log_marginal_likelihood(self) -> float:
         """`log p(y)`, Eq. 4, with a noise prior integrated out."""
         if self.components is not None:
-            raise AttributeError("log_marginal_likelihood needs the exact GP under Gaussian noise.")
+            raise AttributeError('This GP has no closed form. Use log_evidence(model, x, y, "gp").')
         return self._closed_form[1]
 
     def leave_one_out(self) -> np.ndarray:
@@ -109,19 +112,43 @@ class GPPosterior(Posterior):
     @functools.cached_property
     def _mixture(self) -> Mixture:
         components = self.components or self._closed_form[0]
-        solver = self._solver(components)
+        solvers = self._solvers(components)
         weights = components.weights
         if weights is None:
-            weights = np.full(solver.num_sets, 1 / solver.num_sets)
-        return Mixture([solver], weights, self.model.likelihood, components.parameters)
+            weights = np.full(math.prod(self.shape), 1 / math.prod(self.shape))
+        return Mixture(solvers, weights, self.model.likelihood, components.parameters)
 
-    def _solver(self, components: Components) -> Solver:
+    def _solvers(self, components: Components) -> list[Solver]:
+        if components.scales:
+            return [self._under_scales(components, k) for k in range(math.prod(self.shape))]
         if components.blocks is None:
-            return EigenGP(self._basis, components.observed)
+            return [EigenGP(self._basis, components.observed)]
         with jax.enable_x64(True):
             kernel = NetworkKernel.of(self.model, self.x)
         (targets,), (noise,) = components.observed
-        return SparseGP(kernel, self.x, targets, noise, *components.blocks)
+        return [SparseGP(kernel, self.x, targets, noise, *components.blocks)]
+
+    def _under_scales(self, components: Components, number: int) -> Solver:
+        """Functions that share no weights have scales of their own, as in the finite network."""
+        scales = jax.tree.map(lambda values: values[number], components.scales)
+        means, variances = (values[number % len(values)][None] for values in components.observed)
+
+        def solver(own: dict[str, np.ndarray], functions: slice) -> EigenGP:
+            basis = Eigenbasis.of(self.model.with_scales(own), self.x)
+            return EigenGP(basis, Normals(means[:, functions], variances))
+
+        if self.model.has_label_leg or not self.model.likelihood.latent_shape:
+            return solver(scales, slice(None))
+        each = ({name: values[k] for name, values in scales.items()} for k in range(means.shape[1]))
+        return SideBySide([solver(own, slice(k, k + 1)) for k, own in enumerate(each)])
+
+    def _exported_parameters(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        drawn, constants = super()._exported_parameters()
+        scales = (self.components and self.components.scales) or {}
+        return drawn | {name: values[self._chosen] for name, values in scales.items()}, constants
+
+    def _prior_draws(self, rng: np.random.Generator) -> PriorDraws | None:
+        return None if self.is_approximate else draw_limit(self.model, self.x, NUM_EXPORTED, rng)
 
     @functools.cached_property
     def _basis(self) -> Eigenbasis:

@@ -45,7 +45,7 @@ class Prediction:
     def mean(self) -> np.ndarray:
         """The expected response, such as a probability or a rate, `(rows,)`.
 
-        Under `Categorical`, this and the standard deviations have a last axis for the classes.
+        With several classes or outputs, this and the other figures have a last axis for them.
         """
         return self._moments[0].T.copy()
 
@@ -87,12 +87,14 @@ class Prediction:
     def quantile(self, probability: float) -> np.ndarray:
         """The least value that a new observation is at or below with this chance, `(rows,)`."""
         probability = as_fraction(probability, "probability")
-        return self.map_blocks(lambda predictive, _: predictive.quantile(probability))
+        return self.map_blocks(lambda predictive, _: predictive.quantile(probability)).T
 
     def cdf(self, y: Any) -> np.ndarray:
         """The chance that a new observation is at most `y`: one number, or one for each row."""
-        y = as_targets(np.full(len(self._x), y) if np.ndim(y) == 0 else y, len(self._x))
-        return self.map_blocks(lambda predictive, rows: predictive.cdf(y[rows]))
+        y = np.full(len(self._x), y) if np.ndim(y) == 0 else y
+        has_outputs = np.ndim(y) == 2 and np.shape(y)[1] > 1
+        y = (self._read_targets if has_outputs else as_targets)(y, len(self._x))
+        return self.map_blocks(lambda predictive, rows: predictive.cdf(y[rows])).T
 
     def log_density(self, y: Any, *, censored: Any = None) -> np.ndarray:
         """The log density of new observations, noise included, `(rows,)`.

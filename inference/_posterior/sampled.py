@@ -11,6 +11,7 @@ import numpy as np
 from ...models._likelihoods.forms import Latent
 from .base import Posterior
 from .draws import Draws, core_norms, evaluate, pooled
+from .prior import NUM_EXPORTED, PriorDraws, draw_network
 from .schema import POSTERIOR_FIELDS, stored
 
 _BATCH_FLOATS = 2**20
@@ -79,6 +80,9 @@ class SampledPosterior(DrawnPosterior):
     def sample_stats(self) -> dict[str, np.ndarray]:
         norms = core_norms(self.model, self.draws, self.x.shape[1])
         return self.draws.stats | ({} if norms is None else {"core_norm": norms})
+
+    def _prior_draws(self, rng: np.random.Generator) -> PriorDraws:
+        return draw_network(self.model, self.x, NUM_EXPORTED, rng)
 
     def _weights(self) -> dict[str, np.ndarray]:
         return self.draws.weights

@@ -17,6 +17,7 @@ from ...models._features.maps import FeatureMaps
 from ...models._features.tabulated import TabulatedFeatures
 from ...models._likelihoods.averages.shape import Shape
 from ...models._likelihoods.forms import Normals
+from ...models._likelihoods.outputs import Outputs
 from ...models._likelihoods.recorded import Record
 from .._gp.partition import Partition
 from .._gp.sparse import Blocks
@@ -29,9 +30,10 @@ FORMAT = 4
 
 _CHAIN = (
     *("likelihood", "num_sites", "bond_dim", "amplitude"),
-    *("boundary", "core_prior", "share_cores"),
+    *("boundary", "core_prior", "share_cores", "num_outputs"),
 )
 _FEATURES = ("feature_map", "residual", "scale_prior")
+_TENSOR = ("likelihood", "num_sites", "amplitude", "feature_map", "share_cores", "num_outputs")
 _NEURONS = ("activation", "weight_std", "bias_std")
 _READOUT = ("output_std", "output_bias_std")
 
@@ -42,7 +44,13 @@ VALUES: dict[str, tuple[type, tuple[str, ...]]] = {
         models.MPSHiddenNetwork,
         (*_CHAIN, *_FEATURES, "num_hidden", "activation", *_READOUT),
     ),
-    "ShallowNetwork": (models.ShallowNetwork, ("likelihood", "num_hidden", *_NEURONS, *_READOUT)),
+    "ShallowNetwork": (
+        models.ShallowNetwork,
+        ("likelihood", "num_outputs", "num_hidden", *_NEURONS, *_READOUT),
+    ),
+    "CPNetwork": (models.CPNetwork, (*_TENSOR, "rank")),
+    "TreeNetwork": (models.TreeNetwork, (*_TENSOR, "bond_dim")),
+    "Outputs": (Outputs, ("each",)),
     "Gaussian": (models.Gaussian, ("std",)),
     "Bernoulli": (models.Bernoulli, ()),
     "Categorical": (models.Categorical, ("num_classes",)),

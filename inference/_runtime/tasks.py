@@ -1,9 +1,8 @@
-"""Running independent tasks on this machine's cores or on a user's executor, with progress."""
+"""Running independent tasks on this machine's cores or on a user's executor."""
 
 import contextlib
 import functools
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
@@ -11,8 +10,6 @@ from typing import TypeVar
 import jax
 import scipy.linalg  # noqa: F401  # Its BLAS must be loaded before the controller looks.
 import threadpoolctl
-from rich.console import Console
-from rich.progress import Progress, TimeRemainingColumn
 
 from .cluster import Watch, client_of
 from .container import num_cores
@@ -20,8 +17,6 @@ from .container import num_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_LOG_SECONDS = 30
-"""Where stderr is no terminal, a bar is drawn only at its end. A line stands for it so often."""
 cancelled = threading.local()
 """In a local worker, `cancelled.event` is set once its caller has failed or been interrupted."""
 
@@ -101,32 +96,3 @@ def run_tasks(
             results.append(watch.result(future))
             on_done()
         return results
-
-
-@contextlib.contextmanager
-def progress_bar(label: str, total: int, show: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar on stderr."""
-    if not show:
-        yield lambda count: None
-        return
-    console = Console(stderr=True, force_jupyter=False)
-    console.on_broken_pipe = lambda: setattr(console, "quiet", True)  # The work must go on.
-    columns = (*Progress.get_default_columns()[:3], TimeRemainingColumn(elapsed_when_finished=True))
-    options = {"refresh_per_second": 4, "redirect_stdout": False, "speed_estimate_period": 600}
-    with Progress(*columns, console=console, **options) as bar:  # pyright: ignore
-        task = bar.add_task(label, total=total)
-        start = time.monotonic()
-        due = start + _LOG_SECONDS
-
-        def advance(count: int) -> None:
-            nonlocal due
-            bar.advance(task, count)
-            share = bar.tasks[0].completed / total
-            now = time.monotonic()
-            if not console.is_terminal and now > due and 0 < share < 1:
-                due = now + _LOG_SECONDS
-                left = (now - start) * (1 / share - 1)
-                console.print(f"{label}: {share:.0%} done, about {left / 60:.1f} minutes left")
-
-        yield advance
-        bar.update(task, completed=total)

@@ -73,11 +73,18 @@ def draw_from_sums(
 
 
 def log_evidence(
-    likelihood: Likelihood, y: Array, parameters: Parameters, block: LinearBlock
+    likelihood: Likelihood, y: Array, parameters: Parameters, block: LinearBlock, power: Array = 1.0
 ) -> Array:
-    """`log p(y)` with the block's weights integrated out, from NumPy or JAX arrays."""
-    form = likelihood.normal_form(y, parameters)
-    return likelihood.log_density(y, form.target, parameters).sum(-1) + log_fit(block, form)
+    """`log p(y)` with the block's weights integrated out, from NumPy or JAX arrays.
+
+    Several functions each have weights of their own, and share the block.
+    """
+    form = likelihood.normal_form(y, parameters).tempered(power)
+    perfect_fit = power * likelihood.log_density(y, form.target, parameters).sum(-1)
+    if not likelihood.latent_shape:
+        return perfect_fit + log_fit(block, form)
+    (count,) = likelihood.latent_shape
+    return perfect_fit + sum(log_fit(block, form.of_function(k)) for k in range(count))
 
 
 def log_fit(block: LinearBlock, form: NormalForm) -> Array:

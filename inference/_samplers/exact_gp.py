@@ -3,21 +3,29 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
+from ...models._likelihoods.forms import Normals
 from ...models._networks.base import Network
+from ...models._networks.parts.random_kernel import JITTER
 from ...models._tensor.blocks import LinearBlock
 from .._gp.eigen import Eigenbasis
 from .._posterior.diagnostics import Diagnostics, diagnose_chains
-from .._posterior.gp import GPPosterior, drawn_components
+from .._posterior.draws import pooled
+from .._posterior.gp import Components, GPPosterior, drawn_components
 from .._runtime.memory import require_gp_size
 from .._runtime.streams import Streams
+from .limit_network import limit_problem, require_few_rows
 from .linear_block import Approximation, BlockStep, one_function
-from .method import Method, SampledMethod, add_monte_carlo_error, count_functions
+from .method import MORE_DRAWS, Method, SampledMethod, add_monte_carlo_error, count_functions
+from .nuts import NUTS
 from .parameters import move_own_weights, slice_each
 from .runner import Execution, Problem, Schedule, State, initial_parameters, run_chains
 
+_KEPT_KERNELS = 125
+"""About so many of each chain's, since predicting takes a decomposition for each."""
 _VALUES = "values"
 """In place of weights, a state holds the function at the training rows."""
 _CHEAP_ROWS = 200
@@ -29,7 +37,9 @@ class ExactGP(Method):
     name = "gp"
 
     def resolve(self, model: Network, x: np.ndarray) -> Method:  # pyright: ignore
-        model.require_fixed_scales()
+        if model.inferred_scales:
+            require_few_rows(len(x), "The GP with a prior on a scale")
+            return ScaledGP()
         require_gp_size(len(x), 'Fit the finite network instead, with method="auto".')
         return self if model.likelihood.is_plain_noise(len(x)) else LatentGP()
 
@@ -76,6 +86,67 @@ class LatentGP(SampledMethod):
         return GPPosterior(
             model, self.name, diagnostics, x, y, execution.seed, draws.shape, components
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaledGP(SampledMethod):
+    """A mixture of GPs, over NUTS's draws of the scales. Normal noise integrates `f` out."""
+
+    name = "gp"
+
+    def resolve(self, model: Network, x: np.ndarray) -> "ScaledGP":
+        return self
+
+    def draw_floats(self, model: Network, x: np.ndarray) -> int:
+        return len(x) ** 2 * (1 if model.has_label_leg else count_functions(model))
+
+    def working_floats(self, model: Network, x: np.ndarray) -> int:
+        return 30 * self.draw_floats(model, x)
+
+    def narrower(self, model: Network, x: np.ndarray) -> list[str]:
+        return ["fewer rows"]
+
+    def thinning(self, model: Network, x: np.ndarray, schedule: Schedule) -> int:
+        return max(super().thinning(model, x, schedule), schedule.num_samples // _KEPT_KERNELS)
+
+    def advice(self, problem: Problem, schedule: Schedule, diagnostics: Diagnostics) -> str:
+        return MORE_DRAWS
+
+    def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> GPPosterior:
+        model, x, y = problem
+        sampled = sample_limit(problem, schedule, execution)
+        weights = pooled(sampled.draws.weights)
+        parameters = pooled(sampled.draws.parameters)
+        if problem.likelihood.is_plain_noise(len(y)):
+            noise = problem.likelihood.normal_form(y, parameters).variance
+            observed = Normals(y[None, None], noise[:, None, None])
+        else:
+            f = np.stack([sampled.model.forward(w, x.T) for w in _each(weights)])
+            f = f.reshape(len(f), -1, len(y))
+            observed = Normals(f, JITTER * (f**2).mean((1, 2), keepdims=True))
+        scales = {name: weights[name] for name in model.inferred_scales}
+        components = Components(parameters, observed, scales=scales)
+        return GPPosterior(
+            model,
+            self.name,
+            sampled.diagnostics,
+            x,
+            y,
+            execution.seed,
+            sampled.draws_shape,
+            components,
+        )
+
+
+def sample_limit(problem: Problem, schedule: Schedule, execution: Execution) -> Any:
+    """The posterior of the `LimitNetwork`."""
+    limit = limit_problem(problem)
+    method = NUTS(problem.likelihood.has_normal_form).resolve(limit.model, limit.x)
+    return method.run(limit, schedule, execution)
+
+
+def _each(arrays: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+    return [dict(zip(arrays, values, strict=True)) for values in zip(*arrays.values(), strict=True)]
 
 
 class LatentChains:

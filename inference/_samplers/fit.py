@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ...models._checks import as_choice, as_inputs, as_targets, frame_names
+from ...models._checks import as_choice, as_inputs, frame_names
 from ...models._likelihoods.recorded import Record
 from ...models._networks.base import Network, require_network
 from .._posterior.base import Posterior
@@ -66,7 +66,8 @@ def fit(
         x: Inputs, `(rows, columns)`, or `(rows,)` for one column. A data frame's names are
             remembered, and match the columns of new frames. A Dask array stays in its shards:
             docs/cluster.md says how it is fitted.
-        y: Targets, `(rows,)` or `(rows, 1)`.
+        y: Targets, `(rows,)` or `(rows, 1)`. Several outputs are `(rows, outputs)`, with NaN for
+            a missing one.
         method: `"gibbs"`, `"nuts"` or `"svi"` for the finite network's weights, `"kernel"` for an
             open one at any width, or `"gp"` for its limit. `"auto"` takes Gibbs if all cores are
             normal and NUTS otherwise, but `"kernel"` where it can if the weights are too many
@@ -158,8 +159,7 @@ def check_data(model: Network, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     if hasattr(x, "__len__") and np.ndim(y) and len(x) > MAX_FIT_ROWS:
         raise ValueError(f"A fit takes at most {MAX_FIT_ROWS:,} rows, but got {len(x):,}.")
     x = as_inputs(x)
-    y = as_targets(y, len(x))
-    model.likelihood.check_targets(y)
+    y = model.likelihood.read_targets(y, len(x))
     model.likelihood.check_inputs(x)
     make_room(x)
     with jax.enable_x64(True):

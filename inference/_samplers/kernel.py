@@ -11,8 +11,8 @@ import numpyro
 from ...models._checks import NoFormula
 from ...models._likelihoods.forms import Parameters
 from ...models._networks.base import Network
-from ...models._networks.random_kernel import JITTER, Gram, Wishart
-from ...models._networks.sites import sample_weights
+from ...models._networks.parts.random_kernel import JITTER, Gram, Wishart
+from ...models._networks.parts.sites import sample_weights
 from ...models._priors import Weight
 from .._posterior import bartlett
 from .._posterior.diagnostics import Diagnostics, diagnose_chains
@@ -41,8 +41,8 @@ class RandomKernel(SampledMethod):
         if not model.likelihood.is_plain_noise(len(x)):
             raise NoFormula(
                 'method="kernel" integrates the function out, so it needs normal noise of one '
-                'size, with no exposure or censoring. Use "gibbs" or "nuts" for the network, or '
-                '"gp" for its limit.'
+                'size, with one output and no exposure or censoring. Use "gibbs" or "nuts" for '
+                'the network, or "gp" for its limit.'
             )
         if len(x) > MAX_KERNEL_ROWS:
             raise NoFormula(
@@ -84,7 +84,7 @@ class RandomKernel(SampledMethod):
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> KernelPosterior:
         model, x, y = problem
-        factory = functools.partial(NUTSChain, build=_build, num_warmup=schedule.num_warmup)
+        factory = functools.partial(NUTSChain, build=kernel_target, num_warmup=schedule.num_warmup)
         draws = run_chains(factory, problem, schedule, execution, label=self.label(model))
         # Given a kernel, f is drawn afresh and would look well mixed. So its mean is judged too.
         means = draws.stats.pop("mean")
@@ -113,17 +113,18 @@ class KernelTarget(Target):
     def numpyro_model(self) -> None:
         sites = sample_weights(self.network_sites())
         count = len(self.y)
-        for name, source in self._sources.items():
+        for name, source in self.sources.items():
             numpyro.factor(f"{name}_shape", bartlett.log_correction(source, sites[name], count))
         likelihood = self.likelihood
         parameters = likelihood.sample_parameters()
-        form = likelihood.normal_form(self.y, parameters)
-        perfect_fit = likelihood.log_density(self.y, form.target, parameters).sum()
+        power = 1.0 if self.power is None else self.power
+        form = likelihood.normal_form(self.y, parameters).tempered(power)
+        perfect_fit = power * likelihood.log_density(self.y, form.target, parameters).sum()
         misfit = log_fit_from_gram(self._kernel(sites).matrix, form.target, form.variance)
         numpyro.factor("y", perfect_fit + misfit)
 
     def network_sites(self) -> dict[str, Weight]:
-        sites = {name: bartlett.site(source, len(self.y)) for name, source in self._sources.items()}
+        sites = {name: bartlett.site(source, len(self.y)) for name, source in self.sources.items()}
         return sites or {"spare": Weight((1,))}  # One site has a fixed kernel, and NUTS must move.
 
     def complete(self, z: np.ndarray, streams: Streams, stats: dict[str, np.ndarray]) -> State:
@@ -151,14 +152,14 @@ class KernelTarget(Target):
         return self.size + kernel_floats(self.model, num_columns, count, count)
 
     @property
-    def _sources(self) -> dict:
+    def sources(self) -> dict:
         return self.model.randomness(self.model.num_columns(self.inputs))
 
     def _kernel(self, sites: dict) -> Gram:
-        random = bartlett.assemble(self._sources, sites, len(self.y))
+        random = bartlett.assemble(self.sources, sites, len(self.y))
         return self.model.random_kernel(random, self.inputs, len(self.y))
 
 
-def _build(problem: Problem) -> KernelTarget:
+def kernel_target(problem: Problem) -> KernelTarget:
     model, x, y = problem
     return KernelTarget(model, model.encode(x), problem.likelihood, y)

@@ -142,8 +142,5 @@ class BlockStep:
 
 def one_function(form: NormalForm, index: int | None, num_chains: int) -> NormalForm:
     """A likelihood's form for the function `index` of several, with a variance for each chain."""
-    target, variance, weights = form
-    if index is not None:
-        target = target[..., index, :]
-        weights = weights[..., index, :] if weights is not None and weights.ndim > 1 else weights
-    return NormalForm(target, np.broadcast_to(variance, num_chains), weights)
+    form = form if index is None else form.of_function(index)
+    return form._replace(variance=np.broadcast_to(form.variance, num_chains))

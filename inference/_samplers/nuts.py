@@ -34,7 +34,7 @@ class NUTS(WeightMethod):
 
     def resolve(self, model: Network, x: np.ndarray) -> Self:
         # NUTS needs something to move, and one site with fixed noise is all linear block.
-        more = len(model.weights(x.shape[1])) > 1 or bool(
+        more = len(model.weights_and_scales(x.shape[1])) > 1 or bool(
             model.likelihood.at_rows(x[:1]).inferred_names
         )
         return type(self)(resolve_collapse(self.collapse, model, x) and more)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
-from ...models._likelihoods.forms import NormalForm, Parameters
+from ...models._likelihoods.forms import NormalForm, Parameters, RowTerms, Terms
 from .._runtime.streams import Streams
 from .linear_block import Approximation, BlockStep
 from .slice_sampling import slice_positive
@@ -37,11 +37,20 @@ def move_own_weights(
     step: BlockStep,
     streams: Streams,
     adapting: bool,
+    powers: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Update the weights of the likelihood's own function, which are one more linear block."""
     block, terms = likelihood.own_function(y, f, parameters)
+    terms = terms if powers is None else temper(terms, powers)
     flat = np.zeros(f.shape)
     rough = NormalForm(flat, np.ones(len(f)), terms(flat).curvature)
     approximation = Approximation.of(block, step.form(rough))
     moved = step.move(parameters[OWN_WEIGHTS], approximation, terms, streams, adapting)
     return parameters | {OWN_WEIGHTS: moved}
+
+
+def temper(terms: RowTerms, powers: np.ndarray) -> RowTerms:
+    """With the likelihood raised to each chain's power."""
+    if (powers == 1).all():
+        return terms
+    return lambda f: Terms(*(powers[:, None] * part for part in terms(f)))

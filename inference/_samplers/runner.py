@@ -14,8 +14,9 @@ from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
 from ...models._networks.base import Network
 from .._posterior.draws import FEWEST_PROBES, Draws, probe_rows
 from .._runtime.compiled import make_room
+from .._runtime.progress import progress_bar
 from .._runtime.streams import Streams
-from .._runtime.tasks import progress_bar, raise_if_cancelled, run_tasks
+from .._runtime.tasks import raise_if_cancelled, run_tasks
 
 _OWN_SPREAD = 0.3
 """A likelihood's own weights start this near 0, so that no row starts out ignored."""

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...models._networks.widening import require_wider, widen_weights
+from ...models._networks.parts.widening import require_wider, widen_weights
 from ...models._priors import constrain, unconstrain
 from .._posterior.sampled import SampledPosterior
 from .._runtime.streams import Streams

@@ -14,10 +14,11 @@ from numpyro.infer.util import potential_energy
 from ...models._arrays import Array, Frozen
 from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
 from ...models._networks.base import Network
-from ...models._networks.sites import sample_weights
+from ...models._networks.parts.sites import sample_weights
 from ...models._priors import NORMAL, Weight, constrain, unconstrain
 from .._runtime.streams import Streams
 from .conditional import draw_block, log_evidence
+from .linear_block import one_function
 from .method import count_functions, count_weights
 from .runner import Problem, State, initial_parameters
 from .start import SCALE_SPREAD
@@ -57,6 +58,8 @@ class Target(Frozen):
     likelihood: Likelihood
     """The model's, at the rows."""
     y: Array
+    power: Array = eqx.field(default=None, kw_only=True)
+    """What the likelihood is raised to, if it is tempered."""
 
     @abc.abstractmethod
     def numpyro_model(self) -> None:
@@ -174,11 +177,12 @@ class WeightTarget(Target):
 
     def numpyro_model(self) -> None:
         if not self.collapse:
-            self.model.sample_model(self.inputs, self.likelihood, self.y)
+            self.model.sample_model(self.inputs, self.likelihood, self.y, power=self.power)
             return
         block = self.model.encoded_block(sample_weights(self.network_sites()), self.inputs)
         parameters = self.likelihood.sample_parameters()
-        numpyro.factor("y", log_evidence(self.likelihood, self.y, parameters, block))
+        power = 1.0 if self.power is None else self.power
+        numpyro.factor("y", log_evidence(self.likelihood, self.y, parameters, block, power))
 
     @property
     def acceptance(self) -> float:
@@ -197,8 +201,11 @@ class WeightTarget(Target):
         weights, parameters = self.unpack(z)
         block = model.encoded_block(weights, self.inputs)
         if self.collapse:
-            drawn = draw_block(block, self.likelihood.normal_form(self.y, parameters), streams)
-            weights[model.linear] = drawn.reshape(-1, *self._linear.shape)
+            form = self.likelihood.normal_form(self.y, parameters)
+            latents = self.likelihood.latent_shape
+            indices = range(latents[0]) if latents else [None]
+            drawn = [draw_block(block, one_function(form, k, len(z)), streams) for k in indices]
+            weights[model.linear] = np.stack(drawn, 1).reshape(-1, *latents, *self._linear.shape)
         flat = weights[model.linear].reshape(len(z), *self.likelihood.latent_shape, -1)
         f = (block.shared() if model.has_label_leg else block).apply(flat)
         return State(weights, parameters, f, stats)

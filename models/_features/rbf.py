@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import Array, namespace
+from .._arrays import Array, is_traced, namespace
 from .._checks import as_count, as_scale
 from .maps import ColumnwiseFeatures, FeatureMap
 
 _MAX_FEATURES = 48
 """Enough for a lengthscale of a thirtieth of the bounds."""
 _KERNEL_TOLERANCE = 1e-6
+_MOST_FADED = 0.01
 _JITTER = 1e-8
 """Well below the tolerance, and well above the rounding of the nodes' kernel matrix in float64."""
 
@@ -26,7 +27,8 @@ class RBFFeatures(ColumnwiseFeatures):
     """Nystrom features with `phi(t) . phi(t') = exp(-(t - t')**2 / (2 lengthscale**2))`.
 
     With one site for each column, the limit kernel is the ARD-RBF kernel. That holds inside
-    `bounds` only: outside them the features fade, and the prior variance with them.
+    `bounds` only. Outside them the features fade, so a row that has lost over 1% of its prior
+    variance there is refused.
 
     Args:
         lengthscale: One number, or one for each column. It may be a NumPyro model's sample.
@@ -95,7 +97,10 @@ class RBFFeatures(ColumnwiseFeatures):
         nodes = _nodes(lower, upper, self._counts[column % len(self._counts)])
         if namespace(t, lengthscale, nodes) is jnp and jnp.result_type(float) == np.float32:
             return _in_float64(*(jnp.array(v, float) for v in (t, lengthscale, nodes)))
-        return _nystrom(t, lengthscale, nodes)
+        features = _nystrom(t, lengthscale, nodes)
+        if not is_traced(features):
+            _refuse_faded(np.asarray(t), np.asarray(features), lower, upper)
+        return features
 
     def encode(self, x: Array) -> Array:
         if len(self._counts) == 1:
@@ -106,6 +111,18 @@ class RBFFeatures(ColumnwiseFeatures):
         """The shortest resolvable and the longest useful lengthscale, `(columns, 2)`."""
         spans = np.broadcast_to(np.subtract(self.bounds[1], self.bounds[0]), num_columns)
         return spans[:, None] * np.array([1 / 30, 1000])
+
+
+def _refuse_faded(t: np.ndarray, features: np.ndarray, lower: float, upper: float) -> None:
+    """A prediction at such a row would look more certain than the prior."""
+    if (outside := (t < lower) | (t > upper)).any():
+        kept = np.vecdot(features.T, features.T)
+        typical = kept[~outside].min(initial=1.0)  # Few features lose some inside the bounds too.
+        if (faded := outside & (kept < (1 - _MOST_FADED) * typical)).any():
+            raise ValueError(
+                f"x holds {t[faded][0]:g}, too far outside the bounds of RBFFeatures, {lower:g} to "
+                f"{upper:g}. Set bounds that hold every row that you will fit or predict."
+            )
 
 
 def _per_column(values: Any, convert: Callable[[Any], Any]) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """A likelihood is its parameters and its distribution. All that inference asks of it follows."""
 
 import abc
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -11,7 +12,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from .._arrays import Array, Frozen
+from .._arrays import Array, Frozen, is_traced
+from .._checks import as_targets
 from .._priors import as_positive_parameter, independent, typical_value
 from .._tensor.blocks import LinearBlock
 from . import automatic
@@ -49,6 +51,10 @@ class Likelihood(Frozen):
     """Whether `normal_form` is exact, which makes a linear block's draw exact."""
     has_classes: ClassVar[bool] = False
     """Whether its targets are labels, whose differences mean nothing."""
+    has_independent_functions: ClassVar[bool] = False
+    """Whether it reads several functions, and its log density is a sum of one term for each."""
+    reads_inputs: ClassVar[bool] = False
+    """Whether it has a function of the inputs of its own."""
     can_be_censored: ClassVar[bool] = False
     """Whether it has a `log_tail`."""
     base_names: ClassVar[tuple[str, ...]] = ()
@@ -118,17 +124,22 @@ class Likelihood(Frozen):
 
     # Its part of the NumPyro model.
 
-    def observe(self, f: Array, y: Array | None, num_rows: int | None = None) -> None:
+    def observe(
+        self, f: Array, y: Array | None, num_rows: int | None = None, power: Array = None
+    ) -> None:
         """Add the parameters' sites and `y` to the running NumPyro model.
 
         Args:
             num_rows: Of the whole table, if these rows are a subsample of it.
+            power: What the likelihood is raised to, if it is tempered.
         """
         parameters = self.sample_parameters()
-        y = None if y is None else jnp.asarray(y, int if self.is_discrete else float)
         sizes = (f.shape[-1],) if num_rows is None else (num_rows, f.shape[-1])
-        with numpyro.plate("row", *sizes):
-            self._sample_targets(f, y, parameters)
+        tempered = (
+            contextlib.nullcontext() if power is None else numpyro.handlers.scale(None, power)
+        )
+        with numpyro.plate("row", *sizes), tempered:
+            self.sample_targets(f, y, parameters)
 
     def sample_parameters(self) -> dict[str, Array]:
         """Add a site for each parameter to the running NumPyro model."""
@@ -140,7 +151,8 @@ class Likelihood(Frozen):
             for name, value in self.fixed_parameters.items()
         }
 
-    def _sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
+    def sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
+        y = None if y is None else jnp.asarray(y, int if self.is_discrete else float)
         numpyro.sample("y", self.distribution(f, **parameters), obs=y)
 
     # What follows from the distribution. A built-in likelihood gives closed forms, which need no
@@ -149,6 +161,13 @@ class Likelihood(Frozen):
     @property
     def is_discrete(self) -> bool:
         return automatic.is_discrete(self)
+
+    def read_targets(self, y: Any, num_rows: int, name: str = "y") -> Array:
+        """A user's targets as an array, checked where their values can be seen."""
+        y = as_targets(y, num_rows, name)
+        if not is_traced(y):
+            self.check_targets(y, name)
+        return y
 
     def check_targets(self, y: np.ndarray, name: str = "y") -> None:
         """Refuse the first row whose target this likelihood cannot have."""

@@ -68,6 +68,17 @@ class NormalForm(NamedTuple):
         """Each row's, `(..., rows)` or `(..., 1)`."""
         return (1.0 if self.weights is None else self.weights) / per_row(self.variance)
 
+    def tempered(self, power: Array) -> "NormalForm":
+        """The likelihood to this power, up to a constant."""
+        return self._replace(variance=self.variance / power)
+
+    def of_function(self, index: int) -> "NormalForm":
+        """For one of several functions."""
+        weights = self.weights
+        if weights is not None and weights.ndim > 1:
+            weights = weights[..., index, :]
+        return NormalForm(self.target[..., index, :], self.variance, weights)
+
     def terms(self, f: np.ndarray) -> "Terms":
         gradient = self.precision * (self.target - f)
         return Terms(-gradient * (self.target - f) / 2, gradient, self.precision + 0 * f)

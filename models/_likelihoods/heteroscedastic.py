@@ -25,8 +25,8 @@ class Heteroscedastic(Noise):
     """`y = f + noise`, where the noise is normal with a log size that is additive in the columns.
 
     That size is `std * exp(variation * g(x))`. Each column adds six cosines to `g`, whose standard
-    normal weights are the site `noise_weights`. They are scaled so that `g` has about unit
-    variance, with less at each higher frequency.
+    normal weights are the sample site `noise_weights`. They are scaled so that `g` has about
+    unit variance, with less at each higher frequency.
 
     Args:
         std: The noise's typical size: a number, or a NumPyro prior; `HalfNormal(1)` by default.
@@ -39,6 +39,8 @@ class Heteroscedastic(Noise):
     variation: Any = 1.0
     bounds: Any = eqx.field(static=True, default=(0.0, 1.0))
     _basis: Array = eqx.field(init=False, default=None, repr=False)
+
+    reads_inputs = True
 
     def distribution(self, f: Array, **parameters: Array) -> dist.Distribution:
         return dist.Normal(f, self.stds(parameters), validate_args=False)

@@ -9,8 +9,8 @@ import numpyro.distributions as dist
 import scipy.special
 
 from .._arrays import Array
-from .counts import Counts, count_form, log_mean
 from .forms import NormalForm, Parameters, Terms, per_row
+from .poisson import Counts, count_form, log_mean
 
 
 class NegativeBinomial(Counts):

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -43,6 +44,8 @@ class Record(NamedTuple):
         return np.ones(num_rows, bool) if self.exposure is None else self.exposure > 0
 
     def require_fitting(self, likelihood: Likelihood) -> None:
+        if likelihood.has_independent_functions and any(values is not None for values in self):
+            raise ValueError("Several outputs take no exposure and no censoring.")
         if self.exposure is not None:
             likelihood.exposure_effects(np.ones(1))
         if self.censored is not None and not likelihood.can_be_censored:
@@ -202,7 +205,8 @@ class Recorded(Likelihood):
             return dist.TransformedDistribution(own, dist.transforms.AffineTransform(0.0, scale))
         return own
 
-    def _sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
+    def sample_targets(self, f: Array, y: Array | None, parameters: Parameters) -> None:
+        y = None if y is None else jnp.asarray(y, int if self.is_discrete else float)
         own = self.distribution(f, **parameters)
         with numpyro.handlers.scale(scale=self._row_powers):
             if self.censored is not None and y is not None:

@@ -1,10 +1,11 @@
 """`Network`: three public methods make a NumPyro model, its kernel and all that `fit` needs."""
 
 import abc
+import copy
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import tinygp
 
 from .._arrays import Array, Frozen, is_traced, namespace
@@ -21,33 +23,53 @@ from .._checks import (
     as_count,
     as_inputs,
     as_scale,
-    as_targets,
     require_in_range,
 )
 from .._likelihoods.base import Likelihood
 from .._likelihoods.gaussian import Gaussian
+from .._likelihoods.outputs import for_outputs
 from .._priors import ScalePrior, Weight
 from .._tensor.blocks import LinearBlock
 from .._tensor.layout import MPSLayout
-from .limit_kernel import LimitKernel
-from .random_kernel import Gram, Randomness
-from .sites import ForEachFunction, sample_weights, select_weights
+from .parts.limit_kernel import LimitKernel
+from .parts.random_kernel import Gram, Randomness
+from .parts.sites import ForEachFunction, sample_weights, select_weights
 
 Weights = Mapping[str, Array]
+TRACE = 1e-9
+"""In a widened network it stands for 0, at which a gauge move would be undefined."""
 
 
 class Multilinear(NamedTuple):
     """The structure of a network whose output is linear in every core of a chain.
 
     Either `feature_map` fixes the features, or site `k`'s features are
-    `featurise(weights[feature_weights][k], inputs)`, and depend on no other weights.
+    `featurise(weights[feature_weights][k], weights, inputs)`, where `weights` gives only scales.
     """
 
     layout: MPSLayout
     amplitude: float
     feature_map: Any = None
     feature_weights: str | None = None
-    featurise: Callable[[Array, Array], Array] | None = None
+    featurise: Callable[[Array, Weights, Array], Array] | None = None
+
+
+class Visit(NamedTuple):
+    """A core as a view of its weights, and the linear map from it to the function."""
+
+    core: np.ndarray
+    block: LinearBlock
+    offset: np.ndarray | float = 0.0
+    """The part of the function that does not depend on the core."""
+
+
+class Bond(NamedTuple):
+    """Views of two cores, which share the first's last axis and the second's last but one."""
+
+    left: np.ndarray
+    right: np.ndarray
+    is_diagonal: bool = False
+    """Whether other cores share that index too. A gauge can then only rescale it."""
 
 
 class Network(Frozen):
@@ -59,22 +81,27 @@ class Network(Frozen):
     """
 
     likelihood: Likelihood = eqx.field(default_factory=Gaussian, kw_only=True)
+    num_outputs: int = eqx.field(static=True, default=1, kw_only=True)
+    _scale_priors: tuple[tuple[str, ScalePrior], ...] = eqx.field(
+        static=True, init=False, repr=False
+    )
 
     widths: ClassVar[tuple[str, ...]]
     """The fields that must all grow for the GP limit."""
     linear: ClassVar[str]
     """The name of the weights that the output is linear in."""
     scales: ClassVar[tuple[str, ...]] = ()
-    """The positive fields that `fit_hyperparameters` may tune."""
+    """The positive fields that `fit_hyperparameters` may tune. Each may also be given a prior."""
     output_scales: ClassVar[tuple[str, ...]] = ()
     """Those of them that are known to multiply the output."""
+    scaled_weights: ClassVar[Mapping[str, tuple[str, slice]]] = {}
+    """For a scale that enters only as a factor on some weights: their array, and their stretch of
+    its last axis."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.likelihood, Likelihood):
-            raise ValueError(
-                "likelihood must be Gaussian(std), Bernoulli() or another likelihood of "
-                f"tngp.models, but got {self.likelihood!r}."
-            )
+        self.num_outputs = as_count(self.num_outputs, "num_outputs")
+        self.likelihood = for_outputs(self.likelihood, self.num_outputs)
+        self._scale_priors = ()
         for name in ("widths", "linear"):
             if not hasattr(self, name):
                 raise TypeError(f"{type(self).__name__} must set the class attribute {name!r}.")
@@ -90,7 +117,7 @@ class Network(Frozen):
 
     @abc.abstractmethod
     def weights(self, num_columns: int) -> dict[str, Weight]:
-        """Each array of weights, by its site's name. Raises if it cannot read so many columns."""
+        """Each array of weights, by its sample site's name. It may refuse so many columns."""
 
     @abc.abstractmethod
     def linear_block(self, weights: Weights, x: Array) -> LinearBlock:
@@ -103,21 +130,19 @@ class Network(Frozen):
     # What follows from that.
 
     def __call__(self, x: Any, y: Any = None) -> None:
-        """The NumPyro model. Beside the weights, its sites are `f`, `y` and the likelihood's."""
+        """The NumPyro model. It samples the weights and the likelihood's sites, and records `f`."""
         x = as_inputs(x)
-        y = None if y is None else as_targets(y, len(x))
-        if y is not None and not is_traced(y):
-            self.likelihood.check_targets(y)
+        y = None if y is None else self.likelihood.read_targets(y, len(x))
         self.sample_model(self.check_and_encode(x), self.likelihood.at_rows(x), y)
 
     def latent(self, x: Any, name: str | None = None) -> Array:
         """Sample the weights inside your own NumPyro model, and return the function, `(rows,)`.
 
-        Under `Categorical`, here and in `apply`, a last axis holds each class's function.
+        With several classes or outputs, here and in `apply`, a last axis holds them.
 
         Args:
-            name: The sites are called `NAME/...`, and `NAME/f` records the result. Each network
-                in a model needs its own name.
+            name: The sample sites are called `NAME/...`, and `NAME/f` records the result. Each
+                network in a model needs its own name.
         """
         inputs = self.check_and_encode(as_inputs(x))
         if name is None:
@@ -129,8 +154,8 @@ class Network(Frozen):
         """The function at the rows of `x`: pure JAX, for `grad`, `jit` and `vmap`.
 
         Args:
-            weights: Arrays by site name, as `posterior.weights()` and `mcmc.get_samples()` give
-                them. Other sites are ignored, and leading axes such as draws are kept.
+            weights: Arrays by name, as `posterior.weights()` and `mcmc.get_samples()` give
+                them. Others are ignored, and leading axes such as draws are kept.
             name: The name that `latent` was given.
 
         Returns:
@@ -165,12 +190,10 @@ class Network(Frozen):
 
     # The NumPyro model, on `inputs` from `encode`, which samplers compute once.
 
-    def sample_model(
-        self, inputs: Array, likelihood: Likelihood, y: Array | None, num_rows: int | None = None
-    ) -> None:
-        """The function from its prior, and then `y` from the likelihood."""
+    def sample_model(self, inputs: Array, likelihood: Likelihood, y: Array, **options: Any) -> None:
+        """The function from its prior, and then `y` from the likelihood, with its options."""
         f = self._sample_and_record(inputs)
-        likelihood.observe(f, y, num_rows)
+        likelihood.observe(f, y, **options)
 
     def _sample_and_record(self, inputs: Array) -> Array:
         f = self.sample_each_function(inputs)
@@ -185,10 +208,16 @@ class Network(Frozen):
         """The generative story of one function. Each built-in network's file opens with its own."""
         return self.forward_one_draw(sample_weights(self.encoded_weights(inputs)), inputs)
 
+    def weights_and_scales(self, num_columns: int) -> dict[str, Weight]:
+        """What one function depends on: `weights`, and the scales that have a prior."""
+        weights = self.weights(num_columns)
+        scales = self.inferred_scales
+        return weights | {name: Weight((), scales[name]) for name in scales if name not in weights}
+
     def sample_sites(self, num_columns: int) -> dict[str, Weight]:
-        """`weights`, with a first axis wherever the likelihood's functions have their own."""
+        """Those, with a first axis wherever the likelihood's functions have their own."""
         latents = self.likelihood.latent_shape
-        shapes = self.weights(num_columns)
+        shapes = self.weights_and_scales(num_columns)
         own = [self.linear] if self.has_label_leg else shapes
         return shapes | {n: Weight((*latents, *shapes[n].shape), shapes[n].prior) for n in own}
 
@@ -219,8 +248,8 @@ class Network(Frozen):
         return len(inputs)
 
     def encoded_weights(self, inputs: Array) -> dict[str, Weight]:
-        """`weights`, for the columns behind these `inputs`."""
-        return self.weights(self.num_columns(inputs))
+        """`weights_and_scales`, for the columns behind these `inputs`."""
+        return self.weights_and_scales(self.num_columns(inputs))
 
     def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
         """`linear_block`, for the weights as they are drawn."""
@@ -232,10 +261,11 @@ class Network(Frozen):
 
     def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
         """The limit kernel's matrix, or its diagonal at `x1` if `x2` is None."""
+        typical = self.with_scales({n: prior.median for n, prior in self.inferred_scales.items()})
         if is_traced(x1, x2, self):
-            return _covariance(self, x1, x2)
+            return _covariance(typical, x1, x2)
         with jax.ensure_compile_time_eval():
-            return np.array(_covariance(self, *jax.tree.map(np.array, (x1, x2))), float)
+            return np.array(_covariance(typical, *jax.tree.map(np.array, (x1, x2))), float)
 
     def forward(self, weights: Weights, inputs: Array) -> Array:
         """The function values, `(..., rows)`."""
@@ -253,7 +283,15 @@ class Network(Frozen):
         return as_count(value, name)
 
     def _as_scale(self, value: Any, name: str) -> Any:
+        if isinstance(value, dist.Distribution):
+            return self._infer_scale(name, value, name)
         return as_scale(value, name, allow_zero="bias" in name)
+
+    def _infer_scale(self, site: str, distribution: Any, argument: str) -> Any:
+        """Record the prior of a scale, and return its checked distribution."""
+        prior = ScalePrior.of(distribution, argument)
+        self._scale_priors += ((site, prior),)
+        return prior.distribution
 
     @property
     def smallest_width(self) -> int:
@@ -272,23 +310,73 @@ class Network(Frozen):
     @property
     def has_label_leg(self) -> bool:
         """Whether the likelihood's functions share all but the weights named `linear`."""
-        return False
+        return self.num_outputs > 1
 
     @property
     def inferred_scales(self) -> dict[str, ScalePrior]:
-        """The priors of those of `weights` that are positive scales."""
-        return {}
+        """The priors of the scales that have one, by their sample sites' names."""
+        return dict(self._scale_priors)
+
+    def scale_weights(self, num_columns: int) -> dict[str, Weight]:
+        """Those scales, for one function."""
+        return {name: self.weights_and_scales(num_columns)[name] for name in self.inferred_scales}
+
+    def typical_scale(self, name: str) -> Array:
+        """A scale's value, or its prior's median."""
+        prior = self.inferred_scales.get(name)
+        return prior.median if prior else getattr(self, name)
+
+    def drawn_scale(self, weights: Weights, name: str) -> Array:
+        """A scale's value, or its draws among the `weights`, `(...)`."""
+        return weights[name] if name in self.inferred_scales else getattr(self, name)
+
+    def with_scales(self, values: Mapping[str, Array]) -> Self:
+        """A copy with a value for each scale that has a prior. It checks nothing, so is quick."""
+        if not values:
+            return self
+        fixed = copy.copy(self)
+        for name, value in {**values, "_scale_priors": ()}.items():
+            object.__setattr__(fixed, name, value)
+        return fixed
 
     def require_fixed_scales(self) -> None:
         if names := list(self.inferred_scales):
             raise NoFormula(
                 f"With a prior on {' and '.join(names)}, the limit is a mixture of GPs, and has no "
-                "one kernel or formula. Give a number in its place, or fit the finite network."
+                "one kernel or formula. Give a number in its place. `fit` takes the prior."
             )
 
     def multilinear(self, num_columns: int) -> Multilinear | None:
         """The chain, if the output is linear in each of its cores."""
         return None
+
+    def visit_cores(self, weights: Weights, inputs: Array) -> Iterator[Visit]:
+        """Each core that the output is linear in, given the others, if `is_multilinear`.
+
+        The caller may change a core in place before it asks for the next.
+        """
+        raise NotImplementedError
+
+    def bonds_of(self, weights: Weights, num_columns: int) -> Iterator[Bond]:
+        """The pairs of cores between which a gauge can move."""
+        raise NotImplementedError
+
+    @property
+    def is_multilinear(self) -> bool:
+        """Whether all its weights are cores, which `visit_cores` walks over."""
+        return False
+
+    def largest_core(self, num_columns: int) -> int:
+        """The most weights that one exact draw moves."""
+        layout = self.layout(num_columns)
+        return layout.largest_core if layout else self.weights(num_columns)[self.linear].size
+
+    def keep_function(self, weights: Weights, narrow: Any) -> None:
+        """Adjust weights that end with those of `narrow`, in place, to compute its function."""
+
+    def site_features(self, weights: Weights, inputs: Array) -> Array:
+        """What each site's core is contracted with, `(..., sites, features, rows)`."""
+        raise ValueError(f"{type(self).__name__} has no sites, and so no features.")
 
     def layout(self, num_columns: int) -> MPSLayout | None:
         """The chain, if the network contains one."""
@@ -377,7 +465,8 @@ def _batched_block(model: Network, others: Weights, inputs: Array) -> LinearBloc
 
     def one_draw(drawn: Weights) -> LinearBlock:
         standard = {name: values / shapes[name].prior.std for name, values in drawn.items()}
-        block = model.linear_block(standard, inputs.T)
+        scales = {name: standard.pop(name) for name in model.inferred_scales}
+        block = model.with_scales(scales).linear_block(standard, inputs.T)
         found = [jnp.shape(factor) for factor in block.factors]
         if any(shape[1:] != (num_rows,) for shape in found) or block.size != linear.size:
             raise ValueError(

@@ -11,12 +11,19 @@ from .._arrays import Array, namespace, pairings
 from .._priors import Weight, independent
 from .._tensor.blocks import LinearBlock
 from .._tensor.layout import CENTRE
-from .activations import Activation, activate, as_activation, even_moments, expected_four, lift
 from .base import Multilinear, Weights
-from .layers import NEURONS, affine_inputs, affine_kernel
 from .mps import ChainNetwork
-from .random_kernel import Gram, Randomness
-from .sites import sample_scale
+from .parts.activations import (
+    Activation,
+    activate,
+    as_activation,
+    even_moments,
+    expected_four,
+    lift,
+)
+from .parts.layers import NEURONS, affine_inputs, affine_kernel, scale_inputs
+from .parts.random_kernel import Gram, Randomness
+from .parts.sites import sample_scale
 
 
 @final
@@ -31,51 +38,60 @@ class NeuralKernelMPS(ChainNetwork):
     Args:
         phys_dim: The number of neurons at each site.
         activation: `"erf"`, `"tanh"`, `"sigmoid"`, `"relu"`, `"gaussian"` or a JAX function.
-        weight_std: The scale of the neurons' weights.
-        bias_std: The scale of their biases.
+        weight_std: The scale of the neurons' weights: a number, or a NumPyro prior to infer it.
+        bias_std: Likewise, that of their biases.
 
     The other arguments are those of `PureMPS`, less `feature_map`, `residual` and `scale_prior`.
     """
 
     phys_dim: int = eqx.field(static=True, default=2)
     activation: Activation = eqx.field(static=True, default="erf", kw_only=True)
-    weight_std: float = eqx.field(default=1.0, kw_only=True)
-    bias_std: float = eqx.field(default=1.0, kw_only=True)
+    weight_std: Any = eqx.field(default=1.0, kw_only=True)
+    bias_std: Any = eqx.field(default=1.0, kw_only=True)
 
     widths = ("bond_dim", "phys_dim")
     scales = ("amplitude", "weight_std", "bias_std")
     output_scales = ("amplitude",)
+    scaled_weights = {  # noqa: RUF012
+        "weight_std": (NEURONS, slice(-1)),
+        "bias_std": (NEURONS, slice(-1, None)),
+    }
     linear = CENTRE
 
     def sample_function(self, inputs: Array) -> Array:
-        """The generative story. The `inputs` are from `encode`, `(columns + 1, rows)`."""
+        """The generative story. The `inputs` are `[x / sqrt(d), 1]`, `(columns + 1, rows)`."""
         # Each site has `phys_dim` neurons. A neuron's last weight is its bias.
         shape = (self.num_sites, self.phys_dim, len(inputs))
         neurons = numpyro.sample("neurons", independent(dist.Normal(), *shape))
-        features = activate(self.activation, neurons @ inputs) / self.phys_dim**0.5  # Eq. 15
+        weight_std = sample_scale("weight_std", self.weight_std)
+        bias_std = sample_scale("bias_std", self.bias_std)
+        u = neurons @ scale_inputs(inputs, weight_std, bias_std)[..., None, :, :]
+        features = activate(self.activation, u) / self.phys_dim**0.5  # Eq. 15
 
-        # The cores A_k have independent entries from `core_prior`. Like cores share one array.
+        # Each core A_k is (features, left bond, right bond), with entries from `core_prior`, which
+        # is Normal(0, 1) by default. Like cores share one array: "centre_core", "cores_0", ...
         chain = self.layout(self.num_columns(inputs))
         cores = {
             name: numpyro.sample(name, array.distribution)
             for name, array in chain.core_arrays.items()
         }
         amplitude = sample_scale("amplitude", self.amplitude)
+        # amplitude * Tr prod_k (sum_j features[k, j] * A_k[j] / sqrt(D_k)), in _tensor/layout.py
         return chain.contract(cores, features, amplitude)  # Eq. 16
 
     def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
         """The limit kernel, `amplitude**2 * T_a[K_0]**num_sites`."""
-        site = lift(self.activation, self._input_kernel, x1, x2)
-        share = self.typical_amplitude ** (2 / self.num_sites)
+        site = lift(self.activation, self._input_kernel, x1, x2)  # T_a[K_0]
+        share = self.typical_amplitude ** (
+            2 / self.num_sites
+        )  # Inside the power, it stays in range.
         return namespace(site).power(share * site, self.num_sites)
-
-    def encode(self, x: Array) -> Array:
-        """`[weight_std * x / sqrt(d), bias_std]`, so that a neuron's input `u` is one product."""
-        return affine_inputs(x, self.weight_std, self.bias_std)
 
     def _input_kernel(self, x1: Array, x2: Array | None) -> Array:
         """`K_0 = weight_std**2 * x . x' / d + bias_std**2`, the covariance of `u`."""
-        return affine_kernel(x1, x2, self.weight_std, self.bias_std)
+        return affine_kernel(
+            x1, x2, self.typical_scale("weight_std"), self.typical_scale("bias_std")
+        )
 
     # The same network in the forms that the samplers and the theory use.
 
@@ -90,14 +106,27 @@ class NeuralKernelMPS(ChainNetwork):
         units = Weight((self.num_sites, self.phys_dim, num_columns + 1))
         return self.layout(num_columns).weights | {NEURONS: units}
 
+    def encode(self, x: Array) -> Array:
+        return affine_inputs(x)
+
+    def _scale_inputs(self, weights: Weights, inputs: Array) -> Array:
+        weight_std = self.drawn_scale(weights, "weight_std")
+        return scale_inputs(inputs, weight_std, self.drawn_scale(weights, "bias_std"))
+
     def num_columns(self, inputs: Array) -> int:
         return len(inputs) - 1
 
-    def _featurise(self, units: Array, inputs: Array) -> Array:
-        return activate(self.activation, units @ inputs) / self.phys_dim**0.5
+    def _featurise(self, neurons: Array, weights: Weights, inputs: Array) -> Array:
+        """One site's features."""
+        u = neurons @ self._scale_inputs(weights, inputs)
+        return activate(self.activation, u) / self.phys_dim**0.5
+
+    def site_features(self, weights: Weights, inputs: Array) -> Array:
+        u = weights[NEURONS] @ self._scale_inputs(weights, inputs)[..., None, :, :]
+        return activate(self.activation, u) / self.phys_dim**0.5
 
     def encoded_block(self, weights: Weights, inputs: Array) -> LinearBlock:
-        features = self._featurise(weights[NEURONS], inputs)
+        features = self.site_features(weights, inputs)
         return self._centre_block(weights, features)
 
     def log_variance(self, x: np.ndarray) -> np.ndarray:
@@ -117,7 +146,7 @@ class NeuralKernelMPS(ChainNetwork):
         return super().randomness(num_columns) | {NEURONS: self.weights(num_columns)[NEURONS]}
 
     def random_kernel(self, random: Randomness, inputs: Array, num_anchors: int) -> Gram:
-        features = self._featurise(random[NEURONS], inputs)
+        features = self.site_features(random, inputs)
         return self._core_kernel(random, features, self.num_sites - 1, num_anchors)
 
     def four_point(self, x: np.ndarray) -> float:

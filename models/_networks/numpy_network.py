@@ -17,7 +17,7 @@ class NumPyNetwork(Network):
     """
 
     def linear_block(self, weights: Weights, x: Array) -> LinearBlock:
-        shapes = self.weights(x.shape[1])
+        shapes = self.weights_and_scales(x.shape[1])
         drawn = {name: weights[name] * shapes[name].prior.std for name in weights.keys() & shapes}
         *others, last = self.encoded_block(drawn, self.encode(x)).factors
         return LinearBlock((*others, last * shapes[self.linear].prior.std))

@@ -176,7 +176,7 @@ def test_a_residual_chain_by_name(tmp_path):
         (["--widths", "2,x"], "--widths must be"),
         (["--widths", "2,999999"], "GiB of memory"),
         (["--model", "deep"], "deep"),
-        (["--model", "neural-kernel", "--residual"], "--residual needs a first feature"),
+        (["--model", "neural-kernel", "--residual"], "--residual does not apply"),
         (["--phys-dim", "4"], "--phys-dim does not apply to --model pure"),
         (["--toy", "curve", "--likelihood", "counts"], "does not go with"),
         (["--likelihood", "classes", "--method", "kernel"], "integrates the function out"),

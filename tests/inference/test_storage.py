@@ -50,6 +50,10 @@ CASES = {
         models.PureMPS(3, 2, share_cores=True, likelihood=models.Categorical(3)),
         "gibbs",
     ),
+    "cp": (models.CPNetwork(3, 2, amplitude=dist.LogNormal()), "gibbs"),
+    "tree": (models.TreeNetwork(5, 2, feature_map=RBF), "gibbs"),
+    "outputs": (models.PureMPS(3, 2, num_outputs=2), "gibbs"),
+    "gp with scales": (models.ShallowNetwork(2, weight_std=dist.LogNormal()), "gp"),
     "classes": (models.PureMPS(2, 2, likelihood=models.Categorical(3)), "gibbs"),
     "counts": (models.PureMPS(2, 2, likelihood=models.NegativeBinomial()), "gp"),
     "varying": (models.PureMPS(2, 2, likelihood=models.Heteroscedastic(bounds=([0, 0], 2))), "gp"),
@@ -62,7 +66,7 @@ CASES = {
 
 def quick(model, method="gibbs"):
     y = X.sum(1).round() if model.likelihood.is_discrete else X.sum(1)
-    return fit(model, X, y, method, **SHORT)
+    return fit(model, X, X if model.num_outputs > 1 else y, method, **SHORT)
 
 
 @pytest.fixture

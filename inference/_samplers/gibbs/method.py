@@ -1,4 +1,4 @@
-"""`method="gibbs"`: sweeps along a chain, or HMC beside an exact block where there is none."""
+"""`method="gibbs"`: sweeps over the cores, or else HMC beside one exact block."""
 
 import dataclasses
 import functools
@@ -16,6 +16,7 @@ from ..method import WeightMethod, count_functions, has_normal_weights
 from ..runner import Execution, Problem, Schedule, State, run_chains
 from ..start import prior_start
 from ..target import gradient_floats
+from .cores import CoreSweeps
 from .sweeps import OVER_RELAXED, PLAIN, Sweeps, is_wide, rows_for
 from .tempering import ladder
 from .unchained import HMCWithinGibbs
@@ -50,13 +51,18 @@ class Gibbs(WeightMethod):
         return self
 
     def working_floats(self, model: Network, x: np.ndarray) -> int:
+        if sweeps_for(model, x.shape[1]) is CoreSweeps:
+            size = model.largest_core(x.shape[1])
+            rows = len(x) * count_functions(model)
+            side = min(size, 2 * rows)
+            return rows * (3 * model.floats_per_row(x.shape[1]) + 2 * side) + 3 * side**2 + 6 * size
         if (structure := swept_chain(model, x.shape[1])) is None:
             return gradient_floats(model, x, collapse=model.likelihood.has_normal_form)
         return rows_for(structure, x).working_floats(structure, len(x)) * count_functions(model)
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
         model, x, _ = problem
-        if swept_chain(model, x.shape[1]) is None:
+        if sweeps_for(model, x.shape[1]) is None:
             factory = functools.partial(HMCWithinGibbs, num_warmup=schedule.num_warmup)
             batched = False
         else:
@@ -72,39 +78,67 @@ def swept_chain(model: Network, num_columns: int) -> Multilinear | None:
     return None if model.has_label_leg else model.multilinear(num_columns)
 
 
+def sweeps_for(model: Network, num_columns: int) -> type[Sweeps | CoreSweeps] | None:
+    """The sweeps that serve a network. They share a core only between independent functions."""
+    if swept_chain(model, num_columns):
+        return Sweeps
+    is_coupled = model.has_label_leg and not model.likelihood.has_independent_functions
+    return CoreSweeps if model.is_multilinear and not is_coupled else None
+
+
+def plain_sweeps(problem: Problem, streams: Streams, start: State) -> Sweeps | CoreSweeps:
+    """Without tempering or adaptation."""
+    sweeps = sweeps_for(problem.model, problem.x.shape[1])
+    assert sweeps is not None
+    return sweeps(problem, streams, start)
+
+
 def start_sweeps(
     problem: Problem, streams: Streams, num_warmup: int, start: State | None = None
-) -> Sweeps:
+) -> Sweeps | CoreSweeps:
     """Sweeps that are tempered if narrow. Without a `start`, they are also scouted or annealed."""
-    structure = problem.model.multilinear(problem.x.shape[1])
+    sweeps = sweeps_for(problem.model, problem.x.shape[1])
+    assert sweeps is not None
     powers = ladder(problem)
-    assert structure is not None
     if len(powers) > 1:  # The exchanges set the pace here, and over-relaxation gains nothing.
         if start is None:
-            copies = _scout(problem, streams, min(num_warmup, _SCOUTING_STEPS), len(powers))
+            copies = _scout(sweeps, problem, streams, min(num_warmup, _SCOUTING_STEPS), len(powers))
         else:
             copies = jax.tree.map(lambda values: values.repeat(len(powers), 0), start)
-        return Sweeps(problem, streams.repeated(len(powers)), copies, ladder=powers)
-    fixed_features = structure.feature_weights is None
-    has_bonds = structure.layout.num_sites > 1
+        return sweeps(problem, streams.repeated(len(powers)), copies, ladder=powers)
     exact = problem.model.likelihood.has_normal_form
-    relaxes = exact and fixed_features and has_bonds and not is_wide(structure, len(problem.y))
     hot = 0 if start else num_warmup // (2 if exact else 4)  # HMC needs the rest to adapt.
     start = start or prior_start(problem, streams)
-    style = OVER_RELAXED if relaxes else PLAIN
-    return Sweeps(problem, streams, start, num_annealed=hot, num_warmup=num_warmup, style=style)
+    style = OVER_RELAXED if exact and _relaxation_pays(problem) else PLAIN
+    return sweeps(problem, streams, start, num_annealed=hot, num_warmup=num_warmup, style=style)
 
 
-def _scout(problem: Problem, streams: Streams, num_steps: int, count: int) -> State:
+def _relaxation_pays(problem: Problem) -> bool:
+    structure = swept_chain(problem.model, problem.x.shape[1])
+    if structure is None:
+        return True
+    has_bonds = structure.layout.num_sites > 1
+    return (
+        structure.feature_weights is None and has_bonds and not is_wide(structure, len(problem.y))
+    )
+
+
+def _scout(
+    sweeps: type[Sweeps | CoreSweeps],
+    problem: Problem,
+    streams: Streams,
+    num_steps: int,
+    count: int,
+) -> State:
     """For each chain, the `count` best fits among many short runs of its own, best first.
 
     The heaviest mode can be so narrow that it melts at a slightly larger noise. Annealing and
     tempering then lead away from it, while a few in a hundred cold starts fall into it.
     """
-    entries = problem.model.weights(problem.x.shape[1])[problem.model.linear].size
+    entries = problem.model.largest_core(problem.x.shape[1])
     num_scouts = int(np.clip(_SCOUTED_ENTRIES // entries, count, _MAX_SCOUTS))
     many = streams.repeated(num_scouts)
-    scouts = Sweeps(problem, many, prior_start(problem, many))
+    scouts = sweeps(problem, many, prior_start(problem, many))
     for _ in range(num_steps):
         raise_if_cancelled()
         scouts.step()
@@ -117,5 +151,5 @@ def _scout(problem: Problem, streams: Streams, num_steps: int, count: int) -> St
 
 def runs_as_batch(model: Network, x: np.ndarray) -> bool:
     """Whether the linear block is so small that all chains should share one task."""
-    size = model.weights(x.shape[1])[model.linear].size
+    size = model.largest_core(x.shape[1])
     return len(x) * (size + min(size, len(x)) ** 2) <= _LARGEST_BATCHED_WORK

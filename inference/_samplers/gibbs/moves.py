@@ -3,17 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ....models._likelihoods.base import Likelihood
 from ....models._likelihoods.forms import NormalForm, Parameters, RowTerms
+from ....models._networks.base import Network
 from ....models._tensor.layout import AMPLITUDE
 from ..._runtime.linalg import ROUNDING
 from ..._runtime.streams import Streams
 from ..conditional import draw_block, log_fit
 from ..linear_block import Approximation, BlockStep, one_function
-from ..parameters import move_own_weights, slice_each
+from ..parameters import move_own_weights, slice_each, temper
 from ..slice_sampling import elliptical_slice, slice_positive
 from .cursor import Cursor
 from .levels import core_sums, draw_given, has_levels
@@ -51,7 +53,8 @@ class SweepState:
 
     def terms(self) -> RowTerms:
         """The likelihood as the current function sees it."""
-        return self.likelihood.terms_along(self.y, self.held, self.parameters, self.index)  # pyright: ignore
+        terms = self.likelihood.terms_along(self.y, self.held, self.parameters, self.index)  # pyright: ignore
+        return temper(terms, self.powers)
 
     def normal_form(self) -> NormalForm:
         """The likelihood as the weights see it: tempered, and early in warm-up, heated."""
@@ -130,7 +133,9 @@ def move_neurons(state: SweepState) -> None:
     units = cursor.weights[str(cursor.rows.structure.feature_weights)][:, cursor.site]
 
     def log_likelihood(candidate: np.ndarray) -> np.ndarray:
-        (block,) = cursor.blocks_with([cursor.rows.featurise(cursor.site, candidate)])
+        (block,) = cursor.blocks_with(
+            [cursor.rows.featurise(cursor.site, candidate, cursor.weights)]
+        )
         if state.likelihood.has_normal_form:
             return log_fit(block, form)
         return state.terms()(block.apply(cursor.core.reshape(len(units), -1))).value.sum(-1)
@@ -162,13 +167,49 @@ def move_scale(state: SweepState, name: str, reads_rows: bool = True) -> None:
         middle = slice_positive(
             scale, prior, lambda new: given(f + (new / scale - 1)[:, None] * part), streams
         )
-    squares = middle**2 * (scaled**2).sum((1, 2, 3))
-    count = scaled[0].size
-    scale[...] = slice_positive(
-        middle, prior, lambda new: -count * np.log(new) - squares / new**2 / 2, streams
-    )
-    scaled *= (middle / scale)[:, None, None, None]
+    scale[...] = middle
+    trade_scale(scale, scaled, prior, streams)
     cursor.refresh_site()
+
+
+def trade_scale(scale: np.ndarray, weights: np.ndarray, prior: Any, streams: Streams) -> None:
+    """Update a scale given its products with some normal weights. Both change in place."""
+    squares = scale**2 * (weights**2).reshape(len(weights), -1).sum(1)
+    count = weights[0].size
+    moved = slice_positive(
+        scale, prior, lambda new: -count * np.log(new) - squares / new**2 / 2, streams
+    )
+    weights *= np.expand_dims(scale / moved, tuple(range(1, weights.ndim)))
+    scale[...] = moved
+
+
+def move_shared_scale(state: SweepState, model: Network, inputs: np.ndarray, name: str) -> None:
+    """Update a scale that every site's features depend on, in the two ways of `move_scale`.
+
+    An exact normal form lets the linear block be integrated out, and drawn afterwards.
+    """
+    cursor = state.cursor
+    weights = cursor.weights
+    linear = weights[model.linear]
+    prior = model.inferred_scales[name].distribution
+    form = state.normal_form()
+    is_exact = state.likelihood.has_normal_form
+
+    def log_likelihood(value: np.ndarray) -> np.ndarray:
+        block = model.encoded_block(weights | {name: value}, inputs)
+        if is_exact:
+            return log_fit(block, form)
+        return state.log_likelihood()(block.apply(linear.reshape(len(linear), -1)))
+
+    weights[name][...] = slice_positive(weights[name], prior, log_likelihood, state.streams)
+    if is_exact:
+        drawn = draw_block(model.encoded_block(weights, inputs), form, state.streams)
+        linear[...] = drawn.reshape(linear.shape)
+    array, stretch = model.scaled_weights[name]
+    trade_scale(weights[name], weights[array][..., stretch], prior, state.streams)
+    direction = cursor.direction
+    cursor.contract(cursor.site)
+    cursor.direction = direction
 
 
 def move_parameters(state: SweepState) -> None:
@@ -182,7 +223,14 @@ def move_own_function(state: SweepState, step: BlockStep) -> None:
     if state.heat == 0:  # The residuals of a hot chain say nothing about the noise.
         f = state.values()
         state.parameters = move_own_weights(
-            state.likelihood, state.y, f, state.parameters, step, state.streams, state.adapting
+            state.likelihood,
+            state.y,
+            f,
+            state.parameters,
+            step,
+            state.streams,
+            state.adapting,
+            state.powers,
         )
 
 

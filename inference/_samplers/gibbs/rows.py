@@ -52,15 +52,17 @@ class Rows:
         """Whether a core of this size is drawn faster from `sums` than in data space."""
         return prefers_weight_space(size, len(self.x))
 
-    def featurise(self, site: int, units: np.ndarray) -> np.ndarray:
+    def featurise(
+        self, site: int, units: np.ndarray, weights: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
         """A site's scaled features for the given feature weights."""
         assert self.structure.featurise is not None
-        return self.structure.featurise(units, self.inputs) * self.scales[site]
+        return self.structure.featurise(units, weights, self.inputs) * self.scales[site]
 
     def features(self, site: int, weights: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """A site's scaled features, `(features, rows)`, for each block."""
         if self.structure.feature_weights is not None:
-            return [self.featurise(site, weights[self.structure.feature_weights][:, site])]
+            return [self.featurise(site, weights[self.structure.feature_weights][:, site], weights)]
         if site in self._cache:
             return self._cache[site]
         encode = self.structure.feature_map.at_site

@@ -109,6 +109,13 @@ class Sweeps:
         self.before_pass = _chosen((moves.Anneal(num_annealed), num_annealed > 0))
         gauges = [Gauge(layout.num_sites, style.gauge_entries) for _ in cursors]
         self.at_site = [[at_site(site, g) for site in range(layout.num_sites)] for g in gauges]
+        self.of_function: list[moves.Move] = [
+            functools.partial(
+                moves.move_shared_scale, model=model, inputs=model.encode(x), name=name
+            )
+            for name in model.inferred_scales
+            if name not in layout.scale_priors
+        ]
         move_own_function = functools.partial(moves.move_own_function, step=BlockStep())
         self.after_pass = _chosen(
             (Exchange(len(ladder)), len(ladder) > 1),
@@ -126,9 +133,14 @@ class Sweeps:
             state.index = index
             for _ in range(num_cores or self.stride):
                 self._make(at_site[state.cursor.site])
+            self._make(self.of_function)
             if state.held is not None:
                 state.held[:, index] = state.cursor.values()
         self._make(self.after_pass)
+
+    def full_pass(self) -> None:
+        """A step that redraws every core."""
+        self.step(self.cursor.layout.num_sites)
 
     def _make(self, chosen: list[moves.Move]) -> None:
         for move in chosen:
@@ -144,12 +156,15 @@ class Sweeps:
 
     def state(self) -> State:
         """Of each chain's untempered copy."""
-        current = self.current
-        state = State(self.weights(), current.parameters, current.values(), {})
-        if self.num_rungs == 1:
-            return state
-        cold = np.flatnonzero(self.current.powers == 1)
-        return jax.tree.map(lambda values: values[cold], state)
+        return cold_copies(self.current, self.weights(), self.num_rungs)
+
+
+def cold_copies(current: moves.SweepState, weights: dict[str, np.ndarray], num_rungs: int) -> State:
+    state = State(weights, current.parameters, current.values(), {})
+    if num_rungs == 1:
+        return state
+    cold = np.flatnonzero(current.powers == 1)
+    return jax.tree.map(lambda values: values[cold], state)
 
 
 def rows_for(structure: Multilinear, x: np.ndarray) -> type[Rows]:

@@ -26,9 +26,9 @@ def ladder(problem: Problem) -> list[float]:
     likelihood but plain normal noise.
     """
     model, x, y = problem
-    layout = model.layout(x.shape[1])
+    is_linear = getattr(model, "num_sites", 1) == 1
     likelihood = model.likelihood
-    if layout is None or layout.num_sites == 1 or not layout.largest_core < len(y) <= _MAX_ROWS:
+    if is_linear or not model.largest_core(x.shape[1]) < len(y) <= _MAX_ROWS:
         return [1.0]
     if not likelihood.is_plain_noise(len(y)):
         return [1.0]
@@ -52,9 +52,7 @@ class Exchange:
 
     def __call__(self, state: SweepState) -> None:
         powers = state.powers
-        fit = state.likelihood.log_likelihood_given(state.y, state.cursor.values())(
-            state.parameters
-        )
+        fit = state.likelihood.log_likelihood_given(state.y, state.values())(state.parameters)
         firsts = np.arange(0, len(powers), self.num_rungs)[:, None]
         order = firsts + (-powers).reshape(-1, self.num_rungs).argsort(1)
         cold = order[:, self.parity : -1 : 2]

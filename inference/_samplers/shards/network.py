@@ -29,6 +29,8 @@ def fit_sharded(
 ) -> tuple[SampledPosterior, Problem]:
     """The posterior, whose training rows are the sample's, and the problem of that sample."""
     require_network(model)
+    if model.num_outputs > 1:
+        raise ValueError("Rows in shards take one output.")
     parts = parts_of_collections(arrays, execution.executor).map(functools.partial(_check, model))
     keyed = Survey.of(parts, _SAMPLE_ROWS, execution.seed).rows.nsmallest(_SAMPLE_ROWS, KEY)
     record = Record(**split(keyed)[2])

@@ -18,9 +18,9 @@ from ....models._likelihoods.forms import NormalForm
 from ....models._networks.base import Network
 from ..._posterior.draws import Draws, evaluate, probe_rows
 from ..._runtime.checkpoint import Checkpoint
+from ..._runtime.progress import progress_bar
 from ..._runtime.shards import Shards
 from ..._runtime.streams import Streams
-from ..._runtime.tasks import progress_bar
 from ..gibbs import moves
 from ..gibbs.cursor import Cursor
 from ..gibbs.gauge import Gauge

@@ -12,18 +12,23 @@ import numpyro.distributions as dist
 from ....models._checks import as_choice, as_count
 from ....models._networks.base import Network
 from ..._posterior.base import Posterior
-from ..._posterior.diagnostics import Diagnostics, diagnose_guide, diagnose_minibatches
+from ..._posterior.diagnostics import (
+    HIGHEST_PARETO_K,
+    Diagnostics,
+    diagnose_guide,
+    diagnose_minibatches,
+)
 from ..._posterior.draws import Draws, probe_rows
 from ..._posterior.findings import Failure
 from ..._posterior.sampled import SampledPosterior
+from ..._runtime.progress import progress_bar
 from ..._runtime.streams import Streams
-from ..._runtime.tasks import progress_bar, run_tasks
-from ..gibbs.method import Gibbs, runs_as_batch, swept_chain
-from ..gibbs.sweeps import Sweeps
+from ..._runtime.tasks import run_tasks
+from ..gibbs.method import Gibbs, plain_sweeps, runs_as_batch
 from ..method import WeightMethod, add_monte_carlo_error, count_weights
 from ..runner import Execution, Problem, Schedule, State, run_chains
 from ..target import Target, WeightTarget, gradient_floats, resolve_collapse
-from .checks import measure_drift, pareto_k
+from .checks import can_sweep, measure_drift, pareto_k
 from .guide import GUIDES, PARTICLES, RANK, fit_guide
 from .kronecker import correlated_axes
 from .minibatch import CHUNK, Batch, fit_guide_in_batches, usual_steps
@@ -42,11 +47,11 @@ class SVI(WeightMethod):
     name = "svi"
 
     def resolve(self, model: Network, x: np.ndarray) -> "SVI":
-        sweepable = Gibbs.applies(model, x.shape[1]) and bool(swept_chain(model, x.shape[1]))
+        sweepable = can_sweep(model, x.shape[1])
         if self.num_sweeps and not sweepable:
             raise ValueError(
-                "num_sweeps needs a pure or neural-kernel MPS with normal cores, which no classes "
-                "share."
+                "num_sweeps needs a network that is linear in each core, with normal cores that no "
+                "classes share."
             )
         if self.batch_size is None:
             collapse = resolve_collapse(self.collapse, model, x)
@@ -104,8 +109,11 @@ class SVI(WeightMethod):
         with progress_bar(label, steps, execution.progress) as advance:
             guide, elbo = fit_guide(target, str(self.guide), steps, streams, start, advance)
         draws = self._draws(problem, target, guide, schedule, execution)
-        drift = measure_drift(problem, draws, streams) if self.num_sweeps else None
-        diagnostics = diagnose_guide(elbo, pareto_k(target, guide, streams), drift)
+        tail = pareto_k(target, guide, streams)
+        drift = None
+        if self.num_sweeps or tail <= HIGHEST_PARETO_K:
+            drift = measure_drift(problem, draws, streams, bool(self.collapse))
+        diagnostics = diagnose_guide(elbo, tail, drift)
         return self.posterior(problem, schedule, execution, draws, diagnostics)
 
     def _draws(
@@ -154,7 +162,7 @@ class MinibatchSVI(SVI):
             done = run_tasks(task, chains, executor, lambda: advance(steps * bool(executor)))
         draws = jax.tree.map(lambda *parts: np.concatenate(parts), *(own for own, _ in done))
         streams = Streams(execution.seeds(len(chains) + 1)[-1:])
-        drift = measure_drift(problem, draws, streams) if self.num_sweeps else None
+        drift = measure_drift(problem, draws, streams, False) if self.num_sweeps else None
         error = add_monte_carlo_error(Diagnostics(), problem, schedule, draws).monte_carlo_error
         error = error if len(chains) > 1 else None
         elbo = np.mean([trace for _, trace in done], 0)
@@ -237,7 +245,7 @@ class GuideSampler:
         states = self.target.complete(z, streams, {})
         if not self.num_sweeps:
             return states
-        sweeps = Sweeps(self.problem, streams, states)
+        sweeps = plain_sweeps(self.problem, streams, states)
         for _ in range(self.num_sweeps):
-            sweeps.step(sweeps.cursor.layout.num_sites)
+            sweeps.full_pass()
         return sweeps.state()

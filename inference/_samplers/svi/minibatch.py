@@ -59,7 +59,7 @@ class Batch(WeightTarget):
 
     def numpyro_model(self) -> None:
         with numpyro.handlers.substitute(data={"row": self.rows}):
-            self.model.sample_model(self.inputs, self.likelihood, self.y, self.num_rows)
+            self.model.sample_model(self.inputs, self.likelihood, self.y, num_rows=self.num_rows)
 
     @property
     def rows_in_a_step(self) -> int:

@@ -15,8 +15,9 @@ from ....data._table.output import renamed_columns
 from ....data._table.parquet import files_of, parts_of, read_part
 from ....data._table.reader import TrainingTable, Wanted, read_inputs
 from ..._runtime.memory import require_memory
+from ..._runtime.progress import progress_bar
 from ..._runtime.shards import Shards
-from ..._runtime.tasks import progress_bar, run_tasks
+from ..._runtime.tasks import run_tasks
 from ..._samplers.shards.survey import Part, blame
 from ..posterior import TablePosterior
 from .new_rows import Request, predict_rows, wanted_columns, warnings_for

@@ -67,11 +67,13 @@ def table_study(
         return standardised_study(name, architecture, units, own, x, y, x_test, y_test)
 
     def adapt(network: Any) -> Any:
-        """The pipeline's chain, with the boundary that was asked for, or as a hidden layer."""
+        """The pipeline's chain, with the boundary that was asked for, or its features elsewhere."""
         if is_pure:
             return dataclasses.replace(
                 network, boundary=architecture.boundary, residual=architecture.residual
             )
+        if network.num_sites < architecture.build(1).num_sites:
+            raise ValueError(f"--model {architecture.name} needs a table of two columns or more.")
         return architecture.build(
             network.num_sites, feature_map=network.feature_map, likelihood=own
         )

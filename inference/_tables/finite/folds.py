@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ....models._likelihoods.forms import Normals
-from ....models._networks.widening import widen_weights
+from ....models._networks.parts.widening import widen_weights
 from ..._posterior.draws import evaluate, probe_rows
 from ..._runtime.streams import Streams
 from ..._runtime.tasks import raise_if_cancelled

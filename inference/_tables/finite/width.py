@@ -9,7 +9,8 @@ import numpy as np
 from ....models._likelihoods.forms import Normals
 from ..._gp.partition import Partition
 from ..._gp.sparse import SparseGP
-from ..._runtime.tasks import progress_bar, run_tasks
+from ..._runtime.progress import progress_bar
+from ..._runtime.tasks import run_tasks
 from ..._samplers.runner import Execution
 from ..calibration import LeftOut
 from ..limit.steps import Limit

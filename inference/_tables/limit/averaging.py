@@ -14,7 +14,8 @@ from ....models._likelihoods.forms import Normals
 from ..._gp.evidence import Evaluation, Evidence
 from ..._posterior.diagnostics import STEADY, Diagnostics, rerun_error
 from ..._posterior.findings import Failure
-from ..._runtime.tasks import progress_bar, run_tasks
+from ..._runtime.progress import progress_bar
+from ..._runtime.tasks import run_tasks
 from ..._samplers.runner import Execution
 from ..calibration import LeftOut
 from ..preparation.prepare import Settings

@@ -9,7 +9,7 @@ from ..._gp.dense import DenseSolver
 from ..._gp.ep import propagate
 from ..._gp.partition import members
 from ..._gp.sparse import SparseGP, unspanned_variance
-from ..._runtime.tasks import progress_bar
+from ..._runtime.progress import progress_bar
 from ..budget import Budget
 from .fit import Fit
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..._gp.search import Outcome
 from ..._gp.sparse import SparseGP
 from ..._posterior.findings import Failure, Finding
-from ..._runtime.tasks import progress_bar
+from ..._runtime.progress import progress_bar
 from ..calibration import Calibrated, LeftOut, calibrate
 from ..preparation.prepare import Prepared
 from . import solve

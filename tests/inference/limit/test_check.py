@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from tngp.cli import app
 from tngp.inference import check_limit, sample_prior
 from tngp.inference._limit import check as _check
-from tngp.inference._limit import prior
+from tngp.inference._posterior import prior
 from tngp.models import CosineSineFeatures, MPSHiddenNetwork, PureMPS
 from tngp.plots import plot_distance, plot_kernels, plot_qq
 

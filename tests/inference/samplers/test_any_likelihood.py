@@ -15,7 +15,7 @@ from numpyro.infer import Predictive
 
 from tngp import models
 from tngp.inference import _samplers, compare, fit, sample_prior
-from tngp.inference._limit.prior import draw_weights
+from tngp.inference._posterior.draws import draw_weights
 from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import linear_block

@@ -11,8 +11,8 @@ import pytest
 import scipy.stats
 
 from tngp.inference import fit, sample_prior
-from tngp.inference._limit.prior import draw_weights
 from tngp.inference._posterior import bartlett
+from tngp.inference._posterior.draws import draw_weights
 from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.streams import Streams
 from tngp.inference._samplers import slice_sampling as _slice
@@ -21,9 +21,18 @@ from tngp.inference._samplers.conditional import prefers_weight_space
 from tngp.inference._samplers.gibbs import gauge, moves
 from tngp.inference._samplers.gibbs import rows as _rows
 from tngp.inference._samplers.gibbs import sweeps as _gibbs
+from tngp.inference._samplers.gibbs.method import sweeps_for
 from tngp.inference._samplers.gibbs.tempering import ladder
 from tngp.inference._samplers.runner import Problem, State
-from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, ShallowNetwork
+from tngp.models import (
+    CPNetwork,
+    Gaussian,
+    MPSHiddenNetwork,
+    NeuralKernelMPS,
+    PureMPS,
+    ShallowNetwork,
+    TreeNetwork,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
 NOISE = {"likelihood": Gaussian(dist.Gamma(6.0, 8.0))}
@@ -37,21 +46,24 @@ def geweke(model, num_rows, num_steps=12_000, style=_gibbs.PLAIN):
     """Alternate a sweep with fresh data. Return each statistic's z-score against the prior."""
     rng = np.random.default_rng(0)
     x, values = rng.uniform(size=(num_rows, 3)), []
-    start = State(draw_weights(model.weights(3), 1, rng), {"noise_std": np.array([0.75])}, None, {})
+    start = State(
+        draw_weights(model.sample_sites(3), 1, rng), {"noise_std": np.array([0.75])}, None, {}
+    )
     f = model.forward(start.weights, model.encode(x))
     with jax.enable_x64(True):
         streams = Streams([np.random.SeedSequence(1)])
-        sweeps = _gibbs.Sweeps(Problem(model, x, f[0]), streams, start, style=style)
-        state, cursor = sweeps.current, sweeps.cursor
+        sweeps = sweeps_for(model, 3)(Problem(model, x, f[0]), streams, start, style=style)
+        state = sweeps.current
         for _ in range(num_steps):
             state.y = rng.normal(f[0], state.parameters["noise_std"])
             sweeps.step()
             f, noise = (
-                model.forward(cursor.weights, model.encode(x)),
+                model.forward(sweeps.weights(), model.encode(x)),
                 state.parameters["noise_std"][0],
             )
             misfit = np.mean((state.y - f) ** 2) / noise**2
-            squares = [np.mean(w**2) for w in (*cursor.cores, *cursor.weights.values())]
+            cores = sweeps.cursor.cores if model.layout(3) else []
+            squares = [np.mean(w**2) for w in (*cores, *sweeps.weights().values())]
             values.append([np.cos(3 * f[0, 0]), noise, noise**2, misfit, *squares])
     values = np.array(values)[None]
     expected = [np.cos(3 * sample_prior(model, x[:1], 400_000)).mean(), 0.75, 42 / 64]
@@ -110,6 +122,27 @@ def test_residual_sweeps_pass_geweke(boundary, space, style):
 def test_inferred_scales_pass_geweke(residual):
     model = PureMPS(3, 2, boundary="open", residual=residual, **SCALES, **NOISE)
     assert abs(geweke(model, ROWS["data space"], 4000)).max() < 4
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model", "space", "style"),
+    [
+        (CPNetwork(3, 2, **NOISE), "weight space", _gibbs.OVER_RELAXED),
+        (CPNetwork(3, 3, amplitude=SCALES["amplitude"], **NOISE), "data space", _gibbs.PLAIN),
+        (TreeNetwork(5, 2, **NOISE), "weight space", _gibbs.OVER_RELAXED),
+        (TreeNetwork(4, 2, amplitude=SCALES["amplitude"], **NOISE), "data space", _gibbs.PLAIN),
+    ],
+)
+def test_cp_networks_and_trees_pass_geweke(model, space, style):
+    assert abs(geweke(model, ROWS[space], 5000, style)).max() < 4
+
+
+@slow
+def test_priors_on_the_neurons_scales_pass_geweke():
+    scales = dict.fromkeys(["weight_std", "bias_std"], SCALES["amplitude"])
+    model = NeuralKernelMPS(2, 2, boundary="open", **scales, **NOISE)
+    assert abs(geweke(model, ROWS["data space"], 2500)).max() < 4
 
 
 @slow

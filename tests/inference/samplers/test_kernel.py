@@ -19,7 +19,7 @@ from tngp.inference._runtime import memory
 from tngp.inference._samplers.fit import choose_method
 from tngp.inference._samplers.runner import Schedule
 from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, ShallowNetwork
-from tngp.models._networks.random_kernel import Wishart
+from tngp.models._networks.parts.random_kernel import Wishart
 
 ROWS = data.curve()
 OPEN = {"boundary": "open", "likelihood": Gaussian(0.1)}

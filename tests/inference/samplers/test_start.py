@@ -11,10 +11,9 @@ from sklearn.datasets import load_digits
 
 from tngp import data, models
 from tngp.inference import ConvergenceWarning, fit
-from tngp.inference._limit.prior import draw_weights
-from tngp.inference._posterior.draws import evaluate
+from tngp.inference._posterior.draws import draw_weights, evaluate
 from tngp.models import Bernoulli, Categorical, Gaussian, PolynomialFeatures, PureMPS
-from tngp.models._networks.widening import widen_weights
+from tngp.models._networks.parts.widening import widen_weights
 
 ROWS = data.low_rank(5, 2, 300)
 CHAIN = PureMPS(5, 2, boundary="open", amplitude=3.0)
@@ -40,6 +39,9 @@ def earlier():
         PureMPS(3, 2, likelihood=Categorical(3), share_cores=True),
         models.NeuralKernelMPS(3, 2),
         models.ShallowNetwork(2),
+        models.CPNetwork(4, 2),
+        models.TreeNetwork(7, 2),
+        models.TreeNetwork(5, 2, num_outputs=2),
     ],
 )
 def test_a_widened_network_computes_the_same_function(narrow):

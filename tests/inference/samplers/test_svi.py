@@ -52,3 +52,14 @@ def test_a_guide_that_is_exact_passes():
     model, x = PureMPS(1, 2, likelihood=Gaussian(0.3)), np.linspace(0.3, 0.7, 9)
     options = {"guide": "full-rank", "collapse": False, "num_samples": 10, "progress": False}
     assert fit(model, x, 2 * x, "svi", **options).diagnostics.converged
+
+
+@pytest.mark.slow
+def test_a_guide_that_is_off_with_a_light_tail_says_so():
+    rows, likelihood = data.curve(), Gaussian(0.1)
+    model = MPSHiddenNetwork(3, 6, 6, amplitude=3.0, output_bias_std=0.5, likelihood=likelihood)
+    exact = fit(model, rows.x, rows.y, num_samples=300, progress=False).predict(rows.x_test)
+    posterior = fit(model, rows.x, rows.y, "svi", progress=False)
+    assert np.mean(abs(posterior.predict(rows.x_test).mean - exact.mean) / exact.std) > 0.4
+    assert posterior.diagnostics.pareto_k < 0.7
+    assert not posterior.diagnostics.converged

@@ -16,7 +16,7 @@ from tngp.models import (
     RBFFeatures,
     ShallowNetwork,
 )
-from tngp.models._networks.activations import activate, expected_product
+from tngp.models._networks.parts.activations import activate, expected_product
 
 NAMES = ["erf", "tanh", "sigmoid", "relu", "gaussian"]
 

@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 from tngp.inference import sample_prior
 from tngp.models import (
+    CPNetwork,
     MPSHiddenNetwork,
     NeuralKernelMPS,
     PureMPS,
     ShallowNetwork,
+    TreeNetwork,
     four_point,
     kurtosis,
     minimum_width,
@@ -29,6 +31,10 @@ def within_error(samples, expected):
         PureMPS(3, 3, amplitude=1.5),
         PureMPS(3, 3, amplitude=1.5, boundary="open"),
         PureMPS(5, 6, boundary="open"),
+        CPNetwork(3, 6, amplitude=1.5),
+        TreeNetwork(5, 4, amplitude=1.5),
+        TreeNetwork(4, 12),  # These two are drawn through their random kernels.
+        NeuralKernelMPS(3, 12, 8, boundary="open"),
         NeuralKernelMPS(2, 3, 3, amplitude=1.5, weight_std=2.0),
         NeuralKernelMPS(2, 4, 6, boundary="open", activation="relu"),
         ShallowNetwork(2, activation="relu", output_bias_std=0.3),

@@ -159,7 +159,7 @@ def test_with_width_sets_every_width_and_models_pickle():
         (lambda: PureMPS(2, 2, core_prior=[dist.Normal()]), "each of the 2 sites"),
         (lambda: PureMPS(2, 2, feature_map="rbf"), "feature_map must be"),
         (lambda: PureMPS(2, 2, likelihood=0.1), "likelihood must be Gaussian"),
-        (lambda: PureMPS(2, 2)(np.ones((1, 3))), "3 columns but the chain has 2 sites"),
+        (lambda: PureMPS(2, 2)(np.ones((1, 3))), "3 columns but the network has 2 sites"),
         (lambda: ShallowNetwork(2, activation="gelu"), "activation must be one of"),
         (lambda: Gaussian(0), "positive number"),
         (lambda: Gaussian(dist.Normal()), "on positive numbers"),

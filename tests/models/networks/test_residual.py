@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpyro.infer import Predictive
 
 from tngp.inference import check_limit, fit, mean_correction, sample_prior
-from tngp.inference._limit.prior import draw_weights
+from tngp.inference._posterior.draws import draw_weights
 from tngp.models import (
     Categorical,
     CosineSineFeatures,
@@ -154,7 +154,6 @@ OPEN = {"boundary": "open", "likelihood": Gaussian(0.1)}
         (lambda: PureMPS(3, 2, residual=True, feature_map=jnp.atleast_1d)([0.5]), "two features"),
         (lambda: PureMPS(3, 2, **SCALES).limit_kernel(), "a mixture of GPs"),
         (lambda: kurtosis(PureMPS(3, 2, **SCALES), [0.5]), "a mixture of GPs"),
-        (lambda: fit(PureMPS(3, 2, **SCALES), *ROWS, "gp"), "a mixture of GPs"),
         (lambda: fit(PureMPS(3, 2, residual=True, **OPEN), *ROWS, "kernel"), "non-central"),
         (lambda: mean_correction(PureMPS(3, 9, residual=True, **OPEN), *ROWS, [0.5]), "residual"),
     ],

@@ -21,6 +21,11 @@ NETWORKS = {
     "hidden": models.MPSHiddenNetwork(3, 2, 5, output_std=2.0, output_bias_std=0.3, **SCALES),
     "shared hidden": models.MPSHiddenNetwork(3, 2, 5, share_cores=True),
     "shallow": models.ShallowNetwork(5, bias_std=0.5, output_std=2.0),
+    "every scale": models.ShallowNetwork(
+        5, **dict.fromkeys(models.ShallowNetwork.scales, dist.LogNormal())
+    ),
+    "cp": models.CPNetwork(4, 3, amplitude=dist.LogNormal()),
+    "tree": models.TreeNetwork(5, 3, amplitude=2.0, share_cores=True),
 }
 
 

@@ -1,7 +1,6 @@
-"""The manual's CP network, built from public names, and subclasses that must be refused."""
+"""The manual's own network, built from public names, and subclasses that must be refused."""
 
 import dataclasses
-import itertools
 import re
 from pathlib import Path
 
@@ -12,16 +11,17 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 
+from tngp import data
 from tngp.inference import check_limit, compare, fit, fit_hyperparameters, sample_prior
 from tngp.inference._posterior.mixing import rhat_and_ess
-from tngp.models import Gaussian, LinearBlock, PureMPS, Weight
+from tngp.models import Gaussian, LinearBlock, PolynomialFeatures, PureMPS, Weight
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "extending.md").read_text(encoding="utf-8")
-(SOURCE,) = [b for b in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "class CP" in b]
+(SOURCE,) = [b for b in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "(Network)" in b]
 NAMES = {"jnp": jnp, "__name__": __name__}
 exec(SOURCE, NAMES)
-CPNetwork = NAMES["CPNetwork"]
-NET = CPNetwork(2, amplitude=1.5, likelihood=Gaussian(0.3))
+Machine = NAMES["FactorisationMachine"]
+NET = Machine(2, amplitude=1.5, likelihood=Gaussian(0.3))
 X = np.random.default_rng(0).uniform(size=(5, 3))
 
 
@@ -29,13 +29,10 @@ def test_it_uses_public_names_and_is_the_sum_that_it_describes(x64):
     assert not re.search(r"\b_\w", SOURCE)
     rng = np.random.default_rng(0)
     weights = {name: rng.normal(size=w.shape) for name, w in NET.weights(3).items()}
-    phi, expected = np.stack([X, 1 - X], -1), 0
-    for r, index in itertools.product(range(2), itertools.product(range(2), repeat=3)):
-        terms = [
-            w[r, j] * phi[:, k, j]
-            for k, (w, j) in enumerate(zip(weights.values(), index, strict=True))
-        ]
-        expected += 1.5 / np.sqrt(2) * np.prod(terms, axis=0)
+    expected = sum(
+        1.5 / np.sqrt(2) * (X @ a[:3] + a[3]) * (X @ b[:3] + b[3])
+        for a, b in zip(*weights.values(), strict=True)
+    )
     np.testing.assert_allclose(NET.apply(weights, X), expected)
 
 
@@ -48,9 +45,7 @@ def test_check_limit_tells_a_narrow_one_from_a_wide_one():
 def test_fit_matches_importance_sampling(method, cases):
     case, rng = cases["PureMPS-open"], np.random.default_rng(0)
     x = np.concatenate([case.x_train, case.x_test])
-    factors = np.einsum(
-        "nrks,aks->nrka", rng.normal(size=(400_000, 2, 2, 2)), np.stack([x, 1 - x], -1)
-    )
+    factors = rng.normal(size=(400_000, 2, 2, 3)) @ np.c_[x, np.ones(len(x))].T
     f = 1.5 / np.sqrt(2) * factors.prod(2).sum(1)
     weights = np.exp(-(((f[:, :4] - case.y_train) / 0.3) ** 2).sum(1) / 2)
     weights /= weights.sum()
@@ -61,20 +56,20 @@ def test_fit_matches_importance_sampling(method, cases):
 
 
 @pytest.mark.slow
-def test_compare_shows_it_approach_the_gp_of_the_pure_mps(cases):
-    case = cases["PureMPS-open"]
-    rows = case.x_train, case.y_train
-    result = compare(NET, *rows, [1, 64], x_test=case.x_test, progress=False)
+def test_compare_shows_it_approach_the_gp_of_a_polynomial_chain():
+    curve = data.curve()
+    rows = curve.x, curve.y + 4 * curve.x[:, 0] ** 2
+    result = compare(NET, *rows, [1, 64], x_test=curve.x_test, num_samples=500, progress=False)
     assert "approaches its GP" in result.verdict()
-    same = PureMPS(2, 2, amplitude=1.5, likelihood=Gaussian(0.3))
-    expected = fit(same, *rows, "gp").predict(case.x_test).mean
-    np.testing.assert_allclose(result.gp.predict(case.x_test).mean, expected)
+    same = PureMPS(2, 2, amplitude=1.5, feature_map=PolynomialFeatures(1), likelihood=Gaussian(0.3))
+    expected = fit(same, *rows, "gp").predict(curve.x_test).mean
+    np.testing.assert_allclose(result.gp.predict(curve.x_test).mean, expected)
     tuned = [fit_hyperparameters(each, *rows, fixed="noise_std") for each in (NET, same)]
     assert tuned[0].amplitude == pytest.approx(tuned[1].amplitude, rel=1e-3)
 
 
 def test_weights_of_any_prior_arrive_with_unit_variance():
-    class Heavy(CPNetwork):
+    class Heavy(Machine):
         def weights(self, num_columns):
             shapes = super().weights(num_columns)
             return {name: Weight(w.shape, dist.Laplace(0, 3)) for name, w in shapes.items()}
@@ -85,7 +80,7 @@ def test_weights_of_any_prior_arrive_with_unit_variance():
 
 
 def test_a_subclass_of_ones_own_network_is_followed():
-    class Tripled(CPNetwork):
+    class Tripled(Machine):
         def linear_block(self, weights, x):
             return super().linear_block(weights, x).scaled(jnp.full(len(x), 3.0))
 
@@ -94,14 +89,14 @@ def test_a_subclass_of_ones_own_network_is_followed():
 
 
 def test_mistakes_in_a_subclass_are_named():
-    class Transposed(CPNetwork):
+    class Transposed(Machine):
         def linear_block(self, weights, x):
             return LinearBlock((super().linear_block(weights, x).design().T,))
 
-    class Traced(CPNetwork):
+    class Traced(Machine):
         rank: int
 
-    with pytest.raises(ValueError, match=r"factors \(size, 5\) whose sizes multiply to 4"):
+    with pytest.raises(ValueError, match=r"factors \(size, 5\) whose sizes multiply to 8"):
         sample_prior(Transposed(2), X)
     with pytest.raises(TypeError, match=r"'rank' with equinox.field\(static=True\)"):
         Traced(2)

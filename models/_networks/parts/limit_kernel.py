@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 import tinygp
 
-from .._arrays import Array, is_traced
-from .._checks import as_inputs
+from ..._arrays import Array, is_traced
+from ..._checks import as_inputs
 
 
 class LimitKernel(tinygp.kernels.Kernel):

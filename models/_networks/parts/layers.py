@@ -1,7 +1,9 @@
 """The dense layers around a chain: an affine input layer and a linear read-out."""
 
-from .._arrays import Array, inner, namespace
-from .._tensor.blocks import LinearBlock
+import numpy as np
+
+from ..._arrays import Array, inner, namespace
+from ..._tensor.blocks import LinearBlock
 from .random_kernel import Gram
 
 NEURONS = "neurons"
@@ -10,11 +12,20 @@ READOUT = "readout"
 """The name of the read-out's weights; the last entry is the bias."""
 
 
-def affine_inputs(x: Array, weight_std: Array, bias_std: Array) -> Array:
-    """Scaled columns and a constant, `(columns + 1, rows)`, so that `u = neurons @ inputs`."""
-    xp = namespace(x, weight_std, bias_std)
-    scaled = x.T * (weight_std / x.shape[1] ** 0.5)
-    return xp.concatenate([scaled, xp.ones((1, len(x))) * bias_std])
+def affine_inputs(x: Array) -> Array:
+    """`[x / sqrt(d), 1]`, `(columns + 1, rows)`, whose last entry meets a neuron's bias."""
+    xp = namespace(x)
+    return xp.concatenate([x.T / x.shape[1] ** 0.5, xp.ones((1, len(x)))])
+
+
+def scale_inputs(inputs: Array, weight_std: Array, bias_std: Array) -> Array:
+    """So that `u = neurons @ inputs`. The scales may have batch axes."""
+    is_bias = np.arange(len(inputs))[:, None] == len(inputs) - 1
+    return inputs * (~is_bias * _per_matrix(weight_std) + is_bias * _per_matrix(bias_std))
+
+
+def _per_matrix(scale: Array) -> Array:
+    return namespace(scale).asarray(scale)[..., None, None]
 
 
 def affine_kernel(x1: Array, x2: Array | None, weight_std: Array, bias_std: Array) -> Array:
@@ -24,9 +35,9 @@ def affine_kernel(x1: Array, x2: Array | None, weight_std: Array, bias_std: Arra
 
 def readout_block(hidden: Array, output_std: Array, output_bias_std: Array) -> LinearBlock:
     """The block of `output_bias_std * b + output_std / sqrt(L) * sum_l w_l hidden_l`."""
-    xp = namespace(hidden)
-    scaled = hidden * (output_std / hidden.shape[-2] ** 0.5)
-    constant = xp.ones_like(hidden[..., :1, :]) * output_bias_std
+    xp = namespace(hidden, output_std, output_bias_std)
+    scaled = hidden * (_per_matrix(output_std) / hidden.shape[-2] ** 0.5)
+    constant = xp.ones_like(hidden[..., :1, :]) * _per_matrix(output_bias_std)
     return LinearBlock((xp.concatenate([scaled, constant], axis=-2),))
 
 

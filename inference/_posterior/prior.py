@@ -1,27 +1,36 @@
-"""Draws of the function from a network's prior, or from its limit GP."""
+"""Draws from a network's prior, or from its limit GP's."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import tinygp
 
 from ...models._arrays import row_products
-from ...models._checks import as_count, as_inputs
+from ...models._checks import NoFormula, as_count, as_inputs
+from ...models._likelihoods.base import OWN_WEIGHTS, Likelihood
 from ...models._likelihoods.gaussian import Gaussian
 from ...models._networks.base import Multilinear, Network, require_network
-from .._posterior.draws import evaluate
+from ...models._networks.parts.random_kernel import Whitened
 from .._runtime.linalg import normal_root, require_finite
 from .._runtime.memory import require_gp_size, require_memory, require_pointwise
 from .._runtime.tasks import serial_blas
+from . import bartlett
+from .draws import draw_weights, evaluate
 
 _BATCH_FLOATS = 2**18
 """2 MB of draws at a time, which stay in the processor's cache."""
 _SMALL_STATE = 2**22
 """A Wishart chain of up to 32 MB is used even where the weights would be smaller."""
+_LARGEST_LOG_VARIANCE = 300
+"""A Gram matrix carries no log scale, so it needs room within the range of float64."""
+
+NUM_EXPORTED = 500
+"""The prior draws of `to_arviz`."""
 
 Drawer = Callable[[int, np.random.Generator], Iterator[np.ndarray]]
 """Yields a given number of draws as batches `(draws, rows)` of bounded size."""
@@ -32,7 +41,7 @@ def sample_prior(
 ) -> np.ndarray:
     """Draw the noise-free function from the prior, `(num_samples, rows)`, in float64.
 
-    An open `PureMPS` with whole normal cores and fixed scales costs the same at any width. Models
+    In an open chain or a tree with whole normal cores, a bond costs the same at any size. Models
     that differ only in their scales use the same random numbers for the same seed.
 
     Args:
@@ -45,6 +54,60 @@ def sample_prior(
         return np.concatenate(list(prior_drawer(model, x)(num_samples, rng)))
 
 
+class PriorDraws(NamedTuple):
+    """Each array leads with the draws."""
+
+    f: np.ndarray
+    """`(draws, *latent_shape, rows)`."""
+    scales: dict[str, np.ndarray]
+    """Those that have a prior."""
+
+
+def draw_network(model: Network, x: np.ndarray, count: int, rng: np.random.Generator) -> PriorDraws:
+    """Every function that the likelihood reads."""
+    if not model.inferred_scales and not model.likelihood.latent_shape:
+        return PriorDraws(np.concatenate(list(prior_drawer(model, x)(count, rng))), {})
+    model.check_draws(x, np.float64)
+    sites = model.sample_sites(x.shape[1])
+    size = sum(weight.size for weight in sites.values())
+    require_memory(6 * size, f"A draw of {size:,} weights", "Use a smaller width.")
+
+    def draw(count: int, rng: np.random.Generator) -> Any:
+        weights = draw_weights(sites, count, rng)
+        return PriorDraws(
+            evaluate(model, weights, x), {n: weights[n] for n in model.inferred_scales}
+        )
+
+    parts = batched(draw, max(size // 4, len(x)))(count, rng)
+    return jax.tree.map(lambda *values: np.concatenate(values), *parts)
+
+
+def draw_limit(model: Network, x: np.ndarray, count: int, rng: np.random.Generator) -> PriorDraws:
+    """The same from the limit GP, under each draw of any scales."""
+    latents = model.likelihood.latent_shape
+    sites = model.sample_sites(x.shape[1])
+    scales = draw_weights({name: sites[name] for name in model.inferred_scales}, count, rng)
+    f = rng.standard_normal((count, *latents, len(x)))
+    if not scales:
+        return PriorDraws(np.tensordot(f, normal_root(model.kernel_matrix(x, x)), 1), {})
+    for place in np.ndindex(f.shape[: 1 if model.has_label_leg else -1]):
+        own = model.with_scales({name: values[place] for name, values in scales.items()})
+        f[place] = f[place] @ normal_root(own.kernel_matrix(x, x))
+    return PriorDraws(f, scales)
+
+
+def draw_parameters(
+    likelihood: Likelihood, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """All of them, the fixed ones too."""
+    drawn = {name: np.full(count, value) for name, value in likelihood.fixed_parameters.items()}
+    for name, prior in likelihood.priors.items():
+        drawn[name] = np.array(prior.sample(jax.random.key(rng.integers(2**62)), (count,)))
+    if likelihood.num_own_weights:
+        drawn[OWN_WEIGHTS] = rng.standard_normal((count, likelihood.num_own_weights))
+    return drawn
+
+
 def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
     """Check that `model` can be drawn at `x`, and choose how."""
     if isinstance(model, tinygp.kernels.Kernel):
@@ -52,8 +115,8 @@ def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
         root = normal_root(np.array(model(x, x)))  # pyright: ignore[reportArgumentType]
         return batched(lambda count, rng: rng.standard_normal((count, len(x))) @ root, len(x))
     require_network(model)
-    model = dataclasses.replace(model, likelihood=Gaussian())  # One function is drawn.
-    shapes = model.weights(x.shape[1])
+    model = dataclasses.replace(model, likelihood=Gaussian(), num_outputs=1)  # One function.
+    shapes = model.weights_and_scales(x.shape[1])
     model.check_draws(x, np.float64)
     size = sum(weight.size for weight in shapes.values())
     structure = model.multilinear(x.shape[1])
@@ -67,30 +130,40 @@ def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
             return batched(
                 lambda n, rng: _wishart_chain(structure, features, x, n, rng), rank * len(x)
             )
+    if (floats := _kernel_floats(model, x)) < size:
+        require_memory(6 * int(floats), f"A draw of {model.width_label}", "Use a smaller width.")
+        return batched(functools.partial(_from_random_kernel, model, x), int(floats))
     require_memory(6 * size, f"A draw of {size:,} weights", "Use a smaller width.")
     floats = max(size // 4, len(x))
     return batched(lambda count, rng: evaluate(model, draw_weights(shapes, count, rng), x), floats)
+
+
+def _kernel_floats(model: Network, x: np.ndarray) -> float:
+    """About how many numbers a draw through the random kernel takes. Infinite if there is none."""
+    try:
+        sources = model.randomness(x.shape[1]).values()
+    except NoFormula:
+        return math.inf
+    if not (abs(model.log_variance(x)) < _LARGEST_LOG_VARIANCE).all():
+        return math.inf
+    return len(x) * (len(x) ** 2 + sum(bartlett.site(source, len(x)).size for source in sources))
+
+
+def _from_random_kernel(
+    model: Network, x: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw the kernel, and then the function from its GP."""
+    sources = model.randomness(x.shape[1])
+    sites = bartlett.draw_sites(sources, len(x), count, rng)
+    kernel = model.random_kernel(bartlett.assemble(sources, sites, len(x)), model.encode(x), len(x))
+    f, _ = Whitened(rng.standard_normal((count, 1, len(x)))).colour(kernel)
+    return f[:, 0]
 
 
 def batched(draw: Callable[[int, np.random.Generator], np.ndarray], floats_per_draw: int) -> Drawer:
     """Split a request for draws so that each batch stays small."""
     most = max(1, _BATCH_FLOATS // floats_per_draw)
     return lambda total, rng: (draw(min(most, total - done), rng) for done in range(0, total, most))
-
-
-def draw_weights(shapes: dict[str, Any], count: int, rng: np.random.Generator) -> dict[str, Any]:
-    """Draw `count` sets of weights from their priors."""
-    weights = {}
-    for name, weight in shapes.items():
-        shape = weight.shape
-        prior = weight.prior
-        if prior.is_normal:
-            weights[name] = rng.standard_normal((count, *shape))
-        else:
-            key = jax.random.key(rng.integers(2**62))
-            flat = prior.distribution.sample(key, (count * math.prod(shape),))
-            weights[name] = np.array(flat).reshape(count, *shape)
-    return weights
 
 
 def _wishart_chain(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.scipy.linalg
 import numpy as np
 
-from .._arrays import Array, namespace
+from ..._arrays import Array, namespace
 
 JITTER = 1e-9
 """Over each row's variance. Gram matrices are often singular, and this keeps their factors smooth.
@@ -51,7 +51,11 @@ class Gram(NamedTuple):
         return Gram(self.matrix * other.matrix, self.diagonal * other.diagonal)
 
     def affine(self, scale: Array, shift: Array = 0.0) -> "Gram":
-        return Gram(shift + scale * self.matrix, shift + scale * self.diagonal)
+        """The scale and the shift may have batch axes."""
+        scale, shift = (namespace(value).asarray(value)[..., None] for value in (scale, shift))
+        return Gram(
+            shift[..., None] + scale[..., None] * self.matrix, shift + scale * self.diagonal
+        )
 
 
 class Whitened(NamedTuple):

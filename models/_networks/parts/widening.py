@@ -5,11 +5,8 @@ import dataclasses
 import jax
 import numpy as np
 
-from .base import Network
+from ..base import TRACE, Network
 from .layers import READOUT
-
-_TRACE = 1e-9
-"""It stands for 0, at which a gauge move would be undefined."""
 
 
 def require_wider(wide: Network, narrow: Network, num_columns: int) -> None:
@@ -51,19 +48,20 @@ def widen_weights(
     for name in found.keys() - chain:
         old = weights[name]
         if name == wide.linear:
-            found[name] *= _TRACE
+            found[name] *= TRACE
         corner = _corner(found[name], old)
         corner[...] = old
         if name == READOUT:
             corner[..., :-1] *= np.sqrt((found[name].shape[-1] - 1) / (old.shape[-1] - 1))
+    wide.keep_function(found, narrow)
     if layout and old_layout:
         for site, new in enumerate(layout.cores(found)):
             old = old_layout.core(weights, site)
             size, left, right = old.shape[-3:]
             grown = new.shape[-3:]
-            new[..., -left:, :] *= _TRACE
+            new[..., -left:, :] *= TRACE
             if site == layout.centre:  # The new part must not close a ring by itself.
-                new[..., :-left, :-right] *= _TRACE
+                new[..., :-left, :-right] *= TRACE
             _corner(new, old)[...] = old * np.sqrt(grown[0] * grown[1] / (size * left))
     return found
 

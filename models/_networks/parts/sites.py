@@ -8,8 +8,8 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.primitives import Messenger
 
-from .._arrays import Array
-from .._priors import Weight, independent
+from ..._arrays import Array
+from ..._priors import Weight, independent
 
 _SAME_FEATURES = "If an RBF lengthscale is sampled, set num_features."
 

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from .._arrays import Array, call_jax, namespace
-from .._checks import as_choice
+from ..._arrays import Array, call_jax, namespace
+from ..._checks import as_choice
 
 Activation = str | Callable[[Array], Array]
 
