@@ -63,6 +63,21 @@ def hidden(x, width):
     return normal("bias") + erf(psi) @ normal("readout", width) / width**0.5
 
 
+def cp(x, width):
+    factors = jnp.einsum("kns,krs->knr", paper_features(x), normal("factors", SITES, width, 2))
+    return factors.prod(0).sum(1) / width**0.5
+
+
+def tree(x, width):
+    def node(name, left, right, size):
+        pairs = (left[:, :, None] * right[:, None, :]).reshape(len(x), -1)
+        return pairs @ normal(name, pairs.shape[1], size) / size**0.5
+
+    phi = paper_features(x)
+    left = node("node02", node("node01", phi[0], phi[1], width), phi[2], width)
+    return node("root", left, node("node34", phi[3], phi[4], width), 1)[:, 0]
+
+
 def regression(network, width, noise):
     def model(x, y=None):
         f = numpyro.deterministic("f", network(x, width))

@@ -20,7 +20,7 @@ from numpyro.infer.util import initialize_model
 from tngp.inference import ConvergenceWarning, fit
 from tngp.inference._posterior.mixing import rhat_and_ess
 from tngp.inference._runtime.container import num_cores
-from tngp.models import Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS
+from tngp.models import CPNetwork, Gaussian, MPSHiddenNetwork, NeuralKernelMPS, PureMPS, TreeNetwork
 
 NOISE, CHAINS, BLOCK = 0.03, 4, 50
 WARMUP, BASELINE_WARMUP, MOST_DRAWS = 50, 500, 32_000
@@ -38,6 +38,8 @@ PROBLEMS = {
     "bond 2, open": (PureMPS(5, 2, **OPEN), plain_nuts.pure_open, {"auto": 1}),
     "neural kernel": (NeuralKernelMPS(5, 16, 16, **OPEN), plain_nuts.neural_kernel, {"gibbs": 10}),
     "hidden": (MPSHiddenNetwork(5, 16, 16, **OPEN), plain_nuts.hidden, {"gibbs": 10}),
+    "cp": (CPNetwork(5, 32, likelihood=Gaussian(NOISE)), plain_nuts.cp, {"gibbs": 30}),
+    "tree": (TreeNetwork(5, 8, likelihood=Gaussian(NOISE)), plain_nuts.tree, {"gibbs": 30}),
 }
 
 
@@ -128,7 +130,11 @@ def time_tngp(model, method, data, seed):
         options = {"num_warmup": WARMUP, "num_samples": num_samples, "progress": False}
         posterior = fit(model, x, y, method, seed=seed, num_chains=CHAINS, **options)
         f = posterior.sample(x_test)
-        return np.dstack([f, posterior.sample_stats()["core_norm"]]) if model.bond_dim == 2 else f
+        return (
+            np.dstack([f, posterior.sample_stats()["core_norm"]])
+            if model.smallest_width == 2
+            else f
+        )
 
     length = 1000
     while not usable(pilot := draws(length)):
@@ -157,7 +163,7 @@ def run_problem(name, patience, num_seeds):
         ours = {method: time_tngp(model, method, data, seed) for method in targets}
         needed = [targets[method] * ours[method][0] for method in targets]
         limit = patience * max(filter(np.isfinite, needed), default=1)
-        theirs, finished = time_baseline(network, model.bond_dim, data, seed, max(limit, 60))
+        theirs, finished = time_baseline(network, model.smallest_width, data, seed, max(limit, 60))
         exact.append(finished)
         for method, seconds in ours.items():
             ratios[method].append(theirs / seconds)
