@@ -216,7 +216,7 @@ def test_predicting_many_rows_takes_little_memory(fitted, monkeypatch):
     mean = fitted.predict(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8 * len(x) * fitted.posterior_.noise_std.size / 2
+    assert peak < 8 * len(x) * fitted.posterior_.sample(x[:1]).size / 2
     np.testing.assert_allclose(mean[-7:], fitted.predict(x[-7:]), rtol=1e-12)
 
 

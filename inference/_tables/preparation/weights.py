@@ -40,8 +40,11 @@ def scaled_weights(
         return weights / weights.mean(), 0.0
     codes = y.astype(int)
     counts = np.bincount(codes, minlength=num_classes)
-    means = np.bincount(codes, weights, num_classes) / np.maximum(counts, 1)
-    return weights / means[codes], as_log_odds(np.where(counts, means, weights.mean()))
+    largest = np.zeros(num_classes)
+    np.maximum.at(largest, codes, weights)
+    relative = weights / largest[codes]  # Exactly 1 where a class's weights are alike.
+    means = np.bincount(codes, relative, num_classes) / np.maximum(counts, 1)
+    return relative / means[codes], as_log_odds(np.where(counts, means * largest, weights.mean()))
 
 
 def class_factors(

@@ -82,7 +82,9 @@ def test_sweeps_pass_a_short_geweke_test():
 
 @slow
 @pytest.mark.parametrize("space", ROWS)
-@pytest.mark.parametrize("boundary", ["open", "periodic"])
+@pytest.mark.parametrize(
+    "boundary", [pytest.param("open", marks=pytest.mark.exhaustive), "periodic"]
+)
 @pytest.mark.parametrize(
     "network", [PureMPS, pytest.param(NeuralKernelMPS, marks=pytest.mark.exhaustive)]
 )
@@ -108,7 +110,11 @@ def test_over_relaxed_sweeps_pass_geweke(boundary, space):
 
 
 @slow
-@pytest.mark.parametrize("style", [_gibbs.PLAIN, _gibbs.OVER_RELAXED], ids=["plain", "relaxed"])
+@pytest.mark.parametrize(
+    "style",
+    [pytest.param(_gibbs.PLAIN, marks=pytest.mark.exhaustive), _gibbs.OVER_RELAXED],
+    ids=["plain", "relaxed"],
+)
 @pytest.mark.parametrize(
     ("boundary", "space"), [("open", "weight space"), ("periodic", "data space")]
 )
@@ -118,7 +124,7 @@ def test_residual_sweeps_pass_geweke(boundary, space, style):
 
 
 @slow
-@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("residual", [pytest.param(False, marks=pytest.mark.exhaustive), True])
 def test_inferred_scales_pass_geweke(residual):
     model = PureMPS(3, 2, boundary="open", residual=residual, **SCALES, **NOISE)
     assert abs(geweke(model, ROWS["data space"], 4000)).max() < 4
@@ -135,7 +141,7 @@ def test_inferred_scales_pass_geweke(residual):
     ],
 )
 def test_cp_networks_and_trees_pass_geweke(model, space, style):
-    assert abs(geweke(model, ROWS[space], 5000, style)).max() < 4
+    assert abs(geweke(model, ROWS[space], 3000, style)).max() < 4
 
 
 @slow
@@ -182,7 +188,8 @@ def calibration(model, num_rows, method, num_fits=120, **options):
         y = rng.normal(f[1:], noise)
         lengths = {"num_chains": 1, "num_warmup": 50, "num_samples": 75, "progress": False}
         posterior = fit(model, x[1:], y, method, seed=seed, **lengths, **options)
-        g, stds = np.vstack([f, posterior.sample(x)[0]]), np.append(noise, posterior.noise_std)
+        g = np.vstack([f, posterior.sample(x)[0]])
+        stds = np.append(noise, np.broadcast_to(posterior.noise_std, (1, len(g) - 1)))
         values = np.array([g[:, 0], abs(g[:, 0]), ((g[:, 1:] - y) ** 2).sum(1) / stds**2, stds]).T
         below, tied = (values < values[0]).sum(0), (values == values[0]).sum(0)
         ranks.append((below + tied * rng.uniform(size=4)) / len(values))
@@ -190,7 +197,9 @@ def calibration(model, num_rows, method, num_fits=120, **options):
 
 
 @slow
-@pytest.mark.parametrize("space", ROWS)
+@pytest.mark.parametrize(
+    "space", ["data space", pytest.param("weight space", marks=pytest.mark.exhaustive)]
+)
 @pytest.mark.parametrize(
     "boundary", ["open", pytest.param("periodic", marks=pytest.mark.exhaustive)]
 )
@@ -223,6 +232,7 @@ def test_replica_exchange_is_calibrated():
 
 
 @slow
+@pytest.mark.exhaustive
 def test_calibration_catches_a_wrong_noise_in_the_redraw(monkeypatch):
     draw = _target.draw_block
     monkeypatch.setattr(

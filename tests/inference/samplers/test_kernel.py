@@ -99,7 +99,10 @@ def test_bond_512_matches_first_order_theory_within_a_tenth():
     [
         PureMPS(3, 16, boundary="open", amplitude=1.5),
         pytest.param(NeuralKernelMPS(3, 8, 8, boundary="open"), marks=pytest.mark.slow),
-        pytest.param(MPSHiddenNetwork(3, 4, 8, amplitude=3.0, **OPEN), marks=pytest.mark.slow),
+        pytest.param(
+            MPSHiddenNetwork(3, 4, 8, amplitude=3.0, **OPEN),
+            marks=[pytest.mark.slow, pytest.mark.exhaustive],
+        ),
         pytest.param(ShallowNetwork(8, weight_std=3.0), marks=pytest.mark.slow),
     ],
 )

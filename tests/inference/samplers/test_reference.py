@@ -56,6 +56,7 @@ def check_case(case, method, num_samples, **options):
         ("PureMPS-open", "gibbs"),
         ("PureMPS-periodic", "gibbs"),
         ("NeuralKernelMPS-tanh-open", "gibbs"),
+        pytest.param("MPSHiddenNetwork-tanh-open", "gibbs", marks=pytest.mark.slow),
         ("PureMPS-open", "nuts"),
         ("PureMPS-open", "kernel"),
     ],
@@ -66,7 +67,8 @@ def test_some_cases(cases, name, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("method", ["gibbs", "nuts"])
+@pytest.mark.exhaustive
 def test_every_case(case, method):
     check_case(case, method, 2000)
 
@@ -148,7 +150,7 @@ def test_inferred_noise_and_other_priors_against_importance_sampling(cases, mode
 @pytest.mark.parametrize(
     ("options", "method"),
     [
-        ({"likelihood": Bernoulli(), **SCALES}, "gibbs"),
+        pytest.param({"likelihood": Bernoulli(), **SCALES}, "gibbs", marks=pytest.mark.exhaustive),
         ({"likelihood": Categorical(3), "share_cores": True}, "gibbs"),
         ({"likelihood": Categorical(3), "share_cores": True}, "nuts"),
     ],

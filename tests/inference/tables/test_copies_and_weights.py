@@ -114,7 +114,7 @@ def test_weights_that_balance_the_classes_shift_the_odds_alone(rng):
         roc_auc_score(truth, chances[0][:, 1]), abs=0.005
     )
     shift = model.posterior_.sample(x[:3]) - plain.posterior_.sample(x[:3])
-    np.testing.assert_allclose(shift, np.log((1 - y.mean()) / y.mean()), atol=0.02)
+    np.testing.assert_allclose(shift, np.log((1 - y.mean()) / y.mean()))
     balanced = MPSClassifier(np.inf, class_weight="balanced").fit(x, y)
     np.testing.assert_allclose(balanced.predict_proba(fresh), chances[1], atol=0.01)
 

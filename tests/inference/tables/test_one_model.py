@@ -137,6 +137,7 @@ def test_the_numpyro_model_simulates_in_the_tables_units(rng, options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["numbers", "classes"])
+@pytest.mark.exhaustive
 def test_nuts_on_the_numpyro_model_agrees_with_the_fit(rng, target, x64):
     """docs/table-model.md states these tolerances."""
     x, f = small_table(rng, 24)

@@ -71,6 +71,7 @@ def test_a_step_in_a_columns_top_few_percent_is_learned(rng, share):
 
 @slow
 @pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
+@pytest.mark.exhaustive
 def test_the_few_variants_that_work_are_the_signal(rng):
     def screen(count):
         x = rng.integers(0, 12, (count, 4))
@@ -130,6 +131,7 @@ def test_noise_that_grows_exponentially_is_not_read_as_a_rough_function(seed):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_search_in_blocks_still_sees_the_broad_shape():
     train, test = cases.split(cases.Case("regime+skewed", 3000, 10), None)
     model = MPSRegressor(np.inf, minutes=1).fit(train.x, train.y)
@@ -138,6 +140,7 @@ def test_a_search_in_blocks_still_sees_the_broad_shape():
 
 
 @slow
+@pytest.mark.exhaustive
 def test_twenty_idle_columns_cost_little_more_than_in_a_plain_gp():
     (x, y), (fresh, truth) = (
         make_friedman1(600, 25, noise=1, random_state=0),

@@ -76,7 +76,11 @@ def test_the_scanned_contraction_does_too(boundary, x64):
 @pytest.mark.parametrize("boundary", ["open", "periodic"])
 @pytest.mark.parametrize(
     ("sites", "draws"),
-    [(5, 200_000), (50, 30_000), pytest.param(784, 8000, marks=pytest.mark.slow)],
+    [
+        (5, 200_000),
+        (50, 30_000),
+        pytest.param(784, 8000, marks=[pytest.mark.slow, pytest.mark.exhaustive]),
+    ],
 )
 def test_covariance_and_kurtosis_match_simulation_at_any_length(sites, draws, boundary, x64):
     model, x = PureMPS(sites, 3, boundary=boundary, **LINEAR), np.array([-0.5, 0.1, 0.3, 0.5])
