@@ -18,7 +18,7 @@ from ..linear_block import Approximation, BlockStep
 from ..runner import Problem, State
 from ..slice_sampling import slice_positive
 from . import moves
-from .gauge import move_gauge
+from .gauge import gauge_period, move_gauge
 from .sweeps import PLAIN, Style, cold_copies
 from .tempering import Exchange
 
@@ -64,7 +64,7 @@ class CoreSweeps:
         self.f = self.current.held = f.reshape(len(streams), self.num_functions, -1)
         self.num_rungs = len(ladder)
         self.num_adapting = num_warmup
-        self.relaxation = style.relaxation
+        self.style = style
         self.count = 0
         self._block_steps = [BlockStep() for _ in range(self.num_functions + 1)]
         self.before_pass: list[moves.Move] = [moves.Anneal(num_annealed)] if num_annealed else []
@@ -82,7 +82,7 @@ class CoreSweeps:
             move(state)
         # Each over-relaxed draw reflects the function. A plain one keeps them from cancelling.
         for number, visit in enumerate(self.model.visit_cores(self._views, self.inputs)):
-            relaxation = self.relaxation if number else 0.0
+            relaxation = self.style.relaxation if number else 0.0
             for place, functions in self._groups(visit.core):
                 self._move_core(visit, place, functions, relaxation)
         self._move_gauges()
@@ -163,7 +163,11 @@ class CoreSweeps:
     def _move_gauges(self) -> None:
         """A label leg counts among its core's features."""
         for left, right, is_diagonal in self.model.bonds_of(self._views, self.num_columns):
-            rounds = range(0) if is_diagonal else range(self.count, self.count + 1)
+            period = gauge_period(left, right, self.style.gauge_entries, self.f.shape[-1])
+            turn, waiting = divmod(self.count, period)
+            if waiting:
+                continue
+            rounds = range(0) if is_diagonal else range(turn, turn + 1)
             places = [slice(None)]
             if left.shape[1] == right.shape[1]:
                 places = [slice(k, k + 1) for k in range(left.shape[1])]

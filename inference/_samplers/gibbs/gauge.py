@@ -48,15 +48,20 @@ class Gauge:
         left = cursor.cores[site]
         right = cursor.cores[after]
         num_rows = len(cursor.rows.x)
-        entries = math.sqrt(left[0].size * right[0].size)
         self.visits[site] += 1
-        period = math.ceil(entries / self.entries_per_row / num_rows)
+        period = gauge_period(left, right, self.entries_per_row, num_rows)
         turn, waiting = divmod(self.visits[site], period)
         if waiting:
             return False
         rounds = min(left.shape[-1] - 1, 1 + num_rows // _ROWS_PER_ROUND)
         move_gauge(left, right, streams, range(turn * rounds, (turn + 1) * rounds))
         return True
+
+
+def gauge_period(left: np.ndarray, right: np.ndarray, entries_per_row: float, num_rows: int) -> int:
+    """The visits to a bond for each move. The less the rows pin its cores, the fewer it needs."""
+    entries = math.sqrt(left[0].size * right[0].size)
+    return math.ceil(entries / entries_per_row / num_rows)
 
 
 def balance_ends(state: SweepState) -> None:
