@@ -280,6 +280,7 @@ def test_a_test_file_scores_the_final_model(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_random_rows_flatter_a_forecast_and_groups(tmp_path):
     rng = np.random.default_rng(0)
     days, shops = pd.date_range("2024-01-01", periods=200), rng.integers(0, 20, 200)

@@ -134,6 +134,7 @@ def test_scikit_learns_checks(estimator, check):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_many_classes_predict_better_for_being_calibrated(monkeypatch):
     rng = np.random.default_rng(0)
     y = rng.integers(0, 12, 2200)

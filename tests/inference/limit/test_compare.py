@@ -99,6 +99,7 @@ def test_noise_is_seldom_called_a_gap():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_auto_crosses_to_the_kernel_and_the_slope_is_the_predicted_one():
     model = PureMPS(3, 2, boundary="open", amplitude=1.5, likelihood=Gaussian(0.1))
     result = compare(model, ROWS.x, ROWS.y, [4, 256, 512, 1024], x_test=ROWS.x_test, progress=False)

@@ -129,6 +129,7 @@ def test_the_mean_functions_gradient_matches_finite_differences(name, method):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*differs from 1")
+@pytest.mark.exhaustive
 def test_a_tables_mean_function_reads_its_columns_and_answers_in_its_units():
     frame = pd.DataFrame({"a": ROWS.x[:, 0], "same": 1.0, "b": 50 * ROWS.x[:, 1]})
     posterior = MPSRegressor(num_warmup=5, num_samples=5).fit(frame, 100 + ROWS.y).posterior_

@@ -145,6 +145,7 @@ def test_cp_networks_and_trees_pass_geweke(model, space, style):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_priors_on_the_neurons_scales_pass_geweke():
     scales = dict.fromkeys(["weight_std", "bias_std"], SCALES["amplitude"])
     model = NeuralKernelMPS(2, 2, boundary="open", **scales, **NOISE)
@@ -158,6 +159,7 @@ def test_geweke_catches_a_residual_core_without_its_offset(monkeypatch):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_streamed_rows_and_noise_from_residuals_pass_geweke(monkeypatch):
     monkeypatch.setattr(_gibbs, "_MAX_ROWS_FOR_COLLAPSED_NOISE", 0)
     monkeypatch.setattr(_rows, "MIN_BLOCK_ROWS", 8)
@@ -173,6 +175,7 @@ def test_geweke_catches_a_wrong_power_in_the_gauge_move(monkeypatch):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_geweke_catches_a_lost_jacobian_in_the_noise(monkeypatch):
     log_prior = _slice._log_prior
     monkeypatch.setattr(_slice, "_log_prior", lambda p, std: log_prior(p, std) - np.log(std))

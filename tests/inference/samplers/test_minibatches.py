@@ -131,6 +131,7 @@ def test_sweeps_can_follow_and_a_short_run_warns():
 
 @pytest.mark.slow
 @unconverged
+@pytest.mark.exhaustive
 def test_memory_grows_with_the_rows_by_little_more_than_the_data():
     model, peaks = PureMPS(8, 8, boundary="open", residual=True), []
     for count in (20_000, 220_000):

@@ -150,11 +150,12 @@ def test_inferred_noise_and_other_priors_against_importance_sampling(cases, mode
 @pytest.mark.parametrize(
     ("options", "method"),
     [
-        pytest.param({"likelihood": Bernoulli(), **SCALES}, "gibbs", marks=pytest.mark.exhaustive),
+        ({"likelihood": Bernoulli(), **SCALES}, "gibbs"),
         ({"likelihood": Categorical(3), "share_cores": True}, "gibbs"),
         ({"likelihood": Categorical(3), "share_cores": True}, "nuts"),
     ],
 )
+@pytest.mark.exhaustive
 def test_classes_on_a_residual_chain_against_importance_sampling(options, method):
     model = PureMPS(5, 2, boundary="open", residual=True, **options)
     x, y = np.array([0.6, 0.8, 0.9, 1.0, 1.0]), np.array([0, 1, 1, 1, 1])

@@ -123,6 +123,7 @@ def test_survival_agrees_with_the_truth_where_half_the_rows_are_censored(setting
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_times_that_are_mostly_censored_keep_their_spread_as_noise():
     def error(seed):
         x, rng = inputs(800, seed)

@@ -49,6 +49,7 @@ def test_sweeps_give_way_to_minibatches_only_on_many_rows(rng, count, in_batches
 
 @pytest.mark.slow
 @pytest.mark.arviz
+@pytest.mark.exhaustive
 def test_many_classes_share_a_chain_that_is_near_the_truth(rng, monkeypatch, tmp_path):
     monkeypatch.setattr(chain, "_MOST_SWEPT_VALUES", 0)
     x = rng.uniform(-1, 1, (1500, 3))

@@ -172,6 +172,7 @@ def test_a_growing_series_goes_on_growing(growth):
 @pytest.mark.parametrize(
     ("function", "noise"), [("steps", "two-humped"), ("peak", "varying"), ("regime", "heavy")]
 )
+@pytest.mark.exhaustive
 def test_hard_cases_of_the_suite_are_near_their_mean_and_covered(function, noise):
     def measure(seed):
         train, test = cases.split(cases.Case(f"{function}+{noise}", 500, seed), None)

@@ -144,6 +144,7 @@ def test_the_weight_is_that_of_least_squares_on_the_folds(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_classes_of_low_rank_get_a_chain():
     (x, y, _), (new, fresh, _) = screen(900, 1), screen(2000, 2)
     chosen, limit = (MPSClassifier(bond).fit(x, y > 0) for bond in (None, math.inf))
@@ -163,6 +164,7 @@ def test_an_unseen_or_missing_level_gets_a_wider_band(chosen):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_columns_that_interact_become_neighbours_however_they_are_shuffled():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(250, 6)), columns=list("abcdef"))

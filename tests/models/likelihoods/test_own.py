@@ -137,6 +137,7 @@ def test_arviz_reads_a_gammas_fit(line):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_svi_and_the_evidence_serve_a_gamma(plain_nuts):
     mean, _ = figures(fit(MODEL, X, Y, "svi", num_samples=200, progress=False))
     np.testing.assert_allclose(mean[:2], plain_nuts[0][:2], atol=0.1)

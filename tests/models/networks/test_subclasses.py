@@ -56,6 +56,7 @@ def test_fit_matches_importance_sampling(method, cases):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_compare_shows_it_approach_the_gp_of_a_polynomial_chain():
     curve = data.curve()
     rows = curve.x, curve.y + 4 * curve.x[:, 0] ** 2
