@@ -21,7 +21,10 @@ def rejections(model, num_seeds=200):
     return sum(not check_limit(model, X, seed=seed).passed for seed in range(num_seeds))
 
 
-@pytest.mark.parametrize("model", [OPEN.limit_kernel(), pytest.param(OPEN, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "model",
+    [OPEN.limit_kernel(), pytest.param(OPEN, marks=[pytest.mark.slow, pytest.mark.exhaustive])],
+)
 def test_gp_draws_and_a_very_wide_chain_are_rejected_at_the_stated_level(model):
     lowest, highest = scipy.stats.binom(200, 0.05).ppf([0.001, 0.999])
     assert lowest <= rejections(model) <= highest

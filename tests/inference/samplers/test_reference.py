@@ -117,7 +117,7 @@ def test_the_tolerance_tells_the_finite_network_from_its_gp(cases):
         (PureMPS(3, (1, 3), boundary="open"), "nuts"),
         (PureMPS(4, 2, boundary="open", residual=True), "gibbs"),
         *(
-            pytest.param(model, method, marks=pytest.mark.slow)
+            pytest.param(model, method, marks=[pytest.mark.slow, pytest.mark.exhaustive])
             for model, method in [
                 (PureMPS(3, 2, residual=True), "gibbs"),
                 (PureMPS(4, 2, boundary="open", residual=True), "nuts"),
