@@ -15,13 +15,13 @@ from ...models._arrays import Array, namespace
 from ...models._likelihoods.averages.normal_mixture import normal_log_density
 from ...models._likelihoods.forms import Latent, NormalForm, Normals
 from ...models._networks.base import Network
-from ...models._networks.parts.random_kernel import JITTER, Gram, Whitened, solve_lower
+from ...models._networks.parts.random_kernel import JITTER, Gram, solve_lower
 from .._gp.left_out import leave_out
 from .._runtime.linalg import ROUNDING, require_finite
 from .._runtime.tasks import run_tasks
 from . import bartlett
 from .draws import pooled
-from .prior import NUM_EXPORTED, PriorDraws, batched
+from .prior import NUM_EXPORTED, PriorDraws, batched, draw_through_kernel
 from .sampled import DrawnPosterior
 from .schema import POSTERIOR_FIELDS, stored
 
@@ -152,20 +152,9 @@ class KernelPosterior(DrawnPosterior):
         return np.concatenate(parts)
 
     def _prior_draws(self, rng: np.random.Generator) -> PriorDraws:
-        inputs = self.model.encode(self.x)
-        count = len(self.x)
-
-        def draw(num_draws: int, rng: np.random.Generator) -> Any:
-            sites = bartlett.draw_sites(self._sources, count, num_draws, rng)
-            kernel = self.model.random_kernel(
-                bartlett.assemble(self._sources, sites, count), inputs, count
-            )
-            f, _ = Whitened(rng.standard_normal((num_draws, 1, count))).colour(kernel)
-            return PriorDraws(f[:, 0], {name: sites[name] for name in self.model.inferred_scales})
-
-        parts = batched(draw, kernel_floats(self.model, self.x.shape[1], count, count))(
-            NUM_EXPORTED, rng
-        )
+        floats = kernel_floats(self.model, self.x.shape[1], len(self.x), len(self.x))
+        draw = functools.partial(draw_through_kernel, self.model, self.x)
+        parts = batched(draw, floats)(NUM_EXPORTED, rng)
         return jax.tree.map(lambda *values: np.concatenate(values), *parts)
 
     def _weights_to_export(self) -> dict[str, np.ndarray]:

@@ -1,7 +1,6 @@
 """Draws from a network's prior, or from its limit GP's."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -132,7 +131,7 @@ def prior_drawer(model: Any, x: np.ndarray) -> Drawer:
             )
     if (floats := _kernel_floats(model, x)) < size:
         require_memory(6 * int(floats), f"A draw of {model.width_label}", "Use a smaller width.")
-        return batched(functools.partial(_from_random_kernel, model, x), int(floats))
+        return batched(lambda count, rng: draw_through_kernel(model, x, count, rng).f, int(floats))
     require_memory(6 * size, f"A draw of {size:,} weights", "Use a smaller width.")
     floats = max(size // 4, len(x))
     return batched(lambda count, rng: evaluate(model, draw_weights(shapes, count, rng), x), floats)
@@ -149,18 +148,18 @@ def _kernel_floats(model: Network, x: np.ndarray) -> float:
     return len(x) * (len(x) ** 2 + sum(bartlett.site(source, len(x)).size for source in sources))
 
 
-def _from_random_kernel(
+def draw_through_kernel(
     model: Network, x: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Draw the kernel, and then the function from its GP."""
+) -> PriorDraws:
+    """Draw the random kernel, and then the function from its GP."""
     sources = model.randomness(x.shape[1])
     sites = bartlett.draw_sites(sources, len(x), count, rng)
     kernel = model.random_kernel(bartlett.assemble(sources, sites, len(x)), model.encode(x), len(x))
     f, _ = Whitened(rng.standard_normal((count, 1, len(x)))).colour(kernel)
-    return f[:, 0]
+    return PriorDraws(f[:, 0], {name: sites[name] for name in model.inferred_scales})
 
 
-def batched(draw: Callable[[int, np.random.Generator], np.ndarray], floats_per_draw: int) -> Drawer:
+def batched(draw: Callable[[int, np.random.Generator], Any], floats_per_draw: int) -> Drawer:
     """Split a request for draws so that each batch stays small."""
     most = max(1, _BATCH_FLOATS // floats_per_draw)
     return lambda total, rng: (draw(min(most, total - done), rng) for done in range(0, total, most))
