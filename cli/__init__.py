@@ -1,6 +1,7 @@
 """The `tngp` command. Each subcommand imports the library late, so that `--help` is instant."""
 
 import io
+import os
 import sys
 
 import typer
@@ -37,4 +38,5 @@ def main() -> None:
     """Run the command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Others may share a GPU.
     app(prog_name="tngp")

@@ -47,13 +47,14 @@ def check(
 
         import numpy as np
 
-        from ..data._destination import write_file
+        from ..data._destination import prepare
         from ..inference import check_limit
         from ..inference._limit.study import Architecture as Named
         from ..inference._limit.study import describe_network
         from ..models import PolynomialFeatures, minimum_width
         from ..models._checks import NoFormula
         from ..plots import _pages, _text
+        from ..plots._report import page_output
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
         x = np.linspace(0, 1, 9)
@@ -72,7 +73,7 @@ def check(
         except NoFormula as reason:
             advice = f"No exact width can be given. {reason}"
         if out is not None:
-            common.prepare_folder(out, ["report.html"])
+            prepare([page_output(out / "report.html")])
         common.note(f"Drawing {samples:,} functions at each of {len(chosen)} widths.")
         result = check_limit(network, x, chosen, fixed=fixed, num_samples=samples, seed=seed)
         if out is not None:
@@ -80,7 +81,7 @@ def check(
                 f"{describe_network(network)}, with {features} features, at {len(x)} evenly "
                 f"spaced inputs from 0 to {x[-1]:.3g}. {advice}"
             )
-            write_file(out / "report.html", _pages.limit_page(result, setting).encode())
+            page_output(out / "report.html").write(_pages.limit_page(result, setting).encode())
             common.note(f"Wrote {out / 'report.html'}.")
         common.print_table(_text.limit_table(result))
         print(f"\n{result.verdict()} {advice}", flush=True)

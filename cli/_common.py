@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import importlib.util
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -144,7 +145,7 @@ def read_rows(
 def write_rows(table: Any, added: dict[str, Any], is_first: bool = True) -> None:
     from ..data._table.output import renamed_columns, write_predictions
 
-    for old, new in renamed_columns(table, added).items() if is_first else ():
+    for old, new in renamed_columns(table.names, added).items() if is_first else ():
         note(f"The input column {old!r} is written as {new!r}, since an added column has its name.")
     write_predictions(sys.stdout, table, added, is_first)
 
@@ -155,22 +156,19 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     if address is None:
         yield None
         return
-    from ..inference._runtime.cluster import count_workers, local_cluster
+    from ..inference._runtime.cluster import list_workers, local_cluster
 
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise ValueError('A cluster needs Dask: pip install ".[dask]".') from None
-    if address == LOCAL:
-        with local_cluster() as local, cluster(local.scheduler_address) as executor:
-            yield executor
-        return
-    try:
-        client = Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
-    with client:
-        if not count_workers(client):
+    if not all(map(importlib.util.find_spec, ("distributed", "cryptography"))):
+        raise ValueError('A cluster needs Dask: pip install ".[dask]".')
+    from distributed import Client, KilledWorker
+
+    with contextlib.ExitStack() as stack:
+        scheduler = stack.enter_context(local_cluster()) if address == LOCAL else address
+        try:
+            client = stack.enter_context(Client(scheduler, timeout=10, set_as_default=False))
+        except (OSError, ValueError, TypeError) as error:  # The last is for missing credentials.
+            raise ValueError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
+        if not list_workers(client):
             note(f"Waiting for a worker to join the scheduler at {address!r}.")
         try:
             yield client.get_executor(pure=False)
@@ -179,7 +177,7 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
                 f"The workers at {address!r} kept dying on one task. They may need more memory."
             ) from None
         except (CancelledError, ImportError, RuntimeError) as error:
-            count_workers(client)  # It says so if the scheduler has gone.
+            list_workers(client)  # It says so if the scheduler has gone.
             raise ValueError(
                 f"The cluster at {address!r} failed: {error!r}. Its workers need the same version "
                 "of tngp."
@@ -196,13 +194,6 @@ def parse_widths(text: str) -> list[int]:
 def fixed_widths(**sizes: int | None) -> dict[str, int]:
     """The widths that were given."""
     return {name: size for name, size in sizes.items() if size is not None}
-
-
-def prepare_folder(folder: Path, names: Sequence[str], inputs: Sequence[Path | None] = ()) -> None:
-    """Find out now, and not after the work, if these files cannot be written there."""
-    from ..data._destination import Output, prepare
-
-    prepare([Output(folder / name, "ours", lambda _: True) for name in names], inputs)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -1,6 +1,7 @@
 """`tngp compare`."""
 
 import enum
+import functools
 import json
 from pathlib import Path
 from typing import Annotated
@@ -79,14 +80,15 @@ def compare(
         chosen = common.parse_widths(usual if widths is None else widths)
         methods = [str(name) for name in method or (["nuts", "svi"] if is_small else ["auto"])]
 
-        from ..data._destination import write_file
+        from ..data._destination import Output, holds_early, prepare
         from ..data._table.reader import Reading
         from ..inference._limit import study as studies
         from ..inference._limit.compare import Sweep
-        from ..inference._posterior.netcdf import as_bytes
+        from ..inference._posterior.netcdf import export_output, write_export
         from ..inference._samplers.runner import Execution, Schedule
         from ..inference._tables.commands.study import table_study
         from ..plots import _pages, _text
+        from ..plots._report import page_output
 
         fixed = common.fixed_widths(phys_dim=phys_dim, num_hidden=num_hidden)
         needs_open = not is_small or Method.KERNEL in methods
@@ -102,8 +104,11 @@ def compare(
             study = table_study(table, data.name, architecture, seed, str(likelihood))
         sweep = Sweep(chosen, methods, Schedule(chains, warmup, samples), fixed, evidence)
         study.check(sweep)
-        exports = [f"{name}.nc" for name in study.export_names(sweep)]
-        common.prepare_folder(out, ["summary.json", "report.html", *exports], [data])
+        is_summary = functools.partial(holds_early, b'"generator": "tngp"')
+        summary = Output(out / "summary.json", "a summary", is_summary)
+        report = page_output(out / "report.html")
+        exports = [export_output(out / f"{name}.nc") for name in study.export_names(sweep)]
+        prepare([summary, report, *exports], [data])
         with common.cluster(scheduler) as executor:
             if study.tune:
                 common.note("Fitting the kernel's hyperparameters.")
@@ -111,11 +116,12 @@ def compare(
         setting = study.describe(result)
         common.note(setting)
         page = _pages.comparison_page(result, setting, study.units)
-        write_file(out / "summary.json", f"{json.dumps(result.summary(), indent=2)}\n".encode())
-        write_file(out / "report.html", page.encode())
+        figures = {"generator": "tngp"} | result.summary()
+        summary.write(f"{json.dumps(figures, indent=2)}\n".encode())
+        report.write(page.encode())
         exportable = study.is_exportable(sweep)
         for name, groups in study.exports(result) if exportable else ():
-            write_file(out / f"{name}.nc", as_bytes(groups))
+            write_export(groups, out / f"{name}.nc")
         common.print_table(_text.comparison_table(result))
         print(*_text.comparison_footnotes(result), "", result.verdict(), sep="\n", flush=True)
         rest = (

@@ -99,7 +99,7 @@ def fit(
             raise ValueError("--holdout-by needs held-out rows, so neither --test nor --holdout 0.")
 
         from ..data._table.columns import locate, name_key
-        from ..data._table.reader import Reading
+        from ..data._table.reader import Reading, read_kinds
         from ..inference._tables import pipeline
         from ..inference._tables.commands import new_rows
         from ..inference._tables.commands.record import RecordColumns
@@ -111,63 +111,63 @@ def fit(
         kind = str(likelihood)
         kind = "classes" if ordered else kind
         left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
-        first = _shards.first_part(data, scheduler)
-        if not (rows or first) and (bond_dim == math.inf or not (bond_dim or features)):
+        dataset = _shards.find_shards(data, scheduler, left_out)
+        if not (rows or dataset) and (bond_dim == math.inf or not (bond_dim or features)):
             raise ValueError(
                 "--no-rows needs a finite chain, since the limit GP predicts from its training "
                 "rows. Give --bond-dim N."
             )
-        if first and holdout_by:
-            raise ValueError("Rows in shards take no --holdout-by. Score later rows with --test.")
+
+        def choose(names: list[str]) -> tuple[RecordColumns, str | None, list[str], Any]:
+            """The record's columns, any that holds rows out, the inputs, and their settings."""
+            recorded = RecordColumns(weight, exposure, censored, event).located(names)
+            inputs = [name for name in names if name not in recorded]
+            purpose = "among its inputs for --holdout-by"
+            by = inputs[locate(inputs, [holdout_by], purpose)[0]] if holdout_by else None
+            if len(left_out) < len(ignore or ()):
+                inputs = [name for name in inputs if name != by]
+            settings = pipeline.Settings(
+                bond_dim=int(bond_dim) if bond_dim and bond_dim < math.inf else bond_dim,
+                num_features=_by_column(features or (), "--features", inputs, int) or None,
+                lengthscale=_by_column(lengthscale or (), "--lengthscale", inputs, float),
+                noise_std=noise_std,
+                warp=warp,
+                num_chains=chains,
+                num_warmup=warmup,
+                num_samples=samples,
+                likelihood=kind,
+                minutes=minutes,
+                ordered=ordered and next(csv.reader([ordered], skipinitialspace=True)),
+            )
+            return recorded, by, inputs, settings
+
+        if dataset:
+            from ..data._table.dataset import preview
+            from ..inference._tables.commands.folders import ShardReader
+
+            choices = (categorical or (), left_out, kind)
+            wanted, notes = read_kinds(preview(dataset), target, reading, *choices)
+            for line in notes:
+                common.note(line)
+            name, *names = wanted
+            recorded, by, inputs, settings = choose(names)
+            reader = ShardReader(wanted, name, reading, recorded, by, inputs)
+            return _shards.fit_shards(
+                dataset, reader, settings, scheduler, seed, holdout, test, out, report
+            )
+
         table = common.read_table(
-            first or data,
-            target,
-            reading,
-            categorical=categorical,
-            ignore=left_out,
-            likelihood=kind,
+            data, target, reading, categorical=categorical, ignore=left_out, likelihood=kind
         )
         y = table.y
+        recorded, by, inputs, settings = choose(list(table.x.columns))
+        record = recorded.split(table.x, y)[1]
+        x: Any = table.x[inputs]
         split = None
-        recorded = RecordColumns(weight, exposure, censored, event).located(list(table.x.columns))
-        x, record = recorded.split(table.x, y)
-        if holdout_by:
-            by = x.columns[
-                locate(list(x.columns), [holdout_by], "among its inputs for --holdout-by")[0]
-            ]
-            x = x if len(left_out) == len(ignore or ()) else x.drop(columns=by)
-            split = validation.split_by(table.x[by], x, y, holdout, seed, kind)
-        counts = _by_column(features or (), "--features", list(x.columns), int)
-        scales = _by_column(lengthscale or (), "--lengthscale", list(x.columns), float)
-        settings = pipeline.Settings(
-            int(bond_dim) if bond_dim and bond_dim < math.inf else bond_dim,
-            counts or None,
-            scales,
-            noise_std,
-            warp,
-            chains,
-            warmup,
-            samples,
-            kind,
-            minutes,
-            ordered=ordered and next(csv.reader([ordered], skipinitialspace=True)),
-        )
+        if by:
+            cells: Any = table.x[by]
+            split = validation.Rule.of(cells, holdout, seed).split(cells, x, y, kind)
         tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
-        if first:
-            return _shards.fit_shards(
-                data=data,
-                first=table,
-                reading=reading,
-                recorded=recorded,
-                settings=settings,
-                scheduler=scheduler,
-                seed=seed,
-                holdout=holdout,
-                tested=tested,
-                out=out,
-                report=report,
-                test=test,
-            )
         notes = pipeline.check_table(x, y, settings, **record).notes
         for line in notes:
             common.note(line)

@@ -50,10 +50,12 @@ def predict(
         reading = Reading(decimal, date_order, encoding, in_batches=True)
         if out:
             require("pyarrow", "parquet", data)
+            from ..data._table.dataset import find_dataset
             from ..inference._tables.commands.folders import predict_files
 
+            source = find_dataset(data)
             with common.cluster(scheduler) as executor:
-                notes = predict_files(posterior, data, out, request, reading, executor)
+                notes = predict_files(posterior, source, out, request, reading, executor)
             more = (
                 [f"And {len(notes) - _MOST_NOTES:,} more notes."]
                 if len(notes) > _MOST_NOTES

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data._destination import Output, prepare, write_file
+from ..data._destination import prepare
 from ..inference import explain
-from ..inference._posterior.netcdf import is_model
-from ..plots._report import is_page
+from ..inference._posterior.netcdf import model_output
+from ..plots._report import page_output
 from ..plots._table.findings import FitResult
 from ..plots._table.pages import fit_page, fit_text
 from . import _common as common
 
 
 def prepare_files(inputs: Sequence[Path | None], out: str, report: str | None, cells: int) -> None:
-    outputs = [Output(out, "a model", is_model, 2**20 + 8 * cells)]
-    prepare([*outputs, Output(report, "a report", is_page)] if report else outputs, inputs)
+    model = model_output(out)._replace(least_bytes=2**20 + 8 * cells)
+    prepare([model, page_output(report)] if report else [model], inputs)
 
 
 def save(posterior: Any, out: str, rows: bool, num_said: int = 0) -> None:
@@ -55,7 +55,7 @@ def conclude(
     """Write any report, and print the summary."""
     result = FitResult(posterior, explain(posterior), held, scored, is_random)
     if report:
-        write_file(report, fit_page(result, source, [*notes, *posterior.notes]).encode())
+        page_output(report).write(fit_page(result, source, [*notes, *posterior.notes]).encode())
         common.note(f"Wrote {report}.")
     print(fit_text(result), flush=True)
     if result.verdict.needs_action:

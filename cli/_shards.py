@@ -1,62 +1,74 @@
 """`tngp fit` on rows that stay in their shards."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..data._table.columns import Dataset
 from ..data._table.files import is_parquet, require
 from ..inference._runtime.checkpoint import Checkpoint
 from ..inference._samplers.runner import Execution
-from ..inference._tables import sharded
-from ..inference._tables.commands.new_rows import score_test
-from ..inference._tables.scores.validation import score_trial
+from ..inference._samplers.shards.survey import Survey, split
+from ..inference._tables.commands.new_rows import read_test, score_test
+from ..inference._tables.shards import fit as sharded
+from ..inference._tables.shards.validation import score_warm_up, validate_by
 from . import _common as common
 from ._results import conclude, prepare_files, save
 
 
-def first_part(data: Path, scheduler: str | None) -> Any:
-    """The first shard, if the rows are to stay in shards: on a given cluster, or for their size."""
+def find_shards(data: Path, scheduler: str | None, ignore: Sequence[str]) -> Dataset | None:
+    """The files, if the rows are to stay in them: on a given cluster, or for their size."""
     if not is_parquet(data) or not data.exists():
         return None
     require("pyarrow", "parquet", data)
-    from ..inference._tables.commands import folders
+    from ..data._table.dataset import find_dataset
+    from ..inference._tables.commands.folders import needs_shards
 
+    dataset = find_dataset(data)
     is_asked = scheduler == common.LOCAL or (scheduler and data.is_dir())
-    return folders.first_part(data) if is_asked or folders.needs_shards(data) else None
+    return dataset if is_asked or needs_shards(dataset, len(set(ignore))) else None
 
 
 def fit_shards(
-    data: Path,
-    first: Any,
-    reading: Any,
-    recorded: Any,
+    dataset: Dataset,
+    reader: Any,
     settings: Any,
     scheduler: str | None,
     seed: int,
     holdout: float,
-    tested: Any,
+    test: Path | None,
     out: str,
     report: str | None,
-    test: Path | None,
 ) -> None:
-    from ..data._table.parquet import files_of
-    from ..inference._tables.commands.folders import training_shards
-
     sharded.check(settings)
-    prepare_files([*files_of(data), test], out, report, 0)
+    prepare_files([*(part.path for part in dataset.parts), test], out, report, 0)
     checkpoint = Checkpoint(f"{out}.checkpoint")
+    checkpoint.prepare()
     if Path(f"{out}.checkpoint").exists():
         common.note(f"Found {checkpoint.path}. After the search, the fit goes on from there.")
     if scheduler is None:
         common.note("The rows are too many for one table, so a local cluster holds them.")
+    target = reader.target
+    held = None
+    scored = "test rows" if test else "held-out rows"
     with common.cluster(scheduler or common.LOCAL) as executor:
-        parts = training_shards(data, first, reading, recorded, executor)
+        parts = reader.shards(dataset, executor)
         execution = Execution(seed, True, executor)
-        holdout = 0 if tested else holdout
+        survey = Survey.of(parts, sharded.SURVEYED, seed)
+        x, y, _ = split(survey.rows)
+        how = (settings.likelihood, reader.reading, reader.recorded)
+        tested = test and read_test(test, x, y, target, *how)
+        if reader.by:
+            common.note(f"Scoring a trial fit that leaves rows out by {reader.by!r}.")
+            held, scored = validate_by(
+                parts, survey, reader.by, holdout, settings, execution, target
+            )
+        is_random = not (test or reader.by)
+        share = holdout if is_random else 0.0
         fitted = sharded.fit_shards(
-            parts, settings, execution, first.target, holdout, checkpoint.path
+            parts, settings, execution, target, share, checkpoint.path, survey
         )
     save(fitted.posterior, out, rows=False)
     checkpoint.remove()
-    held = score_test(fitted.with_sample, *tested) if tested else score_trial(fitted)
-    scored = "test rows" if tested else "held-out rows"
-    conclude(fitted.posterior, held, scored, not tested, report, data.name, [])
+    held = score_test(fitted.with_sample, *tested) if tested else held or score_warm_up(fitted)
+    conclude(fitted.posterior, held, scored, is_random, report, dataset.path.name, [])

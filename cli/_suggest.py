@@ -46,23 +46,23 @@ def suggest(
 ) -> None:
     """Write the next experiments as CSV, ready to append to the table of runs."""
     with common.reporting():
-        from ..data._destination import Output, prepare, write_file
+        from ..data._destination import prepare
         from ..data._table.reader import Reading
         from ..data._table.runs import read_candidates, read_runs, write_runs
         from ..inference._tables.commands.limits import parse_limits
         from ..inference._tables.suggest.suggest import suggestion
-        from ..plots._report import is_page
+        from ..plots._report import page_output
         from ..plots._table.suggestion import suggestion_page
 
         reading = Reading(decimal, date_order, encoding)
         sheet = read_runs(data, target, reading, categorical or (), ignore or ())
         rows = candidates and read_candidates(candidates, sheet, reading, categorical or ())
         limits = parse_limits(ranges or (), fix or (), sheet.x, rows)
-        prepare([Output(report, "a report", is_page)] if report else [], [data, candidates])
+        prepare([page_output(report)] if report else [], [data, candidates])
         found = suggestion(sheet.x, sheet.y, rows, count, str(goal), seed, *limits, replicates)
         for line in sheet.notes + found.notes:
             common.note(line)
         if report:
-            write_file(report, suggestion_page(found, sheet.target, data.name).encode())
+            page_output(report).write(suggestion_page(found, sheet.target, data.name).encode())
             common.note(f"Wrote {report}.")
         write_runs(sys.stdout, sheet, found.picks)

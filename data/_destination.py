@@ -8,7 +8,7 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 Place = str | os.PathLike[str]
 
@@ -19,9 +19,54 @@ class Output(NamedTuple):
     place: Place
     what: str
     """Such as "a report"."""
-    is_earlier: Callable[[Path], bool]
-    """Whether a file that is there already is of the same kind."""
+    is_marked: Callable[[Path], bool]
+    """Whether a file that is there already holds the mark that we put into each of this kind."""
     least_bytes: int = 2**20
+
+    def check(self) -> Path:
+        """Where any links lead, if nothing is there but an empty file or an earlier output."""
+        path = _resolve_file(self.place)
+        if path.exists() and path.stat().st_size and not self.is_marked(path):
+            raise ValueError(
+                f"{os.fspath(self.place)!r} exists and is not {self.what} from tngp. Name another "
+                "file, or delete it."
+            )
+        return path
+
+    def write(self, content: bytes | memoryview) -> None:
+        with self.staged() as partial:
+            partial.write_bytes(content)
+
+    @contextlib.contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A hidden file to fill, which then takes this one's place.
+
+        A failure leaves an old file whole, and a program that has it open goes on reading it.
+        """
+        path = self.check()
+        partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
+        try:
+            partial.touch(exist_ok=False)
+            if path.exists():
+                _copy_owner(path, partial)
+                shutil.copymode(path, partial)  # It can hold training rows, so private stays so.
+            yield partial
+            with partial.open("ab") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        except ConnectionError:  # A cluster's, whose workers were filling it.
+            raise
+        except OSError as error:
+            raise OSError(error.errno, f"Cannot save to {str(path)!r}: {error.strerror}") from None
+        finally:
+            if os.path.lexists(partial):
+                partial.unlink()
+
+
+def holds_early(mark: bytes, path: Path) -> bool:
+    """Whether a text file has this mark near its start."""
+    with path.open("rb") as file:
+        return mark in file.read(256)
 
 
 def prepare(outputs: Sequence[Output], inputs: Sequence[Place | None] = ()) -> None:
@@ -35,10 +80,7 @@ def prepare(outputs: Sequence[Output], inputs: Sequence[Place | None] = ()) -> N
                 f"{name!r} is named twice: inputs and outputs must be different files."
             )
         taken.append(_identify(path))
-        if path.exists() and path.stat().st_size and not output.is_earlier(path):
-            raise ValueError(
-                f"{name!r} exists and is not {output.what}. Name another file, or delete it."
-            )
+        output.check()
     for output in outputs:
         _prepare_folder(output)
 
@@ -53,32 +95,6 @@ def _prepare_folder(output: Output) -> None:
     free = shutil.disk_usage(folder).free
     if free < output.least_bytes:
         raise ValueError(f"The disk of {str(folder)!r} is full: {free:,} bytes are free.")
-
-
-def write_file(place: Place, content: bytes | memoryview) -> None:
-    with writing(place) as file:
-        file.write(content)
-
-
-@contextlib.contextmanager
-def writing(place: Place) -> Iterator[BinaryIO]:
-    """A failure leaves an old file whole, and a program that has it open goes on reading it."""
-    path = _resolve_file(place)
-    partial = path.with_name(f".tngp-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                _copy_owner(path, partial)
-                shutil.copymode(path, partial)  # It can hold training rows, so private stays so.
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot save to {str(path)!r}: {error.strerror}") from None
-    finally:
-        if os.path.lexists(partial):
-            partial.unlink()
 
 
 def _copy_owner(old: Path, new: Path) -> None:

@@ -6,7 +6,7 @@ import functools
 import numbers
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ import pandas as pd
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+    from sklearn.metrics import accuracy_score, r2_score
     from sklearn.utils import check_random_state
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -26,7 +27,9 @@ from ..models._checks import as_targets, frame_names
 from ..models._likelihoods.categorical import MAX_CLASSES
 from ._formats.loading import load
 from ._runtime.checkpoint import Checkpoint
-from ._runtime.shards import Shards, is_sharded
+from ._runtime.collections import is_array, is_sharded, joined_partitions, map_frames
+from ._runtime.shards import Shards
+from ._runtime.tasks import run_remotely
 from ._samplers.runner import Execution
 from ._samplers.shards.survey import parts_of_collections
 from ._tables.commands.new_rows import as_table_posterior
@@ -34,7 +37,7 @@ from ._tables.pipeline import fit_table
 from ._tables.posterior import TablePosterior
 from ._tables.preparation.prepare import Settings, require_size
 from ._tables.preparation.target import unmasked
-from ._tables.sharded import fit_shards
+from ._tables.shards.fit import fit_shards
 from ._tables.verdict import verdict, warn_if_needed
 
 __all__ = ["MPSClassifier", "MPSRegressor"]
@@ -60,8 +63,6 @@ class _TableEstimator(BaseEstimator):
         settings = Settings(**chosen, **overrides)
         options = {"seed": int(seed), "progress": self.progress, "executor": self.executor}
         if is_sharded(X):
-            if record.pop("weights") is not None:
-                raise ValueError("Rows in shards take no sample_weight.")
             parts = parts_of_collections({"x": X, "y": y, **record}, self.executor)
             fitted = fit_shards(
                 parts, settings, Execution(**options), target, checkpoint=checkpoint
@@ -89,16 +90,37 @@ class _TableEstimator(BaseEstimator):
         vars(self)["n_features_in_"] = len(names)
         vars(self).update({"feature_names_in_": names} if posterior.table.named else {})
 
-    def _lazily(self, method: str, X: Any, shape: tuple, dtype: Any, **arguments: Any) -> Any:
-        """A method's results on each partition, as a Dask array whose first axis is the rows."""
+    def _lazily(self, method: str, X: Any, columns: Any, dtype: Any, **arguments: Any) -> Any:
+        """A method's results on each partition. Those of a frame keep its index.
+
+        Args:
+            columns: The names of each row's results, or None if it has one.
+        """
         import dask.array as da
 
         check_is_fitted(self)
-        arrays = {name: values for name, values in arguments.items() if is_sharded(values)}
-        others = {name: values for name, values in arguments.items() if name not in arrays}
+        shape = () if columns is None else (len(columns),)
+        given = {"X": X} | {name: own for name, own in arguments.items() if is_sharded(own)}
+        others = {name: own for name, own in arguments.items() if name not in given}
+        if np.ndim(others.get("exposure", 1.0)):
+            raise ValueError("X is a Dask collection, so exposure must be one too, or one number.")
         call = functools.partial(_on_partition, self, method, others, np.zeros((0, *shape), dtype))
-        parts = Shards.aligned({"X": X} | arrays, None).map(call).parts
-        return da.concatenate([da.from_delayed(part, (np.nan, *shape), dtype) for part in parts])
+        if is_array(X):
+            parts = Shards.of(joined_partitions(given), None).map(lambda _, own: call(**own)).parts
+            sizes = zip(parts, X.chunks[0], strict=True)
+            return da.concatenate([da.from_delayed(p, (n, *shape), dtype) for p, n in sizes])
+        call = functools.partial(_with_index, call, columns)
+        return map_frames(call, given, meta=call(X=X._meta))  # noqa: SLF001
+
+    def _score(self, metric: Callable, X: Any, y: Any, sample_weight: Any) -> float:
+        """Each partition's rows are predicted beside their own targets."""
+        given = {"X": X, "y": y, "sample_weight": sample_weight}
+        given = {name: values for name, values in given.items() if values is not None}
+        if not is_sharded(X):
+            return metric(y, self.predict(X), sample_weight=sample_weight)  # pyright: ignore
+        parts = Shards.of(joined_partitions(given), self.executor)
+        found = parts.map(functools.partial(_beside_targets, self)).reduce(_concatenate)
+        return metric(found["y"], found["X"], sample_weight=found.get("sample_weight"))
 
     def _training_rows(self, X: Any, y: Any) -> tuple[Any, Any, str]:
         """Checked rows and targets, and the target's name. An earlier fit is forgotten."""
@@ -293,8 +315,11 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
         if is_sharded(X):
             options = {"return_std": return_std, "exposure": exposure}
-            found = self._lazily("predict", X, ((2,) if return_std else ()), float, **options)
-            return (found[:, 0], found[:, 1]) if return_std else found
+            columns = ["mean", "std"] if return_std else None
+            found = self._lazily("predict", X, columns, float, **options)
+            if not return_std:
+                return found
+            return (found[:, 0], found[:, 1]) if is_array(X) else (found["mean"], found["std"])
         x = self._inputs(X)
         posterior = self.posterior_
         prediction = posterior.predict_with_exposure(x, exposure)
@@ -303,6 +328,10 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         if return_std:
             return prediction.mean, prediction.observation_std
         return posterior.predict_mean(x) if exposure is None else prediction.mean
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        return self._score(r2_score, X, y, sample_weight)
 
 
 class MPSClassifier(ClassifierMixin, _TableEstimator):
@@ -363,7 +392,8 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         """Fit. docs/regression.md gives the rule for weights. A row without a label is skipped."""
         X, y, name = self._training_rows(X, y)
         if is_sharded(y):
-            distinct = Shards.aligned({"y": y}, self.executor).map(_distinct).reduce(np.concatenate)
+            parts = Shards.of(joined_partitions({"y": y}), self.executor)
+            distinct = parts.map(_distinct).reduce(np.concatenate)
         else:
             distinct = y
         labels = pd.unique(distinct[~pd.isna(distinct)])
@@ -378,7 +408,8 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
 
     def _set_labels(self, labels: np.ndarray) -> None:
         places = match_labels(labels, self.posterior_.classes or ())
-        labels = labels[np.unique(places, return_index=True)[1]]
+        labels = labels[places >= 0]  # Any other is a slip of letter case.
+        labels = labels[np.unique(places[places >= 0], return_index=True)[1]]
         try:
             self._order = labels.argsort()
         except TypeError:  # Labels of mixed types keep the order of their text.
@@ -388,16 +419,20 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, `(rows, classes)`."""
         if is_sharded(X):
-            return self._lazily("predict_proba", X, (len(self.classes_),), float)
+            return self._lazily("predict_proba", X, self.classes_, float)
         x = self._inputs(X)
         return self.posterior_.predict_encoded(x).probabilities[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class, `(rows,)`."""
         if is_sharded(X):
-            return self._lazily("predict", X, (), self.classes_.dtype)
+            return self._lazily("predict", X, None, self.classes_.dtype)
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose class is predicted."""
+        return self._score(accuracy_score, X, y, sample_weight)
 
 
 def _distinct(_: int, arrays: dict[str, Any]) -> np.ndarray:
@@ -405,12 +440,31 @@ def _distinct(_: int, arrays: dict[str, Any]) -> np.ndarray:
 
 
 def _on_partition(
-    estimator: Any, method: str, options: dict, empty: np.ndarray, _: int, arrays: dict
+    estimator: Any, method: str, options: dict, empty: np.ndarray, **blocks: Any
 ) -> np.ndarray:
-    if not len(arrays["X"]):
+    if not len(blocks["X"]):
         return empty
-    found = getattr(estimator, method)(**arrays, **options)
+    found = run_remotely(lambda own: getattr(estimator, method)(**own, **options), blocks)
     return np.transpose(found) if isinstance(found, tuple) else found
+
+
+def _with_index(call: Callable, columns: Any, **blocks: Any) -> pd.Series | pd.DataFrame:
+    found = call(**blocks)
+    index = blocks["X"].index
+    return pd.Series(found, index) if columns is None else pd.DataFrame(found, index, columns)
+
+
+def _beside_targets(estimator: Any, _: int, blocks: dict[str, Any]) -> pd.DataFrame | None:
+    """The predictions take the inputs' place."""
+    if not len(blocks["X"]):
+        return None
+    blocks = blocks | {"X": estimator.predict(blocks["X"])}
+    return pd.DataFrame({name: np.ravel(values) for name, values in blocks.items()})
+
+
+def _concatenate(frames: list[pd.DataFrame | None]) -> pd.DataFrame | None:
+    found = [frame for frame in frames if frame is not None]
+    return pd.concat(found) if found else None
 
 
 def _plain(value: Any) -> Any:

@@ -5,7 +5,8 @@ run along the *last* axis, so that elementwise work has long inner loops, and an
 (chains, draws) broadcast.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -29,6 +30,14 @@ class Frozen(eqx.Module):
 def namespace(*arrays: object) -> Any:
     """Return `jax.numpy` if any argument is a JAX array, and `numpy` otherwise."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+@contextlib.contextmanager
+def exact_products() -> Iterator[None]:
+    """Matrix products keep all of float32's digits. By default, a GPU rounds them to three."""
+    is_cpu = jax.default_backend() == "cpu"  # There the setting would only cause compilations.
+    with contextlib.nullcontext() if is_cpu else jax.default_matmul_precision("highest"):
+        yield
 
 
 def is_traced(*trees: object) -> bool:

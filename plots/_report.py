@@ -1,10 +1,10 @@
 """Self-contained HTML reports, whose template escapes all text, and tables for the terminal."""
 
 import base64
+import functools
 import io
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -12,7 +12,10 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from ..data._destination import Output, Place, holds_early
+
 _DPI, _PIXELS_PER_INCH = 140, 86
+_MARK = b'<meta name="generator" content="tngp">'
 
 
 class Section(NamedTuple):
@@ -47,9 +50,8 @@ def _has_letters(figure: Figure) -> bool:
     return all(font.get_char_index(ord(letter)) for letter in letters - {"\n"})
 
 
-def is_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return path.suffix.lower() in (".html", ".htm") or file.read(15) == b"<!DOCTYPE html>"
+def page_output(place: Place) -> Output:
+    return Output(place, "a report", functools.partial(holds_early, _MARK))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -1,6 +1,5 @@
 """The examples in docstrings and in the manual run, and print what they say."""
 
-import contextlib
 import doctest
 import importlib
 import pkgutil
@@ -14,7 +13,6 @@ import pytest
 from typer.testing import CliRunner
 
 from tngp.cli import app
-from tngp.inference._runtime.cluster import local_cluster
 
 ROOT = Path(__file__).parents[1]
 TEXTS = {
@@ -81,11 +79,8 @@ def files(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("files")
 @pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if COMMAND.search(text)])
 def test_commands(page):
-    with contextlib.ExitStack() as stack:
-        for line in COMMAND.findall(TEXTS[page]):
-            if "HEAD:8786" in line:
-                local = stack.enter_context(local_cluster())
-                line = re.sub(r"tcp://HEAD:8786", local.scheduler_address, line)
-            words = shlex.split(f"{line} {SHORTER.get(line.split()[0], '')}")
-            result = CliRunner().invoke(app, words)
-            assert result.exit_code == 0, (line, result.output)
+    for line in COMMAND.findall(TEXTS[page]):
+        line = line.replace("tls://HEAD:8786", "local")  # test_cluster.py starts the manual's own.
+        words = shlex.split(f"{line} {SHORTER.get(line.split()[0], '')}")
+        result = CliRunner().invoke(app, words)
+        assert result.exit_code == 0, (line, result.output)

@@ -16,6 +16,7 @@ ORDER = [
     "inference._tables.commands",
     "inference._tables.suggest",
     "inference._tables.explain",
+    "inference._tables.shards",
     "inference._tables.scores",
     "inference._tables",
     "inference._tables.kernel",

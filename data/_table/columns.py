@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -70,16 +70,35 @@ class Column:
 
 
 class Part(NamedTuple):
-    """Some row groups of a Parquet file."""
+    """Some rows of a Parquet file."""
 
     path: Path
-    groups: range
-    start: int
-    """The number of the file's rows before them."""
-    num_rows: int
+    rows: range
+    keys: dict[str, Any]
+    """The values that its folders' names give, such as `year=2024`."""
+
+
+class Dataset(NamedTuple):
+    """A Parquet file, a folder of them, or some of their rows."""
+
+    path: Path
+    """For messages."""
+    parts: Sequence[Part]
+    schema: Any
+    """Arrow's, with the type that each column has over all the files."""
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         return str(self.path)
+
+    @property
+    def num_rows(self) -> int:
+        return sum(len(part.rows) for part in self.parts)
+
+    def only(self, part: Part) -> Self:
+        """It can be read from any working folder, as a worker's is."""
+        name = part.path.relative_to(self.path.parent)
+        return self._replace(path=name, parts=[part._replace(path=part.path.absolute())], notes=())
 
 
 class Reading(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from .columns import PARQUET_SUFFIXES, Part, Reading, Source, name_key
+from .columns import PARQUET_SUFFIXES, Dataset, Reading, Source, name_key
 from .delimited import open_text
 
 _WORKBOOK_SIGNATURES = (b"\xd0\xcf\x11\xe0", b"PK\x03\x04")
@@ -17,8 +17,8 @@ def is_parquet(path: Path) -> bool:
 
 
 @contextmanager
-def open_table(path: Path | Part, wanted: Sequence[str], reading: Reading) -> Generator[Source]:
-    """Open a file, a folder or a part. Its header is the row with most of the `wanted` names."""
+def open_table(path: Path | Dataset, wanted: Sequence[str], reading: Reading) -> Generator[Source]:
+    """Open a file or a folder. Its header is the row with most of the `wanted` names."""
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f'--decimal must be "." or ",", not {reading.decimal!r}.')
     try:
@@ -37,13 +37,14 @@ def open_table(path: Path | Part, wanted: Sequence[str], reading: Reading) -> Ge
         ) from None
 
 
-def _open(path: Path | Part, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
-    if isinstance(path, Part) or is_parquet(path):
+def _open(path: Path | Dataset, keys: set[str], reading: Reading, stack: ExitStack) -> Source:
+    if isinstance(path, Dataset) or is_parquet(path):
         require("pyarrow", "parquet", path)
-        from .parquet import open_parquet, parts_of
+        from .dataset import find_dataset
+        from .parquet import open_parquet
 
-        parts = [path] if isinstance(path, Part) else parts_of(path)
-        return open_parquet(parts, reading.in_batches)
+        dataset = path if isinstance(path, Dataset) else find_dataset(path)
+        return open_parquet(dataset, reading.in_batches)
     if _is_workbook(path):
         require("python_calamine", "xlsx", path)
         from .workbook import open_sheet

@@ -3,11 +3,15 @@
 import numbers
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 _TRUTH = {"true": "1", "false": "0"}
+_RARE = 0.1
+"""A spelling is rare if one row has it, or at most this share of those with the usual one."""
 
 
 def label(value: object) -> str:
@@ -30,6 +34,31 @@ def distinct_labels(values: Iterable[object]) -> tuple[str, ...]:
     if all(re.fullmatch(r"-?\d+(\.\d+)?", key) for key in by_key):
         return tuple(sorted(by_key.values(), key=lambda text: (float(label_key(text)), text)))
     return tuple(sorted(by_key.values()))
+
+
+def case_slips(values: Sequence[object], counts: Sequence[int]) -> dict[str, str]:
+    """The rare labels that differ from a common one in letter case alone, each with that one.
+
+    Case tells labels apart if two of one word's spellings are common, or if there is no other word.
+    """
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, count in zip(map(label, values), counts, strict=True):
+        spellings[label_key(text).casefold()][text] += count
+    slips = {}
+    for own in spellings.values() if len(spellings) > 1 else ():
+        (usual, most), *others = own.most_common()
+        others = [(text, count) for text, count in others if label_key(text) != label_key(usual)]
+        if all(count < most and count <= max(1, _RARE * most) for _, count in others):
+            slips |= {text: usual for text, _ in others}
+    return slips
+
+
+def count_labels(cells: pd.Series) -> tuple[tuple[str, ...], dict[str, str]]:
+    """A training column's labels, and its `case_slips`, which are not among them."""
+    counts = cells.value_counts(sort=False)
+    counts = counts[counts > 0]
+    slips = case_slips(counts.index.tolist(), counts.tolist())  # pyright: ignore
+    return tuple(text for text in distinct_labels(counts.index) if text not in slips), slips  # pyright: ignore
 
 
 def match_labels(values: Iterable[object], known: Sequence[str]) -> np.ndarray:

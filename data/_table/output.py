@@ -1,7 +1,7 @@
 """Write the rows of an input table again, with predictions beside them."""
 
 import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -24,23 +24,27 @@ class InputTable:
     notes: list[str]
 
     @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.echo]
+
+    @property
     def cells(self) -> pd.DataFrame:
         """The input's own columns as text. Built on demand, since it can be large."""
         frame = pd.DataFrame({i: column.cells.tolist() for i, column in enumerate(self.echo)})
-        return frame.set_axis([column.name for column in self.echo], axis="columns")
+        return frame.set_axis(self.names, axis="columns")
 
 
-def renamed_columns(table: InputTable, added: Iterable[str]) -> dict[str, str]:
+def renamed_columns(names: Sequence[str], added: Iterable[str]) -> dict[str, str]:
     """New names for the table's columns that would clash with an `added` one."""
     keys = {name_key(name) for name in added}
-    taken = keys | {name_key(column.name) for column in table.echo}
+    taken = keys | {name_key(name) for name in names}
     renamed = {}
-    for column in table.echo:
-        if name_key(column.name) in keys:
-            name = column.name
+    for old in names:
+        if name_key(old) in keys:
+            name = old
             while name_key(name) in taken:
                 name = f"input_{name}"
-            renamed[column.name] = name
+            renamed[old] = name
     return renamed
 
 
@@ -53,8 +57,8 @@ def write_predictions(
             raise ValueError(f"{name!r} must have shape {table.lines.shape}, not {values.shape}.")
     writer = csv.writer(stream, lineterminator="\n")
     if header:
-        renamed = renamed_columns(table, added)
-        names = [renamed.get(column.name, column.name) for column in table.echo]
+        renamed = renamed_columns(table.names, added)
+        names = [renamed.get(name, name) for name in table.names]
         writer.writerow(map(escape_formula, [*names, *added]))
     columns = [*(column.cells for column in table.echo), *added.values()]
     step = 1 + BATCH_CELLS // len(columns)

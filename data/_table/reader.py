@@ -14,8 +14,8 @@ import pandas as pd
 from . import values
 from .columns import (
     Column,
+    Dataset,
     NoRows,
-    Part,
     Reading,
     Source,
     is_unnamed,
@@ -70,7 +70,7 @@ class TrainingTable:
 
 
 def read_training(
-    path: str | PathLike[str] | Part,
+    path: str | PathLike[str] | Dataset,
     target: str,
     reading: Reading = _USUAL,
     *,
@@ -114,6 +114,36 @@ def read_training(
         notes.append(f"Fitting rows with missing values in {listing(gaps)}.")
     dtype = float if wanted[goal].kind == "number" else object
     return TrainingTable(x=x, y=y.to_numpy(dtype), target=name, skipped=skipped, notes=notes)
+
+
+def read_kinds(
+    dataset: Dataset,
+    target: str,
+    reading: Reading,
+    categorical: Sequence[str],
+    ignore: Sequence[str],
+    likelihood: str,
+) -> tuple[dict[str, Wanted], list[str]]:
+    """How `read_training` would read each column, with the target's first, and notes on that."""
+    with open_table(dataset, [target], reading) as source:
+        roles = _assign_roles(source, target, categorical, ignore)
+        columns = source.read(roles.kept)
+    _note_indexes(source, columns, roles)
+    wanted = {}
+    for i in (roles.goal, *roles.inputs):
+        column = columns[i]
+        kinds = values.classify_cells(column)
+        if i == roles.goal:
+            own = _choose_target_kind(column, kinds, likelihood, source.notes)
+        else:
+            own = choose_kind(column, kinds, i in roles.categorical, source.notes)
+        if column.is_declared and (kinds == MISSING).all():
+            own = Wanted("category")
+        if own.kind == "date":
+            times = values.to_dates(column, kinds, reading.date_order, usual=None, remedy="")
+            own = own._replace(date_order=times.order)
+        wanted[column.name] = own
+    return wanted, source.notes
 
 
 class _Roles(NamedTuple):
@@ -268,20 +298,30 @@ def _check_total_row(frame: pd.DataFrame, target: str, line: int, notes: list[st
             notes.append(f"Row {line}'s target is the sum of those above. If a total, delete it.")
 
 
-def _to_path(path: str | PathLike[str] | Part) -> Path | Part:
-    return path if isinstance(path, Part) else Path(path)
+def _to_path(path: str | PathLike[str] | Dataset) -> Path | Dataset:
+    return path if isinstance(path, Dataset) else Path(path)
 
 
 def read_inputs(
-    path: str | PathLike[str] | Part, columns: Mapping[str, Wanted], reading: Reading = _USUAL
+    path: str | PathLike[str] | Dataset,
+    columns: Mapping[str, Wanted],
+    reading: Reading = _USUAL,
+    echo: bool = True,
 ) -> InputTable:
-    """Read rows to predict for. The `columns` come back under the model's names."""
-    (table,) = input_batches(path, columns, reading._replace(in_batches=False))
+    """Read rows to predict for. The `columns` come back under the model's names.
+
+    Args:
+        echo: Whether the other columns are read too, so that they can be written again.
+    """
+    (table,) = input_batches(path, columns, reading._replace(in_batches=False), echo)
     return table
 
 
 def input_batches(
-    path: str | PathLike[str] | Part, columns: Mapping[str, Wanted], reading: Reading
+    path: str | PathLike[str] | Dataset,
+    columns: Mapping[str, Wanted],
+    reading: Reading,
+    echo: bool = True,
 ) -> Iterator[InputTable]:
     """The same, as `reading` allows. The first batch settles the decimal mark and dates' order."""
     required = [name for name, column in columns.items() if column.required]
@@ -290,8 +330,8 @@ def input_batches(
         there = [name for name in columns if name in required or name_key(name) in keys]
         positions = locate(source.names, there, "that the model needs")
         fitted = dict(zip(positions, there, strict=True))
-        for echo in _read_batches(source):
-            table = _parse_inputs(echo, fitted, columns, reading, source)
+        for batch in _read_batches(source, range(len(source.names)) if echo else sorted(fitted)):
+            table = _parse_inputs(batch, fitted, columns, reading, source)
             reading = reading._replace(decimal=table.x.attrs["decimal"])
             orders = {order for order in table.x.attrs["date_orders"].values() if order}
             if len(orders) == 1:
@@ -299,9 +339,9 @@ def input_batches(
             yield table
 
 
-def _read_batches(source: Source) -> Iterator[dict[int, Column]]:
+def _read_batches(source: Source, positions: Sequence[int]) -> Iterator[dict[int, Column]]:
     """Every batch has the columns of the first, even an unnamed one that is empty in it."""
-    batch = source.read(range(len(source.names)))
+    batch = source.read(positions)
     kept = list(batch)
     while True:
         lines = batch[min(batch)].lines

@@ -35,6 +35,14 @@ class FencedChain(_Fenced, ChainTablePosterior):
     _least_variance: float = dataclasses.field(default=1.0, repr=False)  # pyright: ignore
     _fence: float | None = dataclasses.field(default=None, repr=False)
 
+    def without_rows(self) -> "FencedChain":
+        if len(self.y):
+            raise ValueError(
+                "An earlier release fitted this chain, and its features hold training values. To "
+                "save a model without them, fit it again."
+            )
+        return self
+
 
 @stored("FencedStack", *STACK_FIELDS, "_fence")
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import scipy.special
 
+from ...models._arrays import exact_products
 from ...models._checks import as_inputs, by_names
 from ...models._likelihoods.base import Likelihood
 from ...models._likelihoods.forms import Latent, Predictive
@@ -90,7 +91,7 @@ class Posterior(abc.ABC):
 
         It serves `jax.grad`, `jit` and `vmap`, and works at the caller's precision.
         """
-        return lambda x: self._mean(self.read_inputs(x)).T
+        return exact_products()(lambda x: self._mean(self.read_inputs(x)).T)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Draws of the model's sample sites by name, each `(chains, draws, ...)`.

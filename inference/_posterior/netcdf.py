@@ -1,5 +1,6 @@
 """One netCDF file for a record. docs/storage.md describes the format."""
 
+import functools
 import hashlib
 import io
 import json
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ...data._destination import write_file
+from ...data._destination import Output, Place
 from .schema import FORMAT, describe
 
 
@@ -29,7 +30,13 @@ def write(record: Any, path: str | os.PathLike[str]) -> None:
             "sha256": _checksum(description, arrays),
         },
     )
-    write_file(path, as_bytes({"/": dataset}))
+    model_output(path).write(as_bytes({"/": dataset}))
+
+
+def write_export(groups: dict[str, xr.Dataset], place: Place) -> None:
+    """ArviZ's groups, under a root that holds our mark."""
+    root = xr.Dataset(attrs={"tngp_export": FORMAT})
+    export_output(place).write(as_bytes({"/": root} | groups))
 
 
 def as_bytes(groups: dict[str, xr.Dataset]) -> memoryview:
@@ -43,16 +50,21 @@ def as_bytes(groups: dict[str, xr.Dataset]) -> memoryview:
     return buffer.getbuffer()
 
 
-def is_model(path: Path) -> bool:
-    """Whether a file is a saved model, or else is named like one and is no other netCDF file."""
+def model_output(place: Place) -> Output:
+    return Output(place, "a model", functools.partial(_has_attribute, "tngp_format"))
+
+
+def export_output(place: Place) -> Output:
+    return Output(place, "an export", functools.partial(_has_attribute, "tngp_export"))
+
+
+def _has_attribute(name: str, path: Path) -> bool:
     with path.open("rb") as file:
-        if file.read(3) == b"CDF":
-            return False
         try:
             with h5py.File(file) as raw:
-                return "tngp_format" in raw.attrs
+                return name in raw.attrs
         except OSError:
-            return path.suffix.lower() == ".nc"
+            return False
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data._destination import write_file
+from ...data._destination import Output, prepare
+
+_MARK = "tngp_checkpoint"
+"""The name of the array that holds the key."""
 
 
 class Checkpoint(NamedTuple):
@@ -19,13 +22,18 @@ class Checkpoint(NamedTuple):
     key: str = ""
     """A digest of the rows and the settings."""
 
+    def prepare(self) -> None:
+        """Refuse a place that cannot be used, before the work."""
+        if self.path is not None:
+            prepare([_output(self.path)])
+
     def load(self) -> dict[str, np.ndarray]:
-        if self.path is None or not os.path.exists(self.path):
+        if self.path is None or not os.path.exists(self.path) or not os.path.getsize(self.path):
             return {}
         try:
             with np.load(self.path, allow_pickle=False) as file:
                 arrays = dict(file)
-            key = arrays.pop("key")
+            key = arrays.pop(_MARK)
         except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
             raise ValueError(
                 f"{os.fspath(self.path)!r} is damaged, or is no checkpoint. Delete or move it."
@@ -37,9 +45,21 @@ class Checkpoint(NamedTuple):
 
     def save(self, arrays: dict[str, np.ndarray]) -> None:
         if self.path is not None:
-            np.savez(buffer := io.BytesIO(), key=self.key, **arrays)  # pyright: ignore
-            write_file(self.path, buffer.getbuffer())
+            np.savez(buffer := io.BytesIO(), **{_MARK: self.key}, **arrays)  # pyright: ignore
+            _output(self.path).write(buffer.getbuffer())
 
     def remove(self) -> None:
         if self.path is not None:
-            Path(self.path).unlink(missing_ok=True)
+            _output(self.path).check().unlink(missing_ok=True)
+
+
+def _output(path: str | os.PathLike[str]) -> Output:
+    return Output(path, "a checkpoint", _is_marked)
+
+
+def _is_marked(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{_MARK}.npy" in archive.namelist()
+    except zipfile.BadZipFile:
+        return False

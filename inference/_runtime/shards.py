@@ -2,34 +2,15 @@
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Self
 
 from .cluster import Watch, client_of
-from .tasks import run_task
+from .tasks import run_remotely
 
 _FAN_IN = 8
 """So many results are combined in one task. The tree is fixed, and so is the rounding of a sum."""
-
-
-def is_sharded(x: Any) -> bool:
-    """Whether this is a Dask frame or array."""
-    return "dask" in sys.modules and hasattr(x, "__dask_graph__") and hasattr(x, "to_delayed")
-
-
-def partitions(collection: Any) -> list:
-    """A Dask frame's or array's blocks of rows, as delayed values."""
-    if hasattr(collection, "rechunk"):
-        whole = dict.fromkeys(range(1, collection.ndim), -1)
-        collection = (
-            collection.rechunk(whole)
-            if collection.npartitions > collection.numblocks[0]
-            else collection
-        )
-        return collection.to_delayed().ravel().tolist()
-    return collection.to_delayed()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,25 +27,6 @@ class Shards:
 
         client = client_of(executor) or getattr(dask.base.get_scheduler(), "__self__", None)
         return cls(items, Watch(client if hasattr(client, "nthreads") else None))
-
-    @classmethod
-    def aligned(cls, collections: dict[str, Any], executor: Executor | None) -> Self:
-        """Each part is a dict of the collections' blocks."""
-        from dask.delayed import delayed
-
-        for name, collection in collections.items():
-            if not is_sharded(collection):
-                raise ValueError(
-                    f"x is a Dask collection, so {name} must be one too, with its partitions."
-                )
-        blocks = {name: partitions(collection) for name, collection in collections.items()}
-        if len({*map(len, blocks.values())}) > 1:
-            counts = ", ".join(f"{name} has {len(own)}" for name, own in blocks.items())
-            raise ValueError(f"The rows must be split alike, but the partitions differ: {counts}.")
-        each = zip(*blocks.values(), strict=True)
-        return cls.of(
-            [delayed(dict)(**dict(zip(blocks, own, strict=True))) for own in each], executor
-        )
 
     def map(self, function: Callable[[int, Any], Any]) -> Self:
         """The function takes a shard's number and the shard. Nothing is computed yet."""
@@ -103,7 +65,7 @@ class _Call:
 
 
 def _apply(call: _Call, number: int, part: Any) -> Any:
-    return run_task(functools.partial(call.function, number), part)
+    return run_remotely(functools.partial(call.function, number), part)
 
 
 def _combine(combine: Callable[[list], Any], *parts: Any) -> Any:

@@ -11,7 +11,7 @@ import jax
 import scipy.linalg  # noqa: F401  # Its BLAS must be loaded before the controller looks.
 import threadpoolctl
 
-from .cluster import Watch, client_of
+from .cluster import Watch, client_of, share_gpu
 from .container import num_cores
 
 Item = TypeVar("Item")
@@ -65,6 +65,12 @@ def run_task(
         return function(item)
 
 
+def run_remotely(function: Callable[[Item], Result], item: Item) -> Result:
+    """`run_task` in a worker, which may be one of several on its machine."""
+    share_gpu()
+    return run_task(function, item)
+
+
 def raise_if_cancelled() -> None:
     """End a long task early, so that Ctrl-C need not wait for it."""
     event = getattr(cancelled, "event", None)
@@ -89,7 +95,8 @@ def run_tasks(
             executor = stack.enter_context(ThreadPoolExecutor(num_cores()))
             stack.callback(event.set)
         watch = Watch(client_of(executor))
-        futures = [executor.submit(run_task, function, item, event) for item in items]
+        run = functools.partial(run_task, event=event) if event else run_remotely
+        futures = [executor.submit(run, function, item) for item in items]
         stack.callback(lambda: [future.cancel() for future in futures])
         results = []
         for future in futures:

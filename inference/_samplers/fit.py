@@ -15,9 +15,9 @@ from .._posterior.base import Posterior
 from .._posterior.diagnostics import ConvergenceWarning, Diagnostics
 from .._posterior.findings import Failure
 from .._posterior.sampled import SampledPosterior
+from .._runtime.collections import is_sharded
 from .._runtime.compiled import make_room
 from .._runtime.memory import MAX_FIT_ROWS
-from .._runtime.shards import is_sharded
 from .._runtime.tasks import serial_blas
 from .exact_gp import ExactGP
 from .gibbs.method import Gibbs

@@ -13,6 +13,7 @@ from .kernel.axes import Axes
 from .noise.fit import Residuals, fit_size_and_shape
 from .noise.likelihood import Calibration, TableNoise
 from .noise.size import LogSize
+from .preparation.coarse import coarsen_columns
 
 _MOST_ROWS, _MOST_VALUES = 10_000, 50_000
 """Of the rows, and of classes times rows. They give a factor to a few percent."""
@@ -101,7 +102,8 @@ def _calibration(noise: TableNoise, errors: LeftOut) -> Calibration:
     # A left-out mean falls as its own target rises, so its rank among the means would give that
     # target away. Its place among the targets does not.
     with_targets = np.c_[rows.x, targets]
-    axes = Axes.of(with_targets, np.r_[noise.axes.categorical, False])
+    categorical = np.r_[noise.axes.categorical, False]
+    axes = Axes.of(coarsen_columns(with_targets, categorical), categorical)
     size = LogSize.flat(axes, with_targets)._replace(reads_prediction=True)
     size, shape = fit_size_and_shape(residuals, size, size.basis(np.c_[rows.x, means]))
     if rows.censored is None:  # A tail that no row shows must not move the rest.

@@ -16,7 +16,7 @@ import pandas as pd
 
 from ...data._table.columns import listing
 from ...data._table.labels import match_labels
-from ...models._arrays import is_traced
+from ...models._arrays import exact_products, is_traced
 from ...models._checks import as_inputs, as_targets
 from ...models._likelihoods.base import Likelihood
 from ...models._likelihoods.forms import Latent, Parameters, Predictive
@@ -75,6 +75,7 @@ class TriedWidth(NamedTuple):
     "follow_up",
     "num_sharded",
     "sharpness",
+    "row_notes",
 )
 class Table(NamedTuple):
     """What a posterior knows of its table, beside the rows."""
@@ -102,6 +103,8 @@ class Table(NamedTuple):
     """The number of rows, if they lay in shards."""
     sharpness: float = 1.0
     """The calibration's factor on the function. It is 1 but for classes on minibatches."""
+    row_notes: tuple[str, ...] = ()
+    """Those that name rows, which a file without rows leaves out."""
 
 
 class Unusual(NamedTuple):
@@ -146,7 +149,7 @@ class TablePosterior(Posterior):
     @property
     def notes(self) -> tuple[str, ...]:
         """What the fit did about copies, outliers, identifiers and missing targets."""
-        return self.table.notes
+        return self.table.notes + self.table.row_notes
 
     @property
     def widths(self) -> tuple[TriedWidth, ...]:
@@ -177,6 +180,7 @@ class TablePosterior(Posterior):
         in that column's `categories`, and a date counts days from 1970.
         """
 
+        @exact_products()
         def mean(x: Any) -> jax.Array:
             x = to_sites(list(as_inputs(x, num_columns=len(self.columns)).T), self.columns)
             return self._mean(x).T
@@ -192,6 +196,7 @@ class TablePosterior(Posterior):
         """
         table = self.table
 
+        @exact_products()
         def model(
             x: Any, y: Any = None, weights: Any = None, exposure: Any = None, censored: Any = None
         ) -> None:
@@ -217,7 +222,7 @@ class TablePosterior(Posterior):
         Args:
             rows: Whether it holds the training rows. A finite chain predicts without them.
         """
-        Posterior.save(self if rows else self.without_rows(), path)
+        Posterior.save(self if rows and len(self.y) else self.without_rows(), path)
 
     def without_rows(self) -> "TablePosterior":
         raise ValueError(

@@ -147,7 +147,8 @@ def _describe(
         offset=errors.observed.offset + table.shifts,
         weights=rows.weights[table.places.argsort()],
         typical_noise=float(table.settings.noise_std or _typical_noise(calibrated.apply(errors))),
-        notes=table.notes,
+        notes=tuple(finding.words for finding in table.findings),
+        row_notes=table.row_notes,
         follow_up=float(rows.rates.max()) if is_cut_short else None,
         num_sharded=table.num_rows,
     )

@@ -16,7 +16,7 @@ import numpyro
 import numpyro.distributions as dist
 import tinygp
 
-from .._arrays import Array, Frozen, is_traced, namespace
+from .._arrays import Array, Frozen, exact_products, is_traced, namespace
 from .._checks import (
     NoFormula,
     as_choice,
@@ -129,12 +129,14 @@ class Network(Frozen):
 
     # What follows from that.
 
+    @exact_products()
     def __call__(self, x: Any, y: Any = None) -> None:
         """The NumPyro model. It samples the weights and the likelihood's sites, and records `f`."""
         x = as_inputs(x)
         y = None if y is None else self.likelihood.read_targets(y, len(x))
         self.sample_model(self.check_and_encode(x), self.likelihood.at_rows(x), y)
 
+    @exact_products()
     def latent(self, x: Any, name: str | None = None) -> Array:
         """Sample the weights inside your own NumPyro model, and return the function, `(rows,)`.
 
@@ -150,6 +152,7 @@ class Network(Frozen):
         with numpyro.handlers.scope(prefix=name):
             return self._sample_and_record(inputs).T
 
+    @exact_products()
     def apply(self, weights: Weights, x: Any, name: str | None = None) -> Array:
         """The function at the rows of `x`: pure JAX, for `grad`, `jit` and `vmap`.
 
@@ -259,6 +262,7 @@ class Network(Frozen):
         xp = namespace(inputs, *others.values())
         return jax.tree.map(xp.asarray, _batched_block(self, others, xp.array(inputs)))
 
+    @exact_products()
     def kernel_matrix(self, x1: Array, x2: Array | None) -> Array:
         """The limit kernel's matrix, or its diagonal at `x1` if `x2` is None."""
         typical = self.with_scales({n: prior.median for n, prior in self.inferred_scales.items()})

@@ -16,10 +16,12 @@ from typer.testing import CliRunner
 
 from tngp.cli import app
 from tngp.inference import load
+from tngp.inference._runtime.checkpoint import Checkpoint
 from tngp.inference._tables import pipeline
 
 FIT = "fit t.csv --target y --holdout 0"
 COMPARE = "compare --method gibbs --widths 2 --warmup 5 --samples 30 --chains 2 --out report"
+PAGE = '<!DOCTYPE html>\n<html lang="en">\n<title>About tngp</title>'
 
 
 def run(arguments):
@@ -48,6 +50,8 @@ def read_only(name):
     [
         ("other.csv", lambda name: shutil.copy("t.csv", name), "exists and is not a"),
         ("field.nc", lambda name: xr.Dataset({"a": 1}).to_netcdf(name), "exists and is not a"),
+        ("part.nc", lambda name: Path(name).write_text("G1 X10 Y20"), "exists and is not a"),
+        ("index.html", lambda name: Path(name).write_text(PAGE), "exists and is not a"),
         ("hard.html", lambda name: os.link("t.csv", name), "must be different files"),
         ("soft.nc", lambda name: os.symlink("t.csv", name), "must be different files"),
         ("pipe", os.mkfifo, "device or a pipe"),
@@ -65,6 +69,37 @@ def test_a_bad_destination_is_refused_before_the_fit(flag, name, make, message, 
     result = run(f"{FIT} {flag} {name}")
     assert (result.exit_code, contents()) == (2, before)
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *((COMPARE, f"report/{name}") for name in ("report.html", "summary.json", "gp.nc")),
+        ("check --widths 2 --samples 200 --out report", "report/report.html"),
+        ("suggest t.csv --target y --report index.html", "index.html"),
+    ],
+)
+def test_no_command_replaces_a_file_for_its_name(command, name):
+    os.mkdir("report")
+    if name.endswith(".nc"):
+        xr.Dataset({"a": 1}).to_netcdf(name, group="posterior")
+    else:
+        Path(name).write_text(PAGE if name.endswith("html") else '{"fits": []}')
+    before = Path(name).read_bytes()
+    result = run(command)
+    assert (result.exit_code, Path(name).read_bytes()) == (2, before)
+    assert "exists and is not a" in result.stderr
+
+
+def test_python_replaces_only_its_own_files():
+    posterior, before = load(Path(__file__).parents[1] / "format-1" / "gp.nc"), contents()
+    with pytest.raises(ValueError, match="exists and is not a model"):
+        posterior.save("t.csv")
+    assert contents() == before
+    np.savez("theirs.npz", key="")
+    for deed in (Checkpoint.prepare, Checkpoint.remove, lambda own: own.save({})):
+        with pytest.raises(ValueError, match="exists and is not a checkpoint"):
+            deed(Checkpoint("theirs.npz"))
 
 
 def test_a_full_disk_is_found_before_the_fit(monkeypatch):
@@ -87,7 +122,7 @@ def test_a_write_that_fails_keeps_the_old_file_and_the_fit(monkeypatch, tmp_path
         if failures:
             raise failures.pop()
 
-    Path("m.nc").write_bytes(b"old")
+    shutil.copy(Path(__file__).parents[1] / "format-1" / "table.nc", "m.nc")
     before, spare = contents(), tmp_path / "spare"
     spare.mkdir()
     monkeypatch.setattr(os, "fsync", fsync)

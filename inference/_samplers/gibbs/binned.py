@@ -8,7 +8,7 @@ any number `s` of features, against `(s D**2)**2 / 2`.
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +40,33 @@ class Moments(NamedTuple):
     """Each knot with itself, then with the next, interleaved: `(2 knots - 1, pairs, pairs)`."""
     projection: np.ndarray
     """`(knots, left bond, right bond)`."""
+
+    @classmethod
+    def zeros(cls, num_knots: int, left: int, right: int) -> Self:
+        pairs = (len(_pairs(left)[0]), len(_pairs(right)[0]))
+        return cls(np.zeros((2 * num_knots - 1, *pairs)), np.zeros((num_knots, left, right)))
+
+    def add(
+        self,
+        rows: "Sorted",
+        left: np.ndarray,
+        right: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        """Take in more rows. All the arrays are in their sorted order."""
+        a, b, _ = _pairs(len(left))
+        c, d, _ = _pairs(len(right))
+        hats = np.stack([1 - rows.position, rows.position])[:, None]
+        weighted_hats = hats * weights
+        squares = weighted_hats[[0, 0, 1]] * hats[[0, 1, 1]]
+        targets = weighted_hats * y
+        for interval, chunk in rows.chunks:
+            before = left[:, chunk]
+            after = right[:, chunk]
+            weighted = squares[..., chunk] * (before[a] * before[b])
+            self.products[2 * interval : 2 * interval + 3] += weighted @ (after[c] * after[d]).T
+            self.projection[interval : interval + 2] += (targets[..., chunk] * before) @ after.T
 
     def sums(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`design @ design.T` and `design @ y`, for features with these values at the knots."""
@@ -74,10 +101,24 @@ class Moments(NamedTuple):
         return (left_pair * self.products.shape[2] + right_pair).reshape(left * right, -1)
 
 
-class _Sorted(NamedTuple):
+class Sorted(NamedTuple):
+    """Rows in the order of their intervals between one site's knots."""
+
     order: np.ndarray
     position: np.ndarray
     chunks: list[tuple[int, slice]]
+    """Each has an interval, and some of its rows."""
+
+    @classmethod
+    def of(cls, interval: np.ndarray, position: np.ndarray) -> Self:
+        order = interval.astype(np.int16).argsort(kind="stable")
+        edges = [0, *np.bincount(interval).cumsum().tolist()]
+        chunks = [
+            (number, slice(start, min(start + _CHUNK, high)))
+            for number, (low, high) in enumerate(itertools.pairwise(edges))
+            for start in range(low, high, _CHUNK)
+        ]
+        return cls(order, position[order], chunks)
 
 
 class BinnedRows(Rows):
@@ -88,7 +129,7 @@ class BinnedRows(Rows):
         self.knots = structure.feature_map.knots
         sites = zip(structure.feature_map.has_levels, x.T, self.knots, strict=True)
         self.has_levels = [marked and bool(np.isin(v, knots).all()) for marked, v, knots in sites]
-        self._sorted: dict[int, list[_Sorted]] = {}
+        self._sorted: dict[int, list[Sorted]] = {}
 
     @classmethod
     def working_floats(cls, structure: Multilinear, num_rows: int) -> int:
@@ -129,15 +170,10 @@ class BinnedRows(Rows):
     def moments(self, site: int, blocks: list[LinearBlock], form: NormalForm) -> list[Moments]:
         """The site's moments, for each chain."""
         _, left, right = self.layout.shapes[site]
-        count = len(self.knots[site])
-        pairs = (len(_pairs(left)[0]), len(_pairs(right)[0]))
         shape = (len(form.variance), len(self.x))
         targets = np.broadcast_to(form.target, shape)
         weights = np.broadcast_to(1.0 if form.weights is None else form.weights, shape)
-        totals = [
-            Moments(np.zeros((2 * count - 1, *pairs)), np.zeros((count, left, right)))
-            for _ in targets
-        ]
+        totals = [Moments.zeros(len(self.knots[site]), left, right) for _ in targets]
         for block, part, rows in zip(blocks, self.slices, self._sort(site), strict=True):
             sides = [factor.take(rows.order, -1) for factor in block.factors[1:]]
             absent = np.ones((len(totals), 1, len(rows.order)))
@@ -145,44 +181,11 @@ class BinnedRows(Rows):
             rights = sides[-1] if site < self.layout.num_sites - 1 else absent
             for chain, total in enumerate(totals):
                 y, weight = (values[chain, part][rows.order] for values in (targets, weights))
-                _accumulate(total, rows, lefts[chain], rights[chain], y, weight)
+                total.add(rows, lefts[chain], rights[chain], y, weight)
         return totals
 
-    def _sort(self, site: int) -> list[_Sorted]:
+    def _sort(self, site: int) -> list[Sorted]:
         if site not in self._sorted:
-            self._sorted[site] = [_sort(self.knots[site], self.x[p, site]) for p in self.slices]
+            located = (locate(self.knots[site], self.x[rows, site]) for rows in self.slices)
+            self._sorted[site] = [Sorted.of(*own) for own in located]
         return self._sorted[site]
-
-
-def _sort(knots: np.ndarray, values: np.ndarray) -> _Sorted:
-    interval, position = locate(knots, values)
-    order = interval.astype(np.int16).argsort(kind="stable")
-    edges = interval[order].searchsorted(np.arange(len(knots)))
-    chunks = [
-        (number, slice(start, min(start + _CHUNK, high)))
-        for number, (low, high) in enumerate(itertools.pairwise(edges))
-        for start in range(low, high, _CHUNK)
-    ]
-    return _Sorted(order, position[order], chunks)
-
-
-def _accumulate(
-    total: Moments,
-    rows: _Sorted,
-    left: np.ndarray,
-    right: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    a, b, _ = _pairs(len(left))
-    c, d, _ = _pairs(len(right))
-    hats = np.stack([1 - rows.position, rows.position])[:, None]
-    weighted_hats = hats * weights
-    squares = weighted_hats[[0, 0, 1]] * hats[[0, 1, 1]]
-    targets = weighted_hats * y
-    for interval, chunk in rows.chunks:
-        before = left[:, chunk]
-        after = right[:, chunk]
-        weighted = squares[..., chunk] * (before[a] * before[b])
-        total.products[2 * interval : 2 * interval + 3] += weighted @ (after[c] * after[d]).T
-        total.projection[interval : interval + 2] += (targets[..., chunk] * before) @ after.T

@@ -58,7 +58,8 @@ class Gibbs(WeightMethod):
             return rows * (3 * model.floats_per_row(x.shape[1]) + 2 * side) + 3 * side**2 + 6 * size
         if (structure := swept_chain(model, x.shape[1])) is None:
             return gradient_floats(model, x, collapse=model.likelihood.has_normal_form)
-        return rows_for(structure, x).working_floats(structure, len(x)) * count_functions(model)
+        rows = rows_for(structure, x.shape[1])
+        return rows.working_floats(structure, len(x)) * count_functions(model)
 
     def run(self, problem: Problem, schedule: Schedule, execution: Execution) -> Posterior:
         model, x, _ = problem

@@ -76,7 +76,7 @@ class Sweeps:
         assert structure is not None
         layout = structure.layout
         parameters = dict(start.parameters)
-        rows = rows_for(structure, x)(model, structure, x)
+        rows = rows_for(structure, x.shape[1])(model, structure, x)
         cursors = [
             Cursor(rows, weights) for weights in each_function(start, likelihood.latent_shape)
         ]
@@ -167,11 +167,11 @@ def cold_copies(current: moves.SweepState, weights: dict[str, np.ndarray], num_r
     return jax.tree.map(lambda values: values[cold], state)
 
 
-def rows_for(structure: Multilinear, x: np.ndarray) -> type[Rows]:
+def rows_for(structure: Multilinear, num_columns: int) -> type[Rows]:
     """The cheapest way to sum over the rows."""
     layout = structure.layout
     tabulated = isinstance(structure.feature_map, TabulatedFeatures)
-    binnable = tabulated and not layout.is_ring and layout.num_sites == x.shape[1]
+    binnable = tabulated and not layout.is_ring and layout.num_sites == num_columns
     return BinnedRows if binnable else Rows
 
 

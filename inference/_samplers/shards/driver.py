@@ -29,13 +29,15 @@ class ShardPlan(NamedTuple):
     """One state is kept for so many cores that are drawn."""
     highest_held: float = -1.0
     """Rows with a key up to this sit out the warm-up."""
+    aside: Sequence[float] = ()
+    """The keys of rows that are left out."""
     checkpoint: Checkpoint = Checkpoint()
 
 
 def sweep_shards(parts: Shards, plan: ShardPlan, execution: Execution) -> tuple[Draws, Draws]:
     """The draws of the warm-up's whole sweeps, and those that follow, from `execution.start`."""
-    read = functools.partial(_read_blocks, plan.read, execution.seed, plan.highest_held)
-    blocks = parts.map(read).kept()
+    sent = plan._replace(sample=None)
+    blocks = parts.map(functools.partial(_read_blocks, sent, execution.seed)).kept()
     shares = [*plan.warm_shares, *[None] * plan.num_sweeps]
     draws, saw_all = run_sweeps(
         blocks, plan.sample, shares, plan.thinning, execution, plan.checkpoint
@@ -43,15 +45,13 @@ def sweep_shards(parts: Shards, plan: ShardPlan, execution: Execution) -> tuple[
     return some_draws(draws, ~saw_all), some_draws(draws, saw_all)
 
 
-def _read_blocks(
-    read: Callable[[pd.DataFrame], Problem], seed: int, highest_held: float, number: int, part: Part
-) -> list[Block]:
+def _read_blocks(plan: ShardPlan, seed: int, number: int, part: Part) -> list[Block]:
     if not len(part.y):
         return []
     with blame(part.name):
-        keyed = part.keyed(seed, number).sort_values(KEY, ascending=False)
+        keyed = part.keyed(seed, number)
+        keyed = keyed.loc[~keyed[KEY].isin(plan.aside)]
         if not len(keyed):
             return []
-        problem = read(keyed)
-    num_held = int(np.count_nonzero(keyed[KEY] <= highest_held))
-    return Block.all_of(problem.x, problem.y, problem.likelihood, num_held)
+        problem = plan.read(keyed)
+    return Block.all_of(problem, int(np.count_nonzero(keyed[KEY] <= plan.highest_held)))

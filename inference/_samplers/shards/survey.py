@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ....models._checks import as_targets
 from ....models._features.tabulated import MAX_LEVELS
+from ....models._likelihoods.base import refuse_targets
 from ....models._likelihoods.recorded import Record
+from ..._runtime.collections import joined_partitions
 from ..._runtime.shards import Shards
 
-Y, KEY, IS_END = "\0y", "\0key", "\0end"
+Y, KEY, IS_END, LABEL, BY = "\0y", "\0key", "\0end", "\0label", "\0by"
 """The names of a part's own columns, which no table has."""
-RECORD = {name: f"\0{name}" for name in Record._fields}
+RECORD = {name: f"\0{name}" for name in (*Record._fields, "weights")}
 _MOST_LEVELS = MAX_LEVELS + 1
 """Of a column's categories. That is enough to show that a finite chain cannot take it."""
 
@@ -28,23 +31,46 @@ class Part(NamedTuple):
     x: Any
     y: Any
     record: dict[str, Any]
-    """Any `exposure` and `censored`."""
+    """Any `weights`, `exposure` and `censored`."""
     named: bool = True
     """Whether the columns came with names."""
 
     def keyed(self, seed: int, number: int) -> pd.DataFrame:
-        """The rows that say something, each with a random key. `x` must be a pandas frame."""
+        """The rows that say something, in the order of a random key. `x` must be a pandas frame.
+
+        A row's key does not depend on its place, which a shuffle changes each time that it is run.
+        """
+        rows = self._usable()
+        keys = np.empty(len(rows))
+        keys[_hashes(rows).argsort()] = np.random.default_rng([seed, number]).random(len(rows))
+        return rows.assign(**{KEY: keys}).iloc[(-keys).argsort()]
+
+    def label(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Some of its keyed rows, with names by which a user can find them."""
+        labels = [f"{row} of {self.name}" for row in rows.index]
+        return rows.assign(**{LABEL: np.array(labels, object)})
+
+    def _usable(self) -> pd.DataFrame:
         y = pd.Series(np.ravel(self.y))
         if len(y) != len(self.x):
             raise ValueError(f"x has {len(self.x)} rows but y has {len(y)}; they must be equal.")
         numbers = y.to_numpy(float) if y.dtype.kind in "iuf" else np.zeros(len(y))
-        record = Record.checked(numbers, *map(self.record.get, RECORD))
-        own = {Y: y.to_numpy(), KEY: np.random.default_rng([seed, number]).random(len(y))}
+        record = Record.checked(numbers, *map(self.record.get, Record._fields))
+        usable = y.notna().to_numpy() & record.informative(len(y))
+        own: dict[str, Any] = {Y: y.to_numpy()}
         for name, values in record._asdict().items():
             if name in self.record:
                 own[RECORD[name]] = 0.0 if values is None else values
-        usable = y.notna().to_numpy() & record.informative(len(y))
-        return self.x.reset_index(drop=True).assign(**own).loc[usable]
+        if "weights" in self.record:
+            weights = as_targets(self.record["weights"], len(y), "sample_weight")
+            refuse_targets(weights, weights < 0, "sample_weight", "a weight cannot be negative")
+            own[RECORD["weights"]] = weights
+            usable &= weights > 0
+        return self.x.assign(**own).loc[usable]
+
+
+def _hashes(rows: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_pandas_object(rows, index=False).to_numpy()  # pyright: ignore
 
 
 @contextlib.contextmanager
@@ -59,12 +85,12 @@ def blame(name: str) -> Iterator[None]:
 def parts_of_collections(arrays: dict[str, Any], executor: Executor | None) -> Shards:
     """A `Part` for each partition of Dask's `x`, `y` and any record."""
     given = {name: values for name, values in arrays.items() if values is not None}
-    return Shards.aligned(given, executor).map(_as_part)
+    return Shards.of(joined_partitions(given), executor).map(_as_part)
 
 
 def _as_part(number: int, arrays: dict[str, Any]) -> Part:
     record = {name: values for name, values in arrays.items() if name in RECORD}
-    return Part(f"Partition {number}", arrays["x"], arrays["y"], record)
+    return Part(f"partition {number}", arrays["x"], arrays["y"], record)
 
 
 class Survey(NamedTuple):
@@ -78,6 +104,8 @@ class Survey(NamedTuple):
     declared: frozenset[str]
     """The columns that some shard holds as categories."""
     digest: int
+    weight: float
+    """The sum of the rows' weights."""
 
     @classmethod
     def of(cls, parts: Shards, count: int, seed: int) -> "Survey":
@@ -105,28 +133,45 @@ def _of_part(count: int, seed: int, number: int, part: Part) -> Survey | None:
     with blame(part.name):
         rows = part.keyed(seed, number)
     declared = frozenset(rows.select_dtypes("category"))
-    digest = int(pd.util.hash_pandas_object(rows, index=False).to_numpy().sum())  # pyright: ignore
-    sample = _thin(rows, count).astype(dict.fromkeys(declared, object))
-    return Survey(len(rows), len(part.y) - len(rows), sample, part.named, declared, digest)
+    digest = int(_hashes(rows).sum())
+    sample = part.label(_thin(rows, count)).astype(dict.fromkeys(declared, object))
+    return Survey(
+        num_rows=len(rows),
+        num_skipped=len(part.y) - len(rows),
+        rows=sample,
+        named=part.named,
+        declared=declared,
+        digest=digest,
+        weight=float(np.sum(rows.get(RECORD["weights"], len(rows)))),  # pyright: ignore
+    )
 
 
 def _merged(count: int, parts: list[Survey | None]) -> Survey | None:
     if not (found := [part for part in parts if part is not None]):
         return None
-    sizes, skipped, rows, named, declared, digests = zip(*found, strict=True)
-    sample = _thin(pd.concat([own for own in rows if len(own)] or rows, ignore_index=True), count)
+    rows = stacked([own.rows for own in found]).sort_values(KEY, ascending=False)
     return Survey(
-        sum(sizes), sum(skipped), sample, named[0], frozenset().union(*declared), sum(digests)
+        num_rows=sum(own.num_rows for own in found),
+        num_skipped=sum(own.num_skipped for own in found),
+        rows=_thin(rows, count),
+        named=found[0].named,
+        declared=frozenset().union(*(own.declared for own in found)),
+        digest=sum(own.digest for own in found),
+        weight=sum(own.weight for own in found),
     )
+
+
+def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Rows from several shards. A column that is empty in one takes its type from the others."""
+    frames = [own for own in frames if len(own)] or frames
+    filled = [own.dropna(axis=1, how="all") for own in frames]
+    return pd.concat(filled, ignore_index=True).reindex(columns=frames[0].columns)
 
 
 def _thin(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     """The ends are taken from the highest keys, so that they are seldom among the held rows."""
-    rows = rows.drop(columns=IS_END, errors="ignore").sort_values(
-        KEY, ascending=False, ignore_index=True
-    )
     is_end = np.zeros(len(rows), bool)
-    for name, cells in rows.drop(columns=KEY).items():
+    for name, cells in rows.drop(columns=[KEY, IS_END, LABEL], errors="ignore").items():
         is_ordered = cells.dtype.kind in "iufmM"
         missing = cells.isna().to_numpy()
         is_end[np.flatnonzero(missing)[:1]] = True
@@ -134,4 +179,5 @@ def _thin(rows: pd.DataFrame, count: int) -> pd.DataFrame:
             is_end[[cells.argmin(), cells.argmax()]] = True
         if not is_ordered or (name == Y and cells.nunique() <= _MOST_LEVELS):
             is_end[np.flatnonzero(~cells.duplicated())[:_MOST_LEVELS]] = True
-    return rows.assign(**{IS_END: is_end}).loc[is_end | (rows.index >= len(rows) - count)]
+    is_lowest = np.arange(len(rows)) >= len(rows) - count
+    return rows.assign(**{IS_END: is_end}).loc[is_end | is_lowest]

@@ -7,6 +7,7 @@ about the current core, which many rows make accurate. So are the likelihood's p
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -24,11 +25,13 @@ from ..._runtime.streams import Streams
 from ..gibbs import moves
 from ..gibbs.cursor import Cursor
 from ..gibbs.gauge import Gauge
-from ..gibbs.levels import core_sums, draw_given
-from ..gibbs.sweeps import Sweeps, each_function, leaving, rows_for, scales_of
+from ..gibbs.levels import draw_given
+from ..gibbs.rows import Rows
+from ..gibbs.sweeps import Sweeps, each_function, leaving, scales_of
 from ..linear_block import one_function
 from ..method import count_functions
 from ..runner import Execution, Problem, State
+from .tabulated import TabulatedCore, count_knots, is_tabulated
 
 BLOCK_CELLS = 2**19
 """A shard is summed in blocks of so many cells, which bounds a worker's memory."""
@@ -44,22 +47,26 @@ class Block(NamedTuple):
     """Some of a shard's rows, in random order. The last `num_held` sit out the warm-up."""
 
     x: np.ndarray
+    """For a tabulated chain, these are counted in knots."""
     y: np.ndarray
     likelihood: Likelihood
     """At these rows."""
     num_held: int = 0
 
     @classmethod
-    def all_of(
-        cls, x: np.ndarray, y: np.ndarray, likelihood: Likelihood, num_held: int = 0
-    ) -> list[Self]:
+    def all_of(cls, problem: Problem, num_held: int = 0) -> list[Self]:
         """From a shard whose last `num_held` rows are held. Each block gets its share of both."""
+        model, x, y = problem
+        if is_tabulated(model, x.shape[1]):
+            x = count_knots(model, x)
         count = -(-x.size // BLOCK_CELLS)
-        places = [np.arange(start, len(y), count) for start in range(count)]
-        return [
-            cls(x[own], y[own], likelihood.select_rows(own), int(np.sum(own >= len(y) - num_held)))
-            for own in places
-        ]
+        blocks = []
+        for start in range(count):
+            own = np.arange(start, len(y), count)
+            likelihood = problem.likelihood.select_rows(own)
+            held = int(np.sum(own >= len(y) - num_held))
+            blocks.append(cls(np.asfortranarray(x[own]), y[own], likelihood, held))
+        return blocks
 
     def first(self, share: float | None) -> Self:
         """This share of the rows that are not held. None is all the rows."""
@@ -88,33 +95,49 @@ class Request(NamedTuple):
     site: int = 0
 
     def values(self, x: np.ndarray) -> np.ndarray:
-        return evaluate(self.model, self.state.weights, x)
+        """Every function at a block's inputs, `(chains, *latents, rows)`."""
+        latents = self.model.likelihood.latent_shape
+        each = [self.core(x, function).values for function in range(math.prod(latents))]
+        return np.stack(each, 1) if latents else each[0]
+
+    def core(self, x: np.ndarray, function: int) -> "TabulatedCore | FeaturedCore":
+        structure = self.model.multilinear(x.shape[1])
+        assert structure is not None
+        weights = each_function(self.state, self.model.likelihood.latent_shape)[function]
+        if is_tabulated(self.model, x.shape[1]):
+            return TabulatedCore(structure, weights, x, self.site)
+        return FeaturedCore(Cursor(Rows(self.model, structure, x), weights, self.site))
+
+
+class FeaturedCore:
+    """What `TabulatedCore` is, for any other chain."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self.values = cursor.values()
+        self.offset = cursor.offset()
+
+    def sums(self, target: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._cursor.sums(NormalForm(target, np.ones(len(target)), precision))
 
 
 def block_sums(request: Request, block: Block) -> Sums:
-    model, state, share, index, site = request
     x, y, likelihood, _ = block
-    structure = model.multilinear(x.shape[1])
-    parameters = state.parameters
-    assert structure is not None
-    weights = each_function(state, likelihood.latent_shape)[index]
-    cursor = Cursor(rows_for(structure, x)(model, structure, x), weights, site)
-    offset = cursor.offset()
-    own = offset + cursor.apply(cursor.core.reshape(len(cursor.core), -1))
+    parameters = request.state.parameters
+    core = request.core(x, request.function)
+    own = core.values
     f = request.values(x) if likelihood.latent_shape else own
     if likelihood.has_normal_form:
-        target, variance, weights = one_function(
-            likelihood.normal_form(y, parameters), None, len(f)
-        )
+        form = one_function(likelihood.normal_form(y, parameters), None, len(f))
+        target = form.target
+        precision = form.precision
     else:
-        _, slope, curvature = likelihood.terms_along(y, f, parameters, index)(own)
-        weights = (
-            np.maximum(curvature, abs(slope) / (_REACH if share is None else _FIRST_REACH)) + 1e-12
-        )
-        target = own + slope / weights
-        variance = np.ones(len(f))
-    precision = NormalForm(target, variance, weights).precision + 0 * own
-    sums = core_sums(cursor, NormalForm(target - offset, np.ones(len(f)), precision))
+        _, slope, curvature = likelihood.terms_along(y, f, parameters, request.function)(own)
+        reach = _REACH if request.share is None else _FIRST_REACH
+        precision = np.maximum(curvature, abs(slope) / reach) + 1e-12
+        target = own + slope / precision
+    target, precision, _ = np.broadcast_arrays(target - core.offset, precision, own)
+    sums = core.sums(target, precision)
     return Sums(*sums, likelihood.log_likelihood_given(y, f)(parameters))
 
 

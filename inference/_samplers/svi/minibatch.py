@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 import optax
 from numpyro import infer
 
-from ....models._arrays import Array
+from ....models._arrays import Array, exact_products
 from ....models._tensor.layout import RESIDUAL_CORES
 from ..._posterior.draws import probe_rows
 from ..._runtime.streams import Streams
@@ -101,7 +101,7 @@ def fit_guide_in_batches(
     trace = []
     total = None
     count = 0
-    with jax.enable_x64(is_wide):
+    with jax.enable_x64(is_wide), exact_products():
         model = jax.tree.map(
             np.array, problem.model
         )  # JAX must not see an array at two precisions.

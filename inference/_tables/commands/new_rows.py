@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....data._table.columns import listing, row_listing
-from ....data._table.labels import label, match_labels
+from ....data._table.labels import label, match_loosely
 from ....data._table.output import InputTable
 from ....data._table.reader import Reading, Wanted, read_inputs
 from ....models._likelihoods.recorded import Record
@@ -153,14 +153,14 @@ def read_test(
     recorded = recorded._replace(weight=None)
     kinds = {"exposure": "number", "censored": "category", "event": "category"}
     wanted |= {name: Wanted(kinds[option]) for option, name in recorded._asdict().items() if name}
-    table = read_inputs(path, wanted, reading)
+    table = read_inputs(path, wanted, reading, echo=False)
     is_free = not classes and likelihood == "auto" and not any(recorded)
     is_binary = is_free and np.ptp(y) and np.isin(y, (0, 1)).all()
     y = table.x[target]
     classes = ("0", "1") if is_binary else classes
     if y.isna().all():
         raise ValueError(f"--test has no row with a value of {target!r}.")
-    if classes and (unknown := (match_labels(y.dropna(), classes) < 0)).any():
+    if classes and (unknown := (match_loosely(y.dropna().tolist(), classes) < 0)).any():
         raise ValueError(
             f"Row {table.lines[y.notna()][unknown][0]} of --test has the class "
             f"{y.dropna()[unknown].tolist()[0]!r}, and the training rows have only "

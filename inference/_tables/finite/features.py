@@ -19,8 +19,10 @@ import numpy as np
 
 from ....models._arrays import Array, namespace
 from ....models._features.tabulated import MAX_LEVELS, TabulatedFeatures, locate
+from ..kernel.axes import Axes
 from ..kernel.definition import CONSTANT, OFF
 from ..kernel.product import ProductKernel
+from ..preparation.coarse import coarsen, outer_range
 
 _NUM_QUANTILES = 49
 """Knots where the rows are. With the even ones, twice a site's most features, to resolve them."""
@@ -120,11 +122,13 @@ class _Factor(NamedTuple):
 def _knots(kernel: ProductKernel, known: np.ndarray) -> np.ndarray:
     if kernel.axes.categorical[0]:
         return np.arange(max(2, known.max() + 1) + 2)
-    inner = np.unique(known)
-    span = np.ptp(known) or 1.0
+    lower, upper = outer_range(known)
+    coarse = np.r_[lower, coarsen(known), upper]  # The knots stay in a model that has no rows.
+    inner = np.unique(coarse)
+    span = upper - lower or 1.0
     if len(inner) > _NUM_QUANTILES:
-        inner = np.quantile(known, np.linspace(0, 1, _NUM_QUANTILES), method="nearest")
-    even = np.linspace(*kernel.axes.whiskers, _NUM_EVEN)[:, 0]
+        inner = np.quantile(coarse, np.linspace(0, 1, _NUM_QUANTILES), method="nearest")
+    even = np.linspace(*Axes.of(coarse[:, None], np.zeros(1)).whiskers, _NUM_EVEN)[:, 0]
     knots = np.unique(np.r_[inner[0] - _BEYOND * span, inner, even, inner[-1] + _BEYOND * span])
     return np.r_[knots, knots[-1] + np.ptp(knots)]
 

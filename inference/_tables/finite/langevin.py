@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ....models._arrays import exact_products
 from ....models._networks.base import Network
 from ..._posterior.base import Posterior
 from ..._posterior.draws import probe_rows
@@ -78,7 +79,7 @@ class LangevinChain:
         self.z, self.is_free = self.shown.initial(streams, start)[0], np.ones(self.shown.size, bool)
         for name in whole.model.inferred_scales:
             self.shown.split(self.is_free)[name][...] = False
-        with jax.enable_x64(self.is_wide):
+        with jax.enable_x64(self.is_wide), exact_products():
             self.moments = _ADAM.init(self.z.copy())
         for _ in range(0 if num_warmup else _MEMORY // CHUNK):
             self._chunk(_RATES[1], is_sampling=False)
@@ -94,7 +95,7 @@ class LangevinChain:
         # JAX must not see one array at two precisions, so it gets copies.
         known = jax.tree.map(np.array, (self.whole.select(next(self.rows)), self.z))
         settings = (self.is_free, rate, is_sampling, self.rng.integers(2**31))
-        with jax.enable_x64(self.is_wide):
+        with jax.enable_x64(self.is_wide), exact_products():
             moved = _move(len(self.whole.y), *known, self.moments, *settings)
         self.z, self.moments = jax.device_get(moved)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,8 +16,11 @@ from ..._posterior.prediction import BLOCK_FLOATS
 from ..._posterior.sampled import SampledPosterior
 from ..._posterior.schema import POSTERIOR_FIELDS, stored
 from ..._runtime.tasks import run_tasks
+from ..kernel.axes import Axes
+from ..noise.likelihood import TableNoise
 from ..posterior import TablePosterior
-from ..preparation.encoding import site_owners
+from ..preparation.coarse import coarsen_columns, outer_range
+from ..preparation.encoding import ColumnChoice, site_owners
 from .features import SiteFeatures, on_knots
 
 CHAIN_FIELDS = (*POSTERIOR_FIELDS, "_table", "_draws", "_lost", "_order")
@@ -62,20 +66,39 @@ class ChainTablePosterior(TablePosterior):
         return on_knots(model.feature_map, x[:, self.site_order])
 
     def without_rows(self) -> "ChainTablePosterior":
-        """Each column keeps its quantiles, shuffled apart, for `explain` to average over."""
+        """Each column keeps coarse quantiles, shuffled apart, for `explain` to average over."""
+        table = self.table._replace(weights=self.y[:0], row_notes=())
         if not len(self.y):
-            return self
-        count = min(_NUM_QUANTILES, len(self.x))
-        rng = np.random.default_rng(0)
-        places = ((np.arange(count) + 0.5) / count * len(self.x)).astype(int)
+            return dataclasses.replace(self, table=table)
+        categorical = np.array([bool(column.categories) for column in site_owners(self.columns)])
+        coarse = coarsen_columns(self.x, categorical)
+        count = min(_NUM_QUANTILES, len(coarse))
+        places = ((np.arange(count) + 0.5) / count * len(coarse)).astype(int)
+        table = table._replace(columns=tuple(self._coarse_columns()))
+        if isinstance(table.likelihood, TableNoise):
+            noise = dataclasses.replace(table.likelihood, axes=Axes.of(coarse, categorical))
+            table = table._replace(likelihood=noise)
+        if table.follow_up is not None:
+            exposure = 1.0 if self.record.exposure is None else self.record.exposure
+            table = table._replace(follow_up=outer_range(self.y / exposure)[1])
         return dataclasses.replace(
             self,
-            x=rng.permuted(np.sort(self.x, 0)[places], axis=0),
+            x=np.random.default_rng(0).permuted(np.sort(coarse, 0)[places], axis=0),
             y=self.y[:0],
             record=self.record.select(slice(0)),
-            table=self.table._replace(weights=self.y[:0]),
+            table=table,
             draws=self.draws._replace(f=self.draws.f[..., :0]),
         )
+
+    def _coarse_columns(self) -> Iterator[ColumnChoice]:
+        """A column's least and greatest values are rows' own."""
+        site = 0
+        for column in self.columns:
+            if column.sites and not column.categories:
+                lower, upper = outer_range(self.x[:, site])
+                column = dataclasses.replace(column, lower=lower, upper=upper)
+            site += len(column.sites)
+            yield column
 
     @functools.cached_property
     def _chain(self) -> SampledPosterior:

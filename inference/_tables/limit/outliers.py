@@ -15,19 +15,34 @@ _NEIGHBOURS, _WITNESSES = 6, 2
 """A row's error is at most the distance within which so many of its nearest rows' targets lie."""
 _SUSPECTS = 5
 """So many handfuls of the worst predicted rows are compared with their neighbours."""
-_ROWS_AT_ONCE = 2**14
+_MOST_NEIGHBOURS = 2**15
+"""With more rows, neighbours are sought among the suspects and so many others."""
+_PAIRS_AT_ONCE = 2**21
 
 
 def handful(num_rows: int) -> int:
-    """The most rows that are set aside. Whatever is commoner is the function or the noise."""
-    return min(10, math.ceil(num_rows / 50)) if num_rows >= 20 else 0
+    """The most rows that are set aside. Whatever is commoner is the function or the noise.
+
+    It is 1 in 50 up to ten, and then 1 in 2,000 up to a thousand.
+    """
+    if num_rows < 20:
+        return 0
+    return max(min(10, math.ceil(num_rows / 50)), min(1000, num_rows // 2000))
+
+
+def count_suspects(most: int) -> int:
+    return _SUSPECTS * (most + 1)
+
+
+def can_find_outliers(fit: Fit) -> bool:
+    """Only a noise that may have long tails is not itself bent by a gross error."""
+    noise = fit.observed.likelihood
+    return isinstance(noise, TableNoise) and noise.family != "normal" and fit.rows.censored is None
 
 
 def find_outliers(fit: Fit, most: int) -> np.ndarray:
     """The places of at most so many rows."""
-    noise = fit.observed.likelihood
-    is_robust = isinstance(noise, TableNoise) and noise.family != "normal"
-    if most <= 0 or not is_robust or fit.rows.censored is not None:
+    if most <= 0 or not can_find_outliers(fit):
         return np.zeros(0, int)
     x, _, weights, *_ = fit.rows
     kernel = fit.kernel
@@ -36,14 +51,15 @@ def find_outliers(fit: Fit, most: int) -> np.ndarray:
     residuals -= np.median(residuals)  # A gross error shifts what is predicted for all the others.
     order = np.argsort(-abs(residuals) * np.sqrt(weights), stable=True)
     spread = targets[order[most:]].std()
-    suspects = order[: _SUSPECTS * (most + 1)]
+    suspects = order[: count_suspects(most)]
     if abs(residuals[suspects]).max() <= spread:
         return np.zeros(0, int)
     # A row beside a step or a gross error is badly predicted too, but is like its neighbours.
     gaps = np.sort(abs(targets[_nearest(kernel, x, suspects)] - targets[suspects, None]))
     errors = np.minimum(abs(residuals[suspects]), gaps[:, _WITNESSES - 1])
     for codes in x.T[kernel.axes.categorical]:  # Alone in its category, a row has no neighbours.
-        errors[(codes[suspects, None] == codes).sum(1) == 1] = 0
+        levels, counts = np.unique(codes, return_counts=True)
+        errors[np.isin(codes[suspects], levels[counts == 1])] = 0
     scores = errors * np.sqrt(weights[suspects])
     return suspects[(errors > spread) & (scores > _GROSS * np.sort(scores)[-most - 1])]
 
@@ -52,7 +68,8 @@ def _nearest(kernel: ProductKernel, x: np.ndarray, rows: np.ndarray) -> np.ndarr
     """The other rows that each of these is most correlated with, `(rows, neighbours)`."""
     best = np.zeros((len(rows), 0))
     places = np.zeros((len(rows), 0), int)
-    for part in np.array_split(np.arange(len(x)), 1 + len(x) // _ROWS_AT_ONCE):
+    among = np.union1d(rows, np.arange(0, len(x), 1 + len(x) // _MOST_NEIGHBOURS))
+    for part in np.array_split(among, 1 + len(among) * len(rows) // _PAIRS_AT_ONCE):
         own, others = kernel.locate(x[rows], x[part])
         correlations = kernel.between(own, others) / np.sqrt(kernel.variances(others))
         correlations[rows[:, None] == part] = -np.inf

@@ -1,7 +1,9 @@
 """The first three steps of a table's fit, which give its limit GP."""
 
+import collections
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -39,13 +41,18 @@ class Limit:
 
 
 def fit_limit(table: Prepared, show: bool) -> Limit:
-    """If the fit shows gross errors, they are set aside and it begins again."""
+    """The last of the rounds. The earlier ones are not held in memory."""
+    return collections.deque(fit_rounds(table, show), maxlen=1).pop()
+
+
+def fit_rounds(table: Prepared, show: bool) -> Iterator[Limit]:
+    """If a fit shows gross errors, they are set aside and it begins again."""
     most = 0 if table.settings.is_lean else handful(len(table.rows.y))
     while True:
-        limit = _fit_once(table, show)
+        yield (limit := _fit_once(table, show))
         outliers = find_outliers(limit.fit, most - len(table.aside))
         if not len(outliers):
-            return limit
+            return
         table = table.without(outliers)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ....data._table.columns import listing
 from ....data._table.dates import NO_ZONE, in_zone, is_date, read_dates, zone_name
-from ....data._table.labels import distinct_labels, label_key, match_loosely
+from ....data._table.labels import count_labels, label_key, match_loosely
 from ....models._arrays import Array, namespace
 from ..._posterior.findings import Finding
 from ..._posterior.schema import stored
@@ -85,7 +85,7 @@ def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], lis
     """Each column's kind and range, and notes on those that need one."""
     columns = []
     notes = []
-    for place, (name, cells) in enumerate(frame.items()):
+    for name, cells in frame.items():
         column = _kind_of(str(name), cells.infer_objects(), frame.attrs.get("date_orders", {}))
         if column.kind == "date":
             column = dataclasses.replace(column, zone=zone_name(as_times(cells, column)))
@@ -103,8 +103,8 @@ def describe_columns(frame: pd.DataFrame) -> tuple[tuple[ColumnChoice, ...], lis
         elif _is_identifier(column, known):
             column = ColumnChoice(column.name, None, 0.0, 0.0, kind="identifier", sites=())
             notes.append(ColumnNote.IDENTIFIER(name=name))
-        elif place == 0 and column.kind == "number" and _counts_rows(known):
-            notes.append(ColumnNote.COUNTS_ROWS(name=name))
+        elif column.categories:
+            notes += case_notes(f"column {name!r}", cells)
         columns.append(column)
     return tuple(columns), notes
 
@@ -129,7 +129,7 @@ def _kind_of(name: str, cells: pd.Series, date_orders: dict[str, str]) -> Column
         return dataclasses.replace(column, kind="date", date_order=date_orders.get(name))
     if cells.dtype.kind in "iufm" or inferred in _NUMBERS:
         return column
-    labels = distinct_labels(present.unique())
+    labels = count_labels(present)[0]
     if (
         not declared
         and np.mean([is_date(text) for text in labels[:: 1 + len(labels) // 200]]) > 0.5
@@ -164,14 +164,9 @@ def _is_identifier(column: ColumnChoice, known: np.ndarray) -> bool:
     )
 
 
-def _counts_rows(known: np.ndarray) -> bool:
-    steps = np.diff(known)
-    return bool(
-        len(known) >= _LEAST_ROWS
-        and known[0] in (0, 1)
-        and (steps > 0).all()
-        and np.median(steps) == 1
-    )
+def case_notes(place: str, cells: pd.Series) -> list[Finding]:
+    slips = count_labels(cells)[1].items()
+    return [ColumnNote.LETTER_CASE(place=place, rare=rare, usual=usual) for rare, usual in slips]
 
 
 def encode_column(cells: pd.Series, column: ColumnChoice) -> np.ndarray:

@@ -5,7 +5,7 @@ from ..._posterior.findings import Kind
 
 class RowNote(Kind):
     NO_TARGET = "Skipped {rows}, whose target is missing."
-    NO_INFORMATION = "Skipped {count:,} rows, which have no target or no exposure."
+    NO_INFORMATION = "Skipped {count:,} rows, which have no target, weight or exposure."
     COPIES = (
         "{count:,} rows repeat another row, exactly or but for rounding or one cell. They add "
         "weight to it, but say nothing about the noise."
@@ -23,7 +23,11 @@ class RowNote(Kind):
 class ColumnNote(Kind):
     EMPTY = "Left out column {name!r}, which is empty."
     IDENTIFIER = "Left out column {name!r}, which identifies the rows."
-    COUNTS_ROWS = (
-        "Column {name!r} counts the rows. If it is only a label, leave it out: in a sorted table "
-        "it flatters the fit."
+    COUNTS_ROWS = "Column {name!r} counts the rows. If it is only a label, leave it out."
+    COUNTS_SORTED_ROWS = (
+        "Left out column {name!r}, which counts the rows of a table that is sorted by {by}. If it "
+        "is an input, move it from the first place."
+    )
+    LETTER_CASE = (
+        "In {place}, read {rare!r} as {usual!r}, from which it differs in letter case alone."
     )

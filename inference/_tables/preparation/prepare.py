@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from ....data._table.columns import row_listing
 from ....data._table.reader import MAX_COLUMNS
@@ -20,12 +21,13 @@ from ..budget import Budget
 from ..kernel.axes import Axes
 from ..kernel.prior import KernelPrior
 from .copies import merge_copies
-from .encoding import ColumnChoice, describe_columns, encode, site_owners, used_columns
+from .counter import leave_out_counter
+from .encoding import ColumnChoice, case_notes, describe_columns, encode, site_owners, used_columns
 from .frames import as_frame
 from .notes import RowNote
 from .order import canonical_order
-from .target import LIKELIHOODS, candidates, classes_of, in_order, read_target
-from .weights import as_log_odds, as_weights, class_factors, scaled_weights
+from .target import LIKELIHOODS, candidates, classes_of, in_order, read_target, unmasked
+from .weights import as_weights, fitted_weights
 
 _MAX_MINUTES, _NOISE_RANGE = 1e6, (1e-100, 1e100)
 _LOG_ODDS = 5.0
@@ -49,7 +51,7 @@ class Settings:
     class_weight: Any = None
     ordered: Any = None
     is_lean: bool = False
-    """For experiments and shards: the likeliest kernel under plain noise, with all rows kept."""
+    """For experiments: the likeliest kernel under plain noise, with all rows kept."""
 
     def check(self) -> None:
         if self.bond_dim == math.inf and self.num_features is not None:
@@ -123,6 +125,10 @@ class Prepared(NamedTuple):
     """The place and the name of each gross error that was taken out."""
     target: str = "y"
     """The target's name."""
+    skipped: tuple[Any, ...] = ()
+    """The names of the rows without a target."""
+    repeats: bool = False
+    """Whether the weights count repeats."""
 
     def candidates(self) -> list[Observed]:
         """The rows under each likelihood that could describe them. The one to beat is first."""
@@ -141,12 +147,14 @@ class Prepared(NamedTuple):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The findings in words, and last any gross errors."""
-        findings = list(self.findings)
-        if self.aside:
-            rows = row_listing([label for _, label in self.aside])
-            findings.append(RowNote.GROSS_ERRORS(rows=rows))
-        return tuple(finding.words for finding in findings)
+        return (*(finding.words for finding in self.findings), *self.row_notes)
+
+    @property
+    def row_notes(self) -> tuple[str, ...]:
+        """The notes that name rows."""
+        aside = [label for _, label in self.aside]
+        named = {RowNote.NO_TARGET: self.skipped, RowNote.GROSS_ERRORS: aside}
+        return tuple(kind(rows=row_listing(rows)).words for kind, rows in named.items() if rows)
 
     def per_site(self, name: str, convert: Callable) -> list:
         """Each site's entry of a setting."""
@@ -161,21 +169,25 @@ def prepare(
     exposure: Any = None,
     censored: Any = None,
     domain: Domain | None = None,
+    num_rows: int | None = None,
 ) -> Prepared:
-    """Check and encode the table, and refuse what cannot be fitted before that work."""
+    """Check and encode the table, and refuse what cannot be fitted before that work.
+
+    Args:
+        num_rows: Of a table in shards, if these rows are its sample.
+    """
     settings.check()
     require_size(x)
     frame, named = as_frame(x)
     target = read_target(y, len(frame), settings.likelihood)
+    notes = case_notes("the target", pd.Series(np.ravel(unmasked(y)))) if target.classes else []
     y, classes = target if settings.ordered is None else in_order(target, settings.ordered)
     weights = as_weights(weights, len(frame))
     record = Record.checked(y, exposure, censored)
     if classes and settings.noise_std:
         raise ValueError("A given noise needs a numeric target, but this one holds classes.")
-    notes = []
     usable = ~np.isnan(y) & (weights > 0) & record.informative(len(y))
-    if np.isnan(y).any():
-        notes.append(RowNote.NO_TARGET(rows=row_listing(frame.index[np.isnan(y)].tolist())))
+    skipped = tuple(frame.index[np.isnan(y)].tolist())
     if usable.sum() < 2:
         raise ValueError(
             f"A fit needs at least 2 rows with a target and a weight, but got {usable.sum()} "
@@ -188,7 +200,7 @@ def prepare(
         record = record.select(usable)
     if record.censored is not None and record.censored.all():
         raise ValueError("Every row is censored. A fit needs some whose target was observed.")
-    columns, column_notes = (domain.columns, []) if domain else describe_columns(frame)
+    columns, column_notes = (domain.columns, []) if domain else _describe(frame, y, num_rows)
     if not used_columns(columns):
         raise ValueError(
             "At least one input column must vary, but all are constant or identifiers."
@@ -203,15 +215,7 @@ def prepare(
     repeats &= are_events
     if repeats and weights.max() > 1:
         notes.append(RowNote.WHOLE_WEIGHTS(total=weights.sum()))
-    factors = class_factors(y, weights, labels, settings.class_weight)
-    shifts = 0.0
-    if factors is not None and settings.ordered is not None:  # One function cannot shift a class.
-        merged = merged * factors[y[kept].astype(int)]
-        repeats = False
-    elif factors is not None:
-        shifts = as_log_odds(factors)
-    apart = len(labels or ()) * (settings.ordered is None)
-    merged, of_weights = scaled_weights(y[kept], merged, apart, repeats)
+    merged, shifts = fitted_weights(y[kept], merged, labels, repeats, settings)
     sites = site_owners(columns)
     categorical = np.array([column.categories is not None for column in sites])
     has_names = np.r_[categorical, np.zeros(with_record.shape[1] - len(sites), bool)]
@@ -249,10 +253,21 @@ def prepare(
         rows=rows,
         places=kept[order],
         labels=frame.index.to_numpy()[kept[order]],
-        shifts=shifts + of_weights,
+        shifts=shifts,
         prior=prior,
         budget=budget,
+        num_rows=num_rows,
+        skipped=skipped,
+        repeats=repeats,
     )
+
+
+def _describe(
+    frame: pd.DataFrame, y: np.ndarray, num_rows: int | None
+) -> tuple[tuple[ColumnChoice, ...], list[Finding]]:
+    columns, notes = describe_columns(frame)
+    columns, more = leave_out_counter(frame, columns, y, num_rows or len(y))
+    return columns, more + notes
 
 
 def _per_site(value: Any, name: str, columns: Sequence[ColumnChoice], convert: Callable) -> list:

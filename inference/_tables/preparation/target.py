@@ -10,7 +10,7 @@ import pandas as pd
 
 from .... import models
 from ....data._table.columns import listing
-from ....data._table.labels import distinct_labels, label, match_labels
+from ....data._table.labels import count_labels, distinct_labels, label, match_labels, match_loosely
 from ....models._checks import as_targets
 from ....models._likelihoods.base import refuse_targets
 from ....models._likelihoods.categorical import MAX_CLASSES
@@ -20,6 +20,7 @@ from ..kernel.axes import Axes
 from ..noise.likelihood import TableNoise
 from ..noise.size import LogSize
 from ..noise.transform import Transform
+from .coarse import coarsen, outer_range
 from .weights import as_log_odds
 
 LIKELIHOODS = ("auto", "normal", "student-t", "counts", "classes", "hurdle", "ordinal")
@@ -61,8 +62,8 @@ def read_target(y: Any, num_rows: int, likelihood: str) -> Target:
         raise ValueError("The target is missing (NaN) in every row.")
     if likelihood == "classes" or (likelihood == "auto" and kind in ("string", "mixed")):
         codes, distinct = pd.factorize(cells)
-        classes = distinct_labels(distinct)
-        return Target(np.append(match_labels(distinct, classes), np.nan)[codes], classes)
+        classes = count_labels(cells)[0]
+        return Target(np.append(match_loosely(list(distinct), classes), np.nan)[codes], classes)
     values = as_targets(np.where(missing, 0, cells.to_numpy()), num_rows)
     return Target(np.where(missing, np.nan, values), None)
 
@@ -86,10 +87,10 @@ def in_order(target: Target, ordered: Any) -> Target:
 
 def as_codes(y: Any, num_rows: int, classes: tuple[str, ...]) -> np.ndarray:
     """The places of new rows' labels."""
-    values, found = read_target(y, num_rows, "classes")
-    places = np.append(match_labels(found or (), classes), -1)[
-        np.nan_to_num(values, nan=-1).astype(int)
-    ]
+    array = np.asarray(unmasked(y))
+    as_targets(np.zeros(array.shape), num_rows)
+    codes, distinct = pd.factorize(pd.Series(array.ravel()).infer_objects())
+    places = np.append(match_loosely(list(distinct), classes), -1)[codes]
     if (places < 0).any():
         row = int(places.argmin())
         raise ValueError(
@@ -139,9 +140,10 @@ def candidates(
         rows.censored is not None and (y[rows.censored < 0] == 0).any()
     )
     size = None if settings.is_lean else _first_size(rows, axes)
+    # A chain keeps the transform of censored rows, also when it is saved without them.
+    transforms = Transform.candidates(y if rows.censored is None else coarsen(y))
     noises = [
-        TableNoise(transform.standardising(y), axes, positive=positive, size=size)
-        for transform in Transform.candidates(y)
+        TableNoise(t.standardising(y), axes, positive=positive, size=size) for t in transforms
     ]
     if rows.censored is not None:  # For times, the log is the classical scale.
         return [Observed(rows, noise, first) for noise in noises[:: -1 if positive else 1]]
@@ -209,7 +211,7 @@ def _as_counts(rows: Rows) -> Observed:
 
 
 def _as_hurdle(rows: Rows) -> Observed:
-    hurdle = models.Hurdle(ceiling=float(rows.rates.max()) or None)
+    hurdle = models.Hurdle(ceiling=outer_range(rows.rates)[1] or None)
     hurdle.check_targets(rows.y, "The target")
     levels = np.log(np.divide(hurdle.bases_for(rows.y), [_mean_exposure(rows), 1]))
     return Observed(rows, hurdle, {"concentration": 1.0} | hurdle.fixed_parameters, levels[:, None])

@@ -29,10 +29,26 @@ def as_weights(weights: Any, num_rows: int) -> np.ndarray:
     return 1.0 * (weights > 0) if np.ptp(weights[weights > 0]) == 0 else weights
 
 
-def scaled_weights(
-    y: np.ndarray, weights: np.ndarray, num_classes: int, repeats: bool
+def fitted_weights(
+    y: np.ndarray,
+    weights: np.ndarray,
+    classes: tuple[str, ...] | None,
+    repeats: bool,
+    settings: Any,
 ) -> tuple[np.ndarray, np.ndarray | float]:
     """The weights that are fitted, and the shift of the log odds that is left to apply."""
+    factors = _class_factors(y, weights, classes, settings.class_weight)
+    if settings.ordered is not None:  # One function cannot shift a class.
+        if factors is None:
+            return _scaled(y, weights, 0, repeats)
+        return _scaled(y, weights * factors[y.astype(int)], 0, repeats=False)
+    weights, shifts = _scaled(y, weights, len(classes or ()), repeats)
+    return weights, shifts if factors is None else as_log_odds(factors) + shifts
+
+
+def _scaled(
+    y: np.ndarray, weights: np.ndarray, num_classes: int, repeats: bool
+) -> tuple[np.ndarray, np.ndarray | float]:
     if repeats:
         return weights, 0.0
     weights = weights / weights.max()
@@ -47,7 +63,7 @@ def scaled_weights(
     return relative / means[codes], as_log_odds(np.where(counts, means * largest, weights.mean()))
 
 
-def class_factors(
+def _class_factors(
     y: np.ndarray, weights: np.ndarray, classes: tuple[str, ...] | None, class_weight: Any
 ) -> np.ndarray | None:
     """Each class's `class_weight`."""

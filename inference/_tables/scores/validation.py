@@ -1,7 +1,7 @@
 """Which rows `tngp fit` holds out, and the trial fit that predicts them."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from ....models._likelihoods.recorded import Record
 from ..budget import usual_minutes
 from ..pipeline import fit_table
+from ..posterior import TablePosterior
 from ..preparation.copies import find_copies
 from ..preparation.encoding import (
     ColumnChoice,
@@ -19,7 +20,6 @@ from ..preparation.encoding import (
 )
 from ..preparation.prepare import Settings
 from ..preparation.target import read_target
-from ..sharded import ShardedFit
 from .forecasts import naive_forecasts
 from .scores import HeldOut, score_rows, with_rivals
 
@@ -52,27 +52,44 @@ def split_at_random(
     return Split(_check(held, x, y, likelihood), "held-out rows", originals)
 
 
-def split_by(
-    cells: pd.Series, x: pd.DataFrame, y: np.ndarray, share: float, seed: int, likelihood: str
-) -> Split:
-    """Whole groups of a column of text, or the rows with the latest dates or largest numbers."""
-    name = repr(cells.name)
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        groups = pd.factorize(cells, use_na_sentinel=False)[0]
-        held = _check(_some_groups(groups, share, seed), x, y, likelihood)
-        return Split(
-            held, f"held-out rows from {len(set(groups[held])):,} whole groups of {name}", groups
-        )
-    column = describe_columns(cells.to_frame())[0][0]
-    values = encode_column(cells, column)
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(distinct) < 2:
-        raise ValueError(f"--holdout-by needs a column that varies, and {name} does not.")
-    last = distinct[:-1][abs(counts.cumsum()[:-1] / len(values) - (1 - share)).argmin()]
-    end = "latest" if column.kind == "date" else "largest"
-    held = _check(values > last, x, y, likelihood)
-    rows = f"held-out rows with the {end} {name}"
-    return Split(held, rows, time=(column, values))
+class Rule(NamedTuple):
+    """Which rows are held out by one column: whole groups, or else those past a value."""
+
+    name: str
+    groups: list | None = None
+    column: ColumnChoice | None = None
+    last: float = np.inf
+
+    @classmethod
+    def of(cls, cells: pd.Series, share: float, seed: int) -> Self:
+        """Text has groups. Of dates and numbers, the latest and the largest are held out."""
+        name = repr(cells.name)
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            held = _some_groups(pd.factorize(cells, use_na_sentinel=False)[0], share, seed)
+            return cls(name, groups=cells[held].unique().tolist())  # pyright: ignore
+        column = describe_columns(cells.to_frame())[0][0]
+        column = dataclasses.replace(column, kind="date" if column.kind == "date" else "number")
+        values = encode_column(cells, column)
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if len(distinct) < 2:
+            raise ValueError(f"--holdout-by needs a column that varies, and {name} does not.")
+        last = distinct[:-1][abs(counts.cumsum()[:-1] / len(values) - (1 - share)).argmin()]
+        return cls(name, column=column, last=last)
+
+    def holds(self, cells: pd.Series) -> np.ndarray:
+        if self.column is None:
+            return cells.astype(object).isin(self.groups or []).to_numpy()
+        return encode_column(cells, self.column) > self.last
+
+    def split(self, cells: pd.Series, x: pd.DataFrame, y: np.ndarray, likelihood: str) -> Split:
+        held = _check(self.holds(cells), x, y, likelihood)
+        if self.column is None:
+            groups = pd.factorize(cells, use_na_sentinel=False)[0]
+            count = len(set(groups[held]))
+            return Split(held, f"held-out rows from {count:,} whole groups of {self.name}", groups)
+        end = "latest" if self.column.kind == "date" else "largest"
+        time = (self.column, encode_column(cells, self.column))
+        return Split(held, f"held-out rows with the {end} {self.name}", time=time)
 
 
 def _some_groups(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -104,18 +121,11 @@ def validate(
 ) -> HeldOut:
     """Run the whole pipeline, on half the budget, on the rows that are not held out."""
     held = split.held
-    groups = split.groups
-    settings = dataclasses.replace(
-        settings, minutes=(settings.minutes or usual_minutes(len(y))) / 2
-    )
-    own, others = ({name: v[rows] for name, v in record.items()} for rows in (~held, held))
-    posterior = fit_table(x.loc[~held], y[~held], settings, **own, **options)
-    observed = posterior.read_targets(y[held], int(held.sum())) if posterior.classes else y[held]
-    rows = encode(x.loc[held], posterior.columns)
-    groups = None if groups is None else groups[held]
-    recorded = Record.checked(observed, *map(others.get, Record._fields))
-    scored = score_rows(posterior, rows, observed, groups, recorded)
-    if split.time is None or scored.classes or any(v is not None for v in recorded):
+    own = {name: values[~held] for name, values in record.items()}
+    posterior = fit_table(x.loc[~held], y[~held], halved(settings, len(y)), **own, **options)
+    scored = score_split(posterior, x, y, record, split)
+    is_recorded = posterior.record.exposure is not None or scored.survival is not None
+    if split.time is None or scored.classes or is_recorded:
         return scored
     # Categories tell series apart, as the shops of a sales table do.
     labels = x.select_dtypes("category").assign(_=0)
@@ -123,7 +133,17 @@ def validate(
     return with_rivals(scored, naive_forecasts(*split.time, y, held, series))
 
 
-def score_trial(fitted: ShardedFit) -> HeldOut | None:
-    """On the rows that sat out the warm-up of a fit in shards."""
-    x, y, _, *record = fitted.held
-    return score_rows(fitted.trial, x, y, record=Record(*record)) if len(y) else None
+def halved(settings: Settings, num_rows: int) -> Settings:
+    """With a trial fit's budget."""
+    return dataclasses.replace(settings, minutes=(settings.minutes or usual_minutes(num_rows)) / 2)
+
+
+def score_split(
+    posterior: TablePosterior, x: pd.DataFrame, y: np.ndarray, record: dict[str, Any], split: Split
+) -> HeldOut:
+    held = split.held
+    observed = posterior.read_targets(y[held], int(held.sum())) if posterior.classes else y[held]
+    own = {name: values[held] for name, values in record.items()}
+    recorded = Record.checked(observed, *map(own.get, Record._fields))
+    groups = None if split.groups is None else split.groups[held]
+    return score_rows(posterior, encode(x.loc[held], posterior.columns), observed, groups, recorded)

@@ -17,7 +17,7 @@ import xlsxwriter
 from typer.testing import CliRunner
 
 from tngp.cli import app
-from tngp.data._destination import write_file
+from tngp.data._destination import Output
 from tngp.data._table.reader import read_training
 from tngp.inference._tables.preparation.prepare import Settings, prepare
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
@@ -175,5 +175,5 @@ def test_odd_names_and_labels_in_frames():
 def test_a_replaced_file_keeps_its_owner(tmp_path):
     (path := tmp_path / "theirs").write_text("old")
     os.chown(path, 1234, 5678)
-    write_file(path, b"new")
+    Output(path, "a text", lambda _: True).write(b"new")
     assert (path.read_text(), path.stat().st_uid, path.stat().st_gid) == ("new", 1234, 5678)

@@ -116,8 +116,9 @@ def test_a_cluster_that_goes_away_is_reported_as_that(loss, message, monkeypatch
 
 def test_a_cluster_that_scaled_to_nothing_between_two_fits_is_waited_for(monkeypatch):
     counts, waits = iter([1, 1, 0, 0, 0, 0]), iter([False, True, False, False, False, True])
+    worker = {"status": "running", "metrics": {}}
     monkeypatch.setattr(cluster, "PATIENCE", 0)
-    monkeypatch.setattr(cluster, "count_workers", lambda _: next(counts))
+    monkeypatch.setattr(cluster, "list_workers", lambda _: [worker] * next(counts))
 
     class Queued:
         def done(self):

@@ -1,11 +1,14 @@
 """Rows in shards, on real clusters of other processes on loopback."""
 
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import jax
@@ -40,8 +43,13 @@ LEVELS = {"north": 0.0, "south": 1.0, "rare": 5.0}
 
 @pytest.fixture(scope="module")
 def client():
+    """The commands find its credentials in Dask's configuration."""
     with local_cluster() as local, Client(local, set_as_default=False) as client:
-        yield client
+        own = local.security
+        names = {"ca-file": own.tls_ca_file, "client.cert": own.tls_client_cert}
+        names["client.key"] = own.tls_client_key
+        with dask.config.set({f"distributed.comm.tls.{key}": text for key, text in names.items()}):
+            yield client
 
 
 def truth(x):
@@ -105,7 +113,7 @@ def test_sums_are_those_of_the_design_however_the_rows_are_split(
     with jax.enable_x64(True):
         state = prior_start(Problem(model, x, y), Streams([np.random.SeedSequence(0)]))
     parts = [
-        sharded.Block.all_of(x[own], y[own], model.likelihood)
+        sharded.Block.all_of(Problem(model, x[own], y[own]))
         for own in np.split(np.arange(60), sorted(cuts))
     ]
     shards = Shards.of(range(len(parts)), None).map(lambda number, _: parts[number])
@@ -173,11 +181,26 @@ def test_predictions_are_written_shard_by_shard(fitted, folder, client, tmp_path
         found = pd.read_parquet(tmp_path / "out")
         np.testing.assert_allclose(found["mean"], expected)
         pd.testing.assert_frame_equal(found.iloc[:, :4].reset_index(drop=True), table(600))
-    assert (
-        "not a file of predictions"
-        in run("predict", fitted[0], tmp_path / "out", "--out", folder).stderr
-    )
+    refused = run("predict", fitted[0], folder / "part-0.parquet", "--out", tmp_path / "out")
+    assert "'part-2.parquet', 'part-3.parquet', which would lie among" in refused.stderr
+    table(9).to_parquet(tmp_path / "out" / "part-2.parquet")
+    refused = run("predict", fitted[0], folder, "--out", tmp_path / "out")
+    assert "not a file of predictions" in refused.stderr
     assert "must lie outside" in run("predict", fitted[0], folder, "--out", folder / "out").stderr
+
+
+def test_partitions_stay_and_a_failed_run_replaces_nothing(fitted, tmp_path):
+    rows, arguments = table(100), ("predict", fitted[0], tmp_path / "in", "--out", tmp_path / "out")
+    rows.to_parquet(tmp_path / "in", partition_cols=["site"], basename_template="{i}.parquet")
+    assert run(*arguments).exit_code == 0
+    found = pd.read_parquet(tmp_path / "out")
+    np.testing.assert_allclose(found["mean"], load(fitted[0]).predict(found).mean)
+    assert len(found) == len(rows)
+    for site, a in (("north", 0.5), ("south", np.inf)):
+        rows.drop(columns="site").assign(a=a).to_parquet(tmp_path / f"in/site={site}/0.parquet")
+    assert "site=south/0.parquet: Row 1" in run(*arguments).stderr
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out"), found)
+    assert not list((tmp_path / "out").rglob(".*"))
 
 
 def test_one_large_file_streams(fitted, folder, tmp_path, monkeypatch):
@@ -236,8 +259,12 @@ def test_a_worker_that_dies_costs_time_and_not_the_result(
 @pytest.mark.slow
 def test_a_fit_goes_on_after_its_client_is_killed(fitted, folder, client, tmp_path, monkeypatch):
     arguments = list(map(str, fitting(folder, tmp_path / "m.nc", client)))
+    config = {"distributed": {"comm": {"tls": dask.config.get("distributed.comm.tls")}}}
+    (tmp_path / "dask.json").write_text(json.dumps(config))
     with subprocess.Popen(
-        [sys.executable, "-m", "tngp.cli", *arguments], stderr=subprocess.DEVNULL
+        [sys.executable, "-m", "tngp.cli", *arguments],
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"DASK_CONFIG": str(tmp_path / "dask.json")},
     ) as process:
         while not (tmp_path / "m.nc.checkpoint").exists() and process.poll() is None:
             time.sleep(0.005)
@@ -264,7 +291,19 @@ def test_too_little_memory_for_a_folder_is_a_refusal_and_not_another_model(folde
     result = run("fit", folder, "--target", "y", "--out", folder.parent / "unwritten.nc")
     assert result.exit_code == 2
     assert "--scheduler local" in " ".join(result.stderr.split())
-    assert _shards.first_part(folder, "local") is not None
+    assert _shards.find_shards(folder, "local", []) is not None
+
+
+def test_a_later_stretch_is_held_out_of_a_trial(client, tmp_path):
+    rows = table(600).sample(frac=1, random_state=0).assign(day=np.arange(600) // 10, w=2.0)
+    rows["y"] += 3.0 * (rows.day >= 48)  # Random rows would show the step, and score far better.
+    rows.to_parquet(tmp_path / "rows", partition_cols=["site"])
+    flags = ["--holdout-by", "day", "--weight", "w", "--minutes", "0.05"]
+    result = run(*fitting(tmp_path / "rows", tmp_path / "m.nc", client), *flags)
+    text = " ".join(result.stdout.split())
+    assert "On 120 held-out rows with the largest 'day'" in text
+    assert float(re.search(r"RMSE (\S+)", text)[1]) > 2.5
+    assert abs(load(tmp_path / "m.nc").predict(rows).mean - rows.y)[rows.day > 50].mean() < 0.5
 
 
 def test_a_small_folder_is_one_table(folder):
@@ -287,8 +326,10 @@ def test_the_estimators_take_dask_frames(kind):
     expected = scipy.special.softmax(np.outer(truth(x), [-1.5, 0, 1.5]), 1)
     rows = dd.from_pandas(x.assign(y=10 * (rng.random((700, 1)) > expected.cumsum(1)).sum(1)), 3)
     model = MPSClassifier(**SHORT).fit(rows.drop(columns="y"), rows.y)
-    errors = model.predict_proba(rows).compute() - expected
+    errors = model.predict_proba(rows).compute().to_numpy() - expected
     assert abs(errors).mean() < abs(expected - expected.mean(0)).mean() / 3
     assert {*model.predict(rows).compute()} <= {*model.classes_} == {0, 10, 20}
+    mixed, whole = rows.shuffle("site", ignore_index=True), rows.compute()
+    assert model.score(mixed.drop(columns="y"), mixed.y) == model.score(whole, whole.y)
     with pytest.raises(ValueError, match="not served for rows in shards"):
         MPSClassifier(np.inf).fit(rows.drop(columns="y"), rows.y)

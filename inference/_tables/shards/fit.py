@@ -9,36 +9,35 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 
-from ...models._likelihoods.forms import Rows
-from .._posterior.draws import Draws, evaluate, pooled
-from .._runtime.checkpoint import Checkpoint
-from .._runtime.shards import Shards
-from .._runtime.tasks import serial_blas
-from .._samplers.gibbs.method import Gibbs
-from .._samplers.runner import Execution, Problem, Schedule, State
-from .._samplers.shards.driver import ShardPlan, sweep_shards
-from .._samplers.shards.survey import IS_END, KEY, Part, Survey, blame, split
-from .._samplers.shards.sweeps import count_cores, some_draws
-from . import results
-from .budget import usual_minutes
-from .calibration import LeftOut, calibrate
-from .finite.chain import MAX_KEPT, Chain, require_levels, sweep_work
-from .finite.folds import Fold, fold_errors, joined_start
-from .finite.posterior import ChainTablePosterior
-from .finite.width import ChainTrial, given_width, widest_alone
-from .limit.steps import fit_limit
-from .preparation.encoding import ColumnChoice, encode
-from .preparation.frames import as_frame
-from .preparation.notes import ColumnNote, RowNote
-from .preparation.prepare import Prepared, Settings, prepare
-from .preparation.target import as_codes, read_target
+from ....models._likelihoods.forms import Rows
+from ..._posterior.draws import Draws, evaluate, pooled
+from ..._runtime.checkpoint import Checkpoint
+from ..._runtime.shards import Shards
+from ..._runtime.tasks import serial_blas
+from ..._samplers.gibbs.method import Gibbs
+from ..._samplers.runner import Execution, Schedule, State
+from ..._samplers.shards.driver import ShardPlan, sweep_shards
+from ..._samplers.shards.survey import IS_END, KEY, Part, Survey, blame
+from ..._samplers.shards.sweeps import count_cores, some_draws
+from .. import results
+from ..budget import usual_minutes
+from ..calibration import LeftOut, calibrate
+from ..finite.chain import MAX_KEPT, Chain, require_levels, sweep_work
+from ..finite.folds import Fold, fold_errors, joined_start
+from ..finite.posterior import ChainTablePosterior
+from ..finite.width import ChainTrial, given_width, widest_alone
+from ..limit.steps import fit_rounds
+from ..preparation.frames import as_frame
+from ..preparation.prepare import Prepared, Settings
+from .outliers import find_gross_errors
+from .reader import Sample
 
 SAMPLE_ROWS = 20_000
 """These choose the likelihood, the features, the order and the bond."""
 _CALIBRATING, _SCORED = 2400, 5000
 """The most rows that sit out the warm-up: to calibrate the noise, and to score the fit."""
+SURVEYED = SAMPLE_ROWS + _CALIBRATING + _SCORED
 _WARM_SHARES = (1 / 16, 1 / 16, 1 / 4, 1 / 4, 1.0)
 """Of the rows, in each sweep of the warm-up. Early sweeps move far, and need few."""
 _WORK = 2e12
@@ -59,7 +58,10 @@ class ShardedFit(NamedTuple):
 
     @property
     def posterior(self) -> ChainTablePosterior:
-        return self.with_sample.without_rows()
+        """It still names any gross errors, which its file will not."""
+        bare = self.with_sample.without_rows()
+        table = bare.table._replace(row_notes=self.with_sample.table.row_notes)
+        return dataclasses.replace(bare, table=table)
 
 
 def fit_shards(
@@ -69,56 +71,62 @@ def fit_shards(
     target: str = "y",
     holdout: float = 0.0,
     checkpoint: str | os.PathLike[str] | None = None,
+    survey: Survey | None = None,
 ) -> ShardedFit:
-    """Each shard is a `Part`."""
+    """Each shard is a `Part`. A `survey` of `SURVEYED` rows saves that pass."""
     check(settings)
+    Checkpoint(checkpoint).prepare()
     parts = parts.map(_with_frame)
-    survey = Survey.of(parts, SAMPLE_ROWS + _CALIBRATING + _SCORED, execution.seed)
+    survey = survey or Survey.of(parts, SURVEYED, execution.seed)
     num_calibrating = min(_CALIBRATING, survey.num_rows // 10)
     num_held = num_calibrating + min(_SCORED, int(holdout * survey.num_rows))
     if num_calibrating < 2:
         raise ValueError(f"{survey.num_rows} rows are too few for shards. Fit them in memory.")
     rows = survey.rows.sort_values(KEY)
     highest_held = rows[KEY].iloc[num_held - 1]
-    table = _prepare_sample(rows.loc[(rows[KEY] > highest_held) | rows[IS_END]], survey, settings)
-    require_levels(table)
+    sample = Sample.of(rows.loc[(rows[KEY] > highest_held) | rows[IS_END]], survey, settings)
+    require_levels(sample.table)
     here = dataclasses.replace(execution, executor=None)
     digest = hashlib.sha256(repr((survey.digest, settings, execution.seed, holdout)).encode())
     with jax.enable_x64(True), serial_blas():
-        limit = fit_limit(table._replace(target=target), execution.progress)
-        table = limit.table
+        # Steps 1 to 3, and the chain's folds, see the sample.
+        rounds = list(fit_rounds(sample.table._replace(target=target), execution.progress))
+        limit = rounds[-1]
         if settings.is_finite:
             width = given_width(limit, here)
         else:
-            width = widest_alone(limit, here, functools.partial(_is_affordable, table))
+            width = widest_alone(limit, here, functools.partial(_is_affordable, limit.table))
 
-        reader = _Reader(
-            table.columns, table.classes, width.chain.on(limit.fit.rows.select(slice(1)))
-        )
-        num_chains, num_sweeps = _lengths(width.chain, survey.num_rows, table)
-        cores = count_cores(width.chain.model, width.chain.model.num_sites)
+        # Step 4 goes on with all the rows, but for any gross errors.
+        light = width.chain.on(limit.fit.rows.select(slice(1)))
+        num_chains, num_sweeps = _lengths(width.chain, survey.num_rows, limit.table)
+        start = joined_start(width.folds, num_chains)
+        aside = find_gross_errors(parts, sample, rounds, light, start, execution.seed)
+        table = limit.table._replace(aside=tuple(enumerate(sorted(aside.values()))))
+        cores = count_cores(light.model, light.model.num_sites)
         plan = ShardPlan(
-            sample=width.chain.problem._replace(model=width.chain.model),
-            read=reader.problem,
+            sample=width.chain.problem._replace(model=light.model),
+            read=functools.partial(sample.reader.problem, light),
             warm_shares=_warm_shares(settings.num_warmup),
             num_sweeps=num_sweeps,
             thinning=min(max(1, cores // 4), math.ceil(num_sweeps * cores / MAX_KEPT)),
             highest_held=highest_held,
+            aside=list(aside),
             checkpoint=Checkpoint(checkpoint, digest.hexdigest()),
         )
-        start = joined_start(width.folds, num_chains)
         warm, draws = sweep_shards(parts, plan, dataclasses.replace(here, start=start))
-        draws = some_draws(
-            draws, np.arange(0, draws.shape[1], math.ceil(draws.shape[1] / MAX_KEPT))
-        )
+        step = math.ceil(draws.shape[1] / MAX_KEPT)
+        draws = some_draws(draws, np.arange(0, draws.shape[1], step))
 
-        calibrating = width.chain.on(reader.rows(rows.iloc[:num_calibrating]))
+        # Step 5, on rows that sat out the warm-up.
+        held = rows.iloc[:num_held]
+        held = sample.reader.rows(held.loc[~held[KEY].isin(plan.aside)])
+        calibrating = light.on(held.select(slice(num_calibrating)))
         width = width._replace(errors=_errors(calibrating, warm))
         trial = _posterior(table, width, warm, execution)
         final = _posterior(table, width, draws, execution)
-        scored = reader.rows(rows.iloc[num_calibrating:num_held])
-    diagnostics = final.diagnostics.with_findings(*limit.findings)
-    return ShardedFit(dataclasses.replace(final, diagnostics=diagnostics), trial, scored)
+    final = dataclasses.replace(final, diagnostics=final.diagnostics.with_findings(*limit.findings))
+    return ShardedFit(final, trial, held.select(slice(num_calibrating, None)))
 
 
 def check(settings: Settings) -> None:
@@ -130,10 +138,6 @@ def check(settings: Settings) -> None:
         )
     if settings.likelihood == "student-t":
         raise ValueError("Rows in shards take no Student-t noise. Leave the likelihood at auto.")
-    if settings.ordered is not None and settings.class_weight is not None:
-        raise ValueError(
-            "Rows in shards take no weights, which class_weight is for ordered classes."
-        )
 
 
 def _with_frame(_: int, part: Part) -> Part:
@@ -142,17 +146,6 @@ def _with_frame(_: int, part: Part) -> Part:
     with blame(part.name):
         frame, named = as_frame(part.x, may_be_empty=True)
     return part._replace(x=frame, named=named)
-
-
-def _prepare_sample(sample: pd.DataFrame, survey: Survey, settings: Settings) -> Prepared:
-    """Only the notes on its columns hold for all the rows."""
-    x, y, record = split(sample)
-    lean = dataclasses.replace(settings, is_lean=True)
-    table = prepare(x.reset_index(drop=True), y, lean, **record)
-    findings = [finding for finding in table.findings if finding.kind in ColumnNote.__members__]
-    if survey.num_skipped:
-        findings.append(RowNote.NO_INFORMATION(count=survey.num_skipped))
-    return table._replace(findings=tuple(findings), named=survey.named, num_rows=survey.num_rows)
 
 
 def _seconds(table: Prepared) -> float:
@@ -183,27 +176,6 @@ def _lengths(chain: Chain, num_rows: int, table: Prepared) -> tuple[int, int]:
 
 def _warm_shares(num_warmup: int | None) -> list[float]:
     return list(_WARM_SHARES) if num_warmup is None else [1.0] * max(1, num_warmup)
-
-
-class _Reader(NamedTuple):
-    """How a worker turns its rows into what the chain reads."""
-
-    columns: tuple[ColumnChoice, ...]
-    classes: tuple[str, ...] | None
-    chain: Chain
-
-    def rows(self, keyed: pd.DataFrame) -> Rows:
-        x, y, record = split(keyed)
-        if len(y):
-            if self.classes:
-                y = as_codes(y, len(y), self.classes)
-            else:
-                y = read_target(y, len(y), "normal").values
-            self.chain.fit.observed.likelihood.check_targets(y, "The target")
-        return Rows(encode(x, self.columns), y, np.ones(len(y)), **record)
-
-    def problem(self, keyed: pd.DataFrame) -> Problem:
-        return self.chain.on(self.rows(keyed)).problem
 
 
 def _errors(chain: Chain, draws: Draws) -> LeftOut:

@@ -1,0 +1,1 @@
+"""A table whose rows stay in shards."""
