@@ -11,7 +11,7 @@ from ._compare import compare
 from ._explain import explain
 from ._fit import fit
 from ._predict import predict
-from ._suggest import suggest
+from ._suggest import plan, suggest
 
 __all__ = ["app", "main"]
 
@@ -25,6 +25,7 @@ app.command()(fit)
 app.command()(predict)
 app.command()(explain)
 app.command()(suggest)
+app.command()(plan)
 app.command()(compare)
 app.command()(check)
 

@@ -15,6 +15,7 @@ ORDER = [
     "inference._formats",
     "inference._tables.commands",
     "inference._tables.suggest",
+    "inference._tables.plan",
     "inference._tables.explain",
     "inference._tables.shards",
     "inference._tables.scores",

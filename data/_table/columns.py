@@ -107,8 +107,8 @@ class Reading(NamedTuple):
     decimal: str | None = None
     date_order: str | None = None
     encoding: str | None = None
-    appended: tuple[str, ...] = ()
-    """Last columns that only some rows have, and that may have brought their header with them."""
+    takes_picks: bool = False
+    """Whether rows may have been appended from `tngp suggest`, with its figures and its header."""
     in_batches: bool = False
 
 

@@ -16,6 +16,10 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in PARQUET_SUFFIXES or path.is_dir()
 
 
+def is_text(path: Path) -> bool:
+    return not (is_parquet(path) or _is_workbook(path))
+
+
 @contextmanager
 def open_table(path: Path | Dataset, wanted: Sequence[str], reading: Reading) -> Generator[Source]:
     """Open a file or a folder. Its header is the row with most of the `wanted` names."""

@@ -78,3 +78,8 @@ def escape_formula(cell: str) -> str:
     if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and classify_cell(cell) == TEXT:
         return "'" + cell
     return cell
+
+
+def unescape_formula(cell: str) -> str:
+    """The inverse of `escape_formula`."""
+    return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell

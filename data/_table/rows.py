@@ -21,9 +21,11 @@ from .columns import (
     require_rows,
     strip_header,
 )
+from .figures import find_figures
 
 HEAD_ROWS = 100
 """How far down the header may be."""
+_FIGURE = re.compile(r"\s*[-+\d.,eE]*\W*")
 
 
 class Row(NamedTuple):
@@ -84,10 +86,8 @@ def make_source(
             f"Passed over {count} row(s) of text above the header, which is row {header.number}."
         )
     names = strip_header(header.cells)
-    if appended := reading.appended:
-        if tuple(names[-len(appended) :]) == appended:
-            names = names[: -len(appended)]
-        rows = _drop_appended(rows, names, len(appended))
+    if reading.takes_picks:
+        rows = _drop_figures(rows, names)
     rows = _check_rows(rows, len(names))
     batch_rows = 1 + columns.STREAMED_CELLS // len(names) if reading.in_batches else None
 
@@ -101,12 +101,22 @@ def _is_blank(cells: list[str]) -> bool:
     return not "".join(cells).strip()
 
 
-def _drop_appended(rows: Iterator[Row], names: list[str], count: int) -> Iterator[Row]:
-    """Drop the `count` last cells of the rows that have them, and any repeat of the header."""
+def _drop_figures(rows: Iterator[Row], names: list[str]) -> Iterator[Row]:
+    """Drop any repeat of the header, and the figures that follow a pick's own cells.
+
+    Those are a mean and a std for each result, and one chance. A row may also lack them where the
+    header has them.
+    """
+    width = len(names)
+    num_own = width - len(find_figures(names))
     for number, cells in rows:
-        if len(cells) == len(names) + count:
-            cells = cells[: len(names)]
-        if [cell.strip() for cell in cells] != names:
+        extra = cells[width:]
+        if len(extra) >= 3 and len(extra) % 2 and all(map(_FIGURE.fullmatch, extra)):
+            cells = cells[:width]
+        elif len(cells) == num_own:
+            cells = cells + [""] * (width - num_own)
+        first = [cell.strip().lstrip("'\N{ZERO WIDTH NO-BREAK SPACE}") for cell in cells[:width]]
+        if first != [name.lstrip("'") for name in names]:
             yield Row(number=number, cells=cells)
 
 

@@ -65,7 +65,8 @@ class Moments(NamedTuple):
             before = left[:, chunk]
             after = right[:, chunk]
             weighted = squares[..., chunk] * (before[a] * before[b])
-            self.products[2 * interval : 2 * interval + 3] += weighted @ (after[c] * after[d]).T
+            products = weighted.reshape(3 * len(a), -1) @ (after[c] * after[d]).T
+            self.products[2 * interval : 2 * interval + 3] += products.reshape(3, len(a), -1)
             self.projection[interval : interval + 2] += (targets[..., chunk] * before) @ after.T
 
     def sums(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -94,13 +94,21 @@ def draw_core(state: SweepState, relaxation: float = 0.0) -> None:
     """
     cursor = state.cursor
     form = state.core_form()
-    # mean + a (old - mean) + sqrt(1 - a^2) noise is a old + (1 - a) (mean + spread noise).
-    spread = math.sqrt((1 + relaxation) / (1 - relaxation))
+    spread = relaxed_spread(relaxation)
     if has_levels(cursor) or cursor.rows.prefers_weight_space(cursor.core[0].size):
         drawn = draw_given(cursor, core_sums(cursor, form), form.variance, state.streams, spread)
     else:
         drawn = draw_block(cursor.block(), form, state.streams, spread)
-    core = cursor.core
+    relax(cursor.core, drawn, relaxation)
+
+
+def relaxed_spread(relaxation: float) -> float:
+    """`mean + a (old - mean) + sqrt(1 - a^2) noise` is `a old + (1 - a) (mean + spread noise)`."""
+    return math.sqrt((1 + relaxation) / (1 - relaxation))
+
+
+def relax(core: np.ndarray, drawn: np.ndarray, relaxation: float) -> None:
+    """Move a core in place, given a draw with the `relaxed_spread`."""
     core *= relaxation
     core += (1 - relaxation) * drawn.reshape(core.shape)
 

@@ -27,7 +27,7 @@ from ..gibbs.cursor import Cursor
 from ..gibbs.gauge import Gauge
 from ..gibbs.levels import draw_given
 from ..gibbs.rows import Rows
-from ..gibbs.sweeps import Sweeps, each_function, leaving, scales_of
+from ..gibbs.sweeps import OVER_RELAXED, Sweeps, each_function, leaving, scales_of
 from ..linear_block import one_function
 from ..method import count_functions
 from ..runner import Execution, Problem, State
@@ -195,6 +195,10 @@ def sweep(
     local = Sweeps(sample.select(np.arange(min(_LOCAL_ROWS, len(sample.y)))), streams, start)
     state = local.current
     layout = local.cursor.layout
+    # Successive draws then err to opposite sides, so that few sweeps give a steady mean.
+    is_exact = share is None and state.likelihood.has_normal_form
+    relaxation = OVER_RELAXED.relaxation if is_exact else 0.0
+    spread = moves.relaxed_spread(relaxation)
 
     def request(index: int = 0, site: int = 0) -> Request:
         now = State(jax.tree.map(np.copy, local.weights()), dict(state.parameters), np.zeros(0), {})
@@ -206,10 +210,9 @@ def sweep(
         for site in range(layout.num_sites):
             sums: Sums = total(shards, block_sums, asked := request(state.index, site))
             yield asked.state, sums.log_likelihood
-            drawn = draw_given(
-                cursor, jax.tree.map(np.array, sums[:2]), np.ones(len(streams)), streams
-            )
-            cursor.core[...] = drawn.reshape(cursor.core.shape)
+            own = jax.tree.map(np.array, sums[:2])
+            drawn = draw_given(cursor, own, np.ones(len(streams)), streams, spread)
+            moves.relax(cursor.core, drawn, relaxation)
             for name in scales_of(site, layout):
                 moves.move_scale(state, name, reads_rows=False)
             for move in leaving(site, layout, gauge, one_way=True):

@@ -56,7 +56,7 @@ class TabulatedCore:
         self._tables = self._tables[:, layout.residual[site] :]
         self._has_levels = structure.feature_map.has_levels[site]
 
-        through = _multiply(matrices[site], self._rows, self._right)
+        through = _multiply(matrices[site], self._rows, self._right, np.arange(len(x)))
         self.values = (self._left * through).sum(1).take(self._places, -1)
         self.offset: np.ndarray | float = 0.0
         if layout.residual[site]:
@@ -88,9 +88,9 @@ class TabulatedCore:
         places = np.arange(len(self._x))
         for site, matrices in sites:
             rows = self._sort(site)
-            product = _multiply(matrices, rows, product.take(places[rows.order], -1))
+            product = _multiply(matrices, rows, product, places[rows.order])
             places = _inverse(rows.order)
-        return product.take(places[self._rows.order], -1)
+        return product.take(places[self._rows.order], -1, mode="clip")
 
 
 def _at_knots(core: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -98,15 +98,19 @@ def _at_knots(core: np.ndarray, table: np.ndarray) -> np.ndarray:
     return np.tensordot(table, core, (0, 1)).swapaxes(0, 1)
 
 
-def _multiply(matrices: np.ndarray, rows: Sorted, vectors: np.ndarray) -> np.ndarray:
-    """Each sorted row's matrix times its vector, given the matrices at the knots."""
-    size = matrices.shape[2]
-    lines = np.concatenate([matrices[:, :-1], np.diff(matrices, axis=1)], 2)
-    both = np.empty((len(matrices), 2 * size, vectors.shape[-1]))
+def _multiply(
+    matrices: np.ndarray, rows: Sorted, vectors: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """Each sorted row's matrix, from those at the knots, times the vector at its place."""
+    size = vectors.shape[1]
+    lines = np.concatenate([matrices[:, :-1], np.diff(matrices, axis=1)], -1)
+    both = np.empty((len(matrices), 2 * size, len(places)))
+    for own, target in zip(vectors, both, strict=True):
+        own.take(places, -1, target[:size], "clip")
+    np.multiply(both[:, :size], rows.position, both[:, size:])
+    product = np.empty((*matrices.shape[::2], len(places)))
     for interval, chunk in rows.chunks:
-        np.matmul(lines[:, interval], vectors[..., chunk], out=both[..., chunk])
-    product = both[:, size:] * rows.position
-    product += both[:, :size]
+        np.matmul(lines[:, interval], both[..., chunk], product[..., chunk])
     return product
 
 

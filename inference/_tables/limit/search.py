@@ -1,5 +1,6 @@
 """Step 2: the kernel and the noise's size, at the maximum of one marginal likelihood."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ TOLERANCE = 1e-3
 _NEAR_SHARE = 0.75
 _LEAST_ROWS = 200
 """Fewer rows have the tolerance of so many."""
+_SMOOTH = -14.0
+"""The logit of a rough share that no rows can show."""
 
 
 class Search(NamedTuple):
@@ -39,6 +42,26 @@ def search_blocks(fit: Fit, places: Blocks, budget: Budget) -> Search:
     ends = np.cumsum([len(own) for own in places])
     blocks = np.split(np.arange(ends[-1]), ends[:-1])
     return search(fit.select(np.concatenate(places)), blocks, budget.search_evaluations)
+
+
+def search_from_smooth(first: Search, budget: Budget) -> Search:
+    """The better of a search, and of another that starts without its rough parts.
+
+    On the pilot's few rows a rough part can take over a smooth curve, and no slope leads back.
+    """
+    prior = first.fit.prior
+    kernel = first.fit.kernel
+    sites = kernel.hyperparameters
+    usual = prior.kernel(prior.start).hyperparameters.lengthscale
+    sites = sites._replace(
+        lengthscale=np.minimum(sites.lengthscale, usual),
+        roughness=np.minimum(sites.roughness, _SMOOTH),
+    )
+    start = first.fit._replace(
+        point=prior.point(dataclasses.replace(kernel, hyperparameters=sites))
+    )
+    second = search(start, first.blocks, budget.search_evaluations)
+    return second if second.evidence > first.evidence else first
 
 
 def choose_blocks(fit: Fit, budget: Budget) -> Blocks:

@@ -17,8 +17,11 @@ from . import solve
 from .fit import Fit
 from .outliers import find_outliers, handful
 from .scale import choose_scale
-from .search import choose_blocks, search_blocks
+from .search import choose_blocks, search_blocks, search_from_smooth
 from .shape import fit_shape
+
+_ROWS_FOR_SECOND_SEARCH = 100_000
+"""With so many, a search is a small share of the fit, and the kernel limits the error."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,6 +65,8 @@ def _fit_once(table: Prepared, show: bool) -> Limit:
         done(1)
         places = choose_blocks(start, table.budget)
         searched = search_blocks(start, places, table.budget)  # Step 2
+        if (table.num_rows or len(table.rows.y)) >= _ROWS_FOR_SECOND_SEARCH:
+            searched = search_from_smooth(searched, table.budget)
         done(1)
         fit = searched.fit if table.settings.is_lean else fit_shape(searched)  # Step 3
     solution = solve.solve(fit.extend(table.rows, np.concatenate(places)), table.budget, show)

@@ -43,8 +43,8 @@ _WARM_SHARES = (1 / 16, 1 / 16, 1 / 4, 1 / 4, 1.0)
 _WORK = 2e12
 """The multiplications, or their like in time, that the kept sweeps of all chains get."""
 _FEWEST_SWEEPS, _MOST_SWEEPS = 8, 240
-"""Over all the chains."""
-_MOST_BUDGETED_ROWS, _RATE = 10**7, 8e9
+"""Over all the chains. Exact sweeps are over-relaxed, and half of the fewest then do as well."""
+_MOST_BUDGETED_ROWS, _RATE = 10**7, 5e9
 """More rows are taken to come with more workers. A bond may cost so many multiplications for each
 second of the budget."""
 
@@ -154,9 +154,13 @@ def _seconds(table: Prepared) -> float:
     )
 
 
+def _fewest_sweeps(chain: Chain) -> int:
+    return _FEWEST_SWEEPS // 2 if chain.problem.likelihood.has_normal_form else _FEWEST_SWEEPS
+
+
 def _is_affordable(table: Prepared, chain: Chain) -> bool:
     work = sweep_work(chain.model, min(table.num_rows or 0, _MOST_BUDGETED_ROWS))
-    return (_FEWEST_SWEEPS + 2 * sum(_WARM_SHARES)) * work <= _RATE * _seconds(table)
+    return (_fewest_sweeps(chain) + 2 * sum(_WARM_SHARES)) * work <= _RATE * _seconds(table)
 
 
 def _lengths(chain: Chain, num_rows: int, table: Prepared) -> tuple[int, int]:
@@ -166,7 +170,7 @@ def _lengths(chain: Chain, num_rows: int, table: Prepared) -> tuple[int, int]:
         return settings.num_chains, settings.num_samples
     effort = (settings.minutes or usual_minutes(num_rows)) / usual_minutes(num_rows)
     sweeps = effort * np.clip(
-        _WORK / sweep_work(chain.model, num_rows), _FEWEST_SWEEPS, _MOST_SWEEPS
+        _WORK / sweep_work(chain.model, num_rows), _fewest_sweeps(chain), _MOST_SWEEPS
     )
     count = (
         settings.num_chains if sweeps >= 8 * settings.num_chains else min(2, settings.num_chains)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.optimize
 
 from ..explain.networks import Diagonal
-from .space import Factor
+from ..plan.axis import Axis
 
 _BEAM, _STARTS = 256, 64
 """The partial rows that are kept at each column, and the whole ones that are then swept."""
@@ -20,15 +20,14 @@ _STEP = 1e-5
 """Of a central difference, as a share of a column's range."""
 
 
-def maxima(network: Diagonal, factors: Sequence[Factor]) -> np.ndarray:
-    """The best row that is found for each draw, `(draws, columns)`."""
-    grids = [factor.grid() for factor in factors]
-    tables = [network.factors(column, grid) for column, grid in enumerate(grids)]
+def maxima(network: Diagonal, axes: Sequence[Axis]) -> np.ndarray:
+    """The best row that is found for each draw, `(draws, columns)`. Its numbers are not rounded."""
+    grids = [axis.grid() for axis in axes]
+    tables = [network.factors(k, axis.scaled(grids[k])) for k, axis in enumerate(axes)]
     places = np.array([_on_grid(tables, own) for own in network.coefficients[:, 0]])
     rows = np.transpose([grid[own] for grid, own in zip(grids, places.T, strict=True)])
-    free = [k for k, factor in enumerate(factors) if factor.size > len(grids[k])]
-    rows = _climbed(network, factors, rows, free) if free else rows
-    return np.transpose([f.rounded(own) for f, own in zip(factors, rows.T, strict=True)])
+    free = [k for k, axis in enumerate(axes) if axis.size > len(grids[k])]
+    return _climb(network, axes, rows, free) if free else rows
 
 
 def _on_grid(tables: list[np.ndarray], coefficients: np.ndarray) -> np.ndarray:
@@ -54,14 +53,14 @@ def _on_grid(tables: list[np.ndarray], coefficients: np.ndarray) -> np.ndarray:
     return places[products.sum(1).argmax()]
 
 
-def _climbed(
-    network: Diagonal, factors: Sequence[Factor], rows: np.ndarray, free: list[int]
+def _climb(
+    network: Diagonal, axes: Sequence[Axis], rows: np.ndarray, free: list[int]
 ) -> np.ndarray:
     """All draws climb in one search, since each has a row of its own."""
-    lower, upper = np.array([factors[k][:2] for k in free]).T
+    lower, upper = np.transpose([axes[k].scaled(axes[k].along(np.arange(2.0))) for k in free])
     held = network.coefficients[:, 0].copy()
-    for column in sorted({*range(len(factors))} - {*free}):
-        held *= network.factors(column, rows[:, column])
+    for column in sorted({*range(len(axes))} - {*free}):
+        held *= network.factors(column, axes[column].scaled(rows[:, column]))
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         shares = flat.reshape(len(rows), -1) + np.array([0, -_STEP, _STEP])[:, None, None]
@@ -72,9 +71,10 @@ def _climbed(
         slopes = (terms * (above - below) / at).sum(-1) / (2 * _STEP)
         return -terms.sum(), -slopes.T.ravel()
 
-    start = ((rows[:, free] - lower) / (upper - lower)).ravel()
+    start = np.transpose([axes[k].shares(rows[:, k]) for k in free]).ravel()
     options = {"bounds": [(0, 1)] * len(start), "options": {"maxfun": _MOST_STEPS, "ftol": 1e-12}}
     shares = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", **options).x
     rows = rows.copy()
-    rows[:, free] = lower + shares.reshape(len(rows), -1) * (upper - lower)
+    for column, own in zip(free, shares.reshape(len(rows), -1).T, strict=True):
+        rows[:, column] = axes[column].along(own)
     return rows

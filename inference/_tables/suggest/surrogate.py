@@ -1,4 +1,4 @@
-"""The table's model of the runs, and the rows of a space that it finds promising."""
+"""The table's model of one result, at the rows of a space."""
 
 import dataclasses
 import math
@@ -6,90 +6,116 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import scipy.special
 
-from ....models._likelihoods.averages.normal_mixture import normal_log_density
+from ..._posterior.prediction import Prediction
 from ..._samplers.runner import Execution
 from .. import pipeline
 from ..explain.fits import interpolate_draws
 from ..limit.posterior import GPTablePosterior
+from ..plan.axis import Axis
+from ..plan.space import Space
+from ..preparation.encoding import ColumnChoice
 from ..preparation.prepare import Domain, Settings, prepare
 from .search import maxima
-from .space import Space
 
 _MINUTES = 1 / 3
 """The budget of one fit, which is that of a small table."""
-_NUM_DRAWS = 2000
+NUM_DRAWS = 2000
 """Joint draws, which give a chance to a hundredth."""
-_DOMAIN_ROWS, _ANCHORS, _SEARCHED_DRAWS = 512, 250, 48
-"""Random rows that give the columns' scales and that span a searched draw, and those draws."""
-_RANDOM_ROWS = 2000
-"""Of a searched space. Half of them lie near the draws' maxima."""
+_DOMAIN_ROWS, _ANCHORS = 512, 250
+"""Random rows that give the columns' scales, and those that span a searched draw."""
+
+
+class Inputs(NamedTuple):
+    """The factors that vary over the runs and the space, on their own scales."""
+
+    places: list[int]
+    axes: list[Axis]
+    typical: np.ndarray
+    """Rows of the space."""
+
+    @classmethod
+    def of(cls, space: Space, known: np.ndarray, seed: int) -> Self:
+        typical = space.sample(_DOMAIN_ROWS, np.random.default_rng(seed))
+        rows = np.r_[known, typical if space.rows is None else space.rows]
+        places = [k for k, own in enumerate(rows.T) if len(pd.unique(own)) > 1]
+        places = [k for k in places if not np.isnan(rows[:, k]).all()]
+        return cls(places, [space.axes[k] for k in places], typical)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        pairs = zip(self.axes, self.places, strict=True)
+        return np.transpose([axis.scaled(rows[:, place]) for axis, place in pairs])
+
+    def table(self, known: np.ndarray) -> tuple[pd.DataFrame, Domain]:
+        """These runs as a table's fit reads them."""
+        cells = {}
+        columns = []
+        everywhere = self(np.r_[known, self.typical])
+        for axis, values in zip(self.axes, everywhere.T, strict=True):
+            own = values[: len(known)]
+            cells[axis.name] = axis.write(own) if axis.labels else own
+            kind = "category" if axis.labels else "number"
+            ends = np.r_[values, axis.scaled(np.array([axis.lower, axis.upper]))]
+            lower, upper = float(np.nanmin(ends)), float(np.nanmax(ends))
+            columns.append(ColumnChoice(axis.name, axis.labels, lower, upper, kind=kind))
+        return pd.DataFrame(cells), Domain(tuple(columns), everywhere[len(known) :])
 
 
 class Surrogate(NamedTuple):
-    """The limit GP. `sign` times its function is to be maximised."""
+    """The limit GP. Its methods take rows of the space."""
 
     posterior: GPTablePosterior
-    sign: float
+    inputs: Inputs
 
     @classmethod
-    def fit(cls, runs: pd.DataFrame, y: np.ndarray, space: Space, sign: float, seed: int) -> Self:
+    def fit(cls, inputs: Inputs, known: np.ndarray, y: np.ndarray, seed: int) -> Self:
         """For speed, the kernel is the likeliest one. The calibration allows for that."""
         settings = Settings(math.inf, minutes=_MINUTES, is_lean=True)
-        domain = Domain(space.columns, space.sample(_DOMAIN_ROWS, np.random.default_rng(seed)))
-        table = prepare(runs, y, settings, domain=domain)
+        done = ~np.isnan(y)
+        frame, domain = inputs.table(known[done])
+        table = prepare(frame, y[done], settings, domain=domain)
         posterior: Any = pipeline.fit_prepared(table, Execution(seed))
-        return cls(dataclasses.replace(posterior, shape=(1, _NUM_DRAWS)), sign)
+        return cls(dataclasses.replace(posterior, shape=(1, NUM_DRAWS)), inputs)
 
-    @property
-    def _contrast(self) -> np.ndarray:
-        """From the likelihood's functions to one that rises with the goal, `(1, functions)`."""
-        return self.sign * self.posterior.new_row_likelihood.contrasts
+    def predict(self, rows: np.ndarray) -> Prediction:
+        return self.posterior.predict_encoded(self.inputs(rows))
 
     def marginals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """That function's mean and standard deviation, before calibration."""
-        mean, variance = np.atleast_2d(*self.posterior.mixture.marginals(rows).pooled()[:2])
-        return self._contrast[0] @ mean, np.sqrt(variance.sum(0)) + 1e-300
+        """The mean and the standard deviation of a function that the result rises with."""
+        posterior = self.posterior
+        pooled = posterior.mixture.marginals(self.inputs(rows)).pooled()
+        mean, variance = np.atleast_2d(*pooled[:2])
+        contrast = posterior.new_row_likelihood.contrasts[0]
+        return contrast @ (posterior.table.offset + mean), np.sqrt(variance.sum(0))
 
-    def draws(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Joint draws of that function, and of the signed typical target, `(draws, rows)`."""
-        (f,), likelihood, parameters = self.posterior.calibrated_draws(rows)
-        f = (likelihood.contrasts @ f.reshape(len(f), -1, len(rows)))[:, 0]
-        return f, self.sign * likelihood.typical_target(f, parameters)
+    def result_at(self, f: np.ndarray) -> np.ndarray:
+        """The typical result, for values of that function, `(draws, rows)`."""
+        posterior = self.posterior
+        return posterior.new_row_likelihood.typical_target(f, posterior.typical_parameters)
+
+    def draws(self, rows: np.ndarray) -> np.ndarray:
+        """Joint draws of that function, after calibration, `(draws, rows)`."""
+        (f,), likelihood, _ = self.posterior.calibrated_draws(self.inputs(rows))
+        return (likelihood.contrasts @ f.reshape(len(f), -1, len(rows)))[:, 0]
 
     @property
     def noise(self) -> float:
         """A run's variance, on the function's scale."""
         return float(np.median(self.posterior.kernels.pseudo.variances.min(1)))
 
-    def promising(self, space: Space, rng: np.random.Generator) -> np.ndarray:
-        """Some rows of a space that is not listed: its draws' maxima, and others near and far."""
+    def extremes(self, sign: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The best rows of some draws and of their mean, within the factors but under no rule."""
         posterior = self.posterior
-        known = self.posterior.x
-        best = known[np.argsort(-self.marginals(known)[0])[: 2 * _ANCHORS]]
-        anchors = np.r_[best, space.sample(_ANCHORS, rng)]
-        network = interpolate_draws(
-            posterior.gps[0], anchors, _SEARCHED_DRAWS, posterior.used_columns, self._contrast, rng
-        )
+        inputs = self.inputs
+        contrast = sign * posterior.new_row_likelihood.contrasts
+        means = np.atleast_2d(posterior.mixture.marginals(posterior.x).pooled()[0])
+        best = posterior.x[np.argsort(-contrast[0] @ means)[: 2 * _ANCHORS]]
+        anchors = np.r_[best, inputs(rng.permutation(inputs.typical)[:_ANCHORS])]
+        used = posterior.used_columns
+        network = interpolate_draws(posterior.gps[0], anchors, count, used, contrast, rng)
         each = np.r_[network.coefficients, network.coefficients.mean(0, keepdims=True)]
-        found = maxima(dataclasses.replace(network, coefficients=each), space.factors)
-        far, near = np.split(space.sample(_RANDOM_ROWS, rng), 2)
-        centres = rng.choice(found, len(near))
-        pulls = rng.random((len(near), 1)) ** 3
-        for column, factor in enumerate(space.factors):
-            own = centres[:, column]
-            other = near[:, column]
-            pull = pulls[:, 0]
-            if factor.levels is None:
-                near[:, column] = factor.rounded(own + pull * (other - other.mean()))
-            else:
-                near[:, column] = np.where(rng.random(len(pull)) < pull, other, own)
-        return np.r_[found, near, far]
-
-
-def log_improvement(mean: np.ndarray, std: np.ndarray, best: float) -> np.ndarray:
-    """The log of a normal's expected excess over `best`, which keeps far rows in order."""
-    scores = ((mean - best) / std).clip(-1e4, 20)
-    ratio = np.sqrt(np.pi / 2) * scipy.special.erfcx(-scores / np.sqrt(2))
-    return np.log(std) + normal_log_density(scores, np.ones(())) + np.log1p(scores * ratio)
+        rows = np.tile(inputs.typical[0], (len(each), 1))
+        rows[:, inputs.places] = maxima(
+            dataclasses.replace(network, coefficients=each), inputs.axes
+        )
+        return rows

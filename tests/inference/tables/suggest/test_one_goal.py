@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 from tngp.cli import app
 from tngp.inference import suggest
 from tngp.inference._tables.explain.fits import interpolate_draws
+from tngp.inference._tables.plan.space import Space
 from tngp.inference._tables.suggest import batch
+from tngp.inference._tables.suggest.campaign import Campaign
 from tngp.inference._tables.suggest.search import maxima
-from tngp.inference._tables.suggest.space import Space
-from tngp.inference._tables.suggest.surrogate import Surrogate
+from tngp.inference._tables.suggest.surrogate import Inputs, Surrogate
 
 FIGURES = ["mean", "std", "chance_to_improve"]
 SOLVENTS = {"water": 0.0, "ethanol": 1.0, "dmso": 3.0}
@@ -32,6 +33,15 @@ def reactions(count, seed=0):
 
 def truth(x):
     return (x.solvent.map(SOLVENTS) + 2.5 * x.hours - ((x.heat - 70) / 20) ** 2).to_numpy(float)
+
+
+def space_of(x):
+    return Space.of(Campaign.of(x, np.zeros(len(x))).completed.plan, x)
+
+
+def fit_surrogate(space, x, y):
+    known = space.read(x)
+    return Surrogate.fit(Inputs.of(space, known, 0), known, y, 0)
 
 
 @pytest.mark.parametrize(("goal", "sign"), [("maximize", 1), ("minimize", -1)])
@@ -77,7 +87,7 @@ def test_a_run_under_way_turns_the_batch_elsewhere():
 def test_one_result_far_above_the_rest_is_not_set_aside():
     x, y = reactions(60)
     y[7] += 100
-    assert Surrogate.fit(x, y, Space.of(x, None, {}, {}), 1, 0).posterior.y.max() == y[7]
+    assert fit_surrogate(space_of(x), x, y).posterior.y.max() == y[7]
 
 
 def test_a_target_of_0_and_1_gives_probabilities():
@@ -122,17 +132,15 @@ def test_the_search_finds_the_maxima_that_listing_does():
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(0, 7, (80, 5)), rng.normal(size=(3, 5, 7))
     runs = pd.DataFrame(codes, columns=list("abcde")).astype("category")
-    space = Space.of(runs, None, {}, {})
-    posterior = Surrogate.fit(
-        runs, effects[:, range(5), codes].prod(-1).sum(0), space, 1, 0
-    ).posterior
+    space = space_of(runs)
+    posterior = fit_surrogate(space, runs, effects[:, range(5), codes].prod(-1).sum(0)).posterior
     anchors = np.r_[posterior.x, space.sample(200, rng)]
     network = interpolate_draws(
         posterior.gps[0], anchors, 100, posterior.used_columns, np.eye(1), rng
     )
     listed, found = (
         network.along(rows)(0, rows[:, 0])[:, 0]
-        for rows in (space.rows, maxima(network, space.factors))
+        for rows in (space.rows, maxima(network, space.axes))
     )
     assert len(space.rows) == 7**5
     assert np.isclose(found.diagonal(), listed.max(1)).mean() >= 0.95
@@ -150,7 +158,7 @@ def test_exploring_picks_the_row_that_lowers_the_variance_most():
         )
 
     best = min(range(1, 8), key=lambda row: left([0, row]))
-    assert batch.most_informative(f, 0.3, 1, 1) == [best - 1]
+    assert batch.most_informative([f], [0.3], 1, 1, 7)[0] == [best - 1]
 
 
 def run(*arguments):
@@ -199,11 +207,18 @@ def test_the_command_starts_from_a_header_and_candidates(tmp_path):
     assert (refused.exit_code, refused.stdout, "upside down" in refused.stderr) == (2, "", True)
 
 
-def test_a_large_batch_is_varied_and_spends_no_row_on_a_long_shot():
+def test_a_small_batch_is_varied_and_a_large_one_spends_no_row_on_a_long_shot():
     """Each of five regions is the best in a fifth of the draws, and has two like rows."""
     pool = np.linspace(0, 1, 15)[:, None]
-    space = Space.of(pd.DataFrame(pool, columns=["x"]), None, {}, {})
+    space = space_of(pd.DataFrame(pool, columns=["x"]))
     regions = np.tile(np.eye(5), (20, 1))
     values = np.c_[regions.repeat(2, 1), 2 * np.eye(100, 5)]
-    picks = batch.most_improving(space, pool, values, np.zeros(100), 10)
-    assert picks == [0, 2, 4, 6, 8, 1, 3, 5, 7, 9]
+    small, large = (batch.most_improving(space, pool, values, np.zeros(100), n)[0] for n in (5, 10))
+    assert small == [0, 2, 4, 6, 8]
+    assert sorted(large) == [*range(10)]
+
+
+def test_a_factor_may_have_the_name_of_the_result():
+    x = pd.DataFrame(np.random.default_rng(0).random((3, 2)), columns=["x", "y"])
+    for y in (x.y**2, np.ones(3)):
+        assert list(suggest(x, y)) == ["x", "y", *FIGURES]
