@@ -1,10 +1,12 @@
-"""Two test functions on the unit cube. Run as a script, it prints BoTorch's regrets on one."""
+"""The problems that `suggest` and its peer are both given."""
 
-import json
-import sys
-import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.interpolate import NearestNDInterpolator
 
 BATCH = 5
 # The constants are those of Dixon and Szego (1978).
@@ -39,34 +41,66 @@ def hartmann(x):
     return -np.exp(-(RATES * (x[:, None] - CENTRES) ** 2).sum(-1)) @ [1, 1.2, 3, 3.2]
 
 
-FUNCTIONS = {"branin": (branin, 2, 30, 0.397887), "hartmann": (hartmann, 6, 60, -3.32237)}
-"""Each with its columns, its experiments in all, and its minimum."""
+def gramacy(x):
+    """A sum to lower, and two results that must stay below 0 (Gramacy and others, 2016)."""
+    a, b = x.T
+    wave = 1.5 - a - 2 * b - np.sin(2 * np.pi * (a**2 - 2 * b)) / 2
+    return np.c_[a + b, wave, a**2 + b**2 - 1.5]
 
 
-def first_rows(name, seed):
-    return np.random.default_rng(seed).random((2 * BATCH, FUNCTIONS[name][1]))
+class Problem(NamedTuple):
+    """The first result is to be lowered on the unit cube, and any others must stay below 0."""
+
+    function: Callable
+    columns: int
+    total: int
+    """The experiments in all."""
+    least: float
+    rule: tuple[str, float] | None = None
+    """On the sum of the columns: `equals` or `at_most`, and the number."""
+
+    def results(self, x):
+        return self.function(x).reshape(len(x), -1)
+
+    def first_rows(self, seed):
+        rng = np.random.default_rng(seed)
+        if not self.rule:
+            return rng.random((2 * BATCH, self.columns))
+        kind, total = self.rule
+        parts = rng.dirichlet(np.ones(self.columns + (kind == "at_most")), 200)
+        rows = total * parts[:, : self.columns]
+        return rows[rows.max(1) <= 1][: 2 * BATCH]
+
+    def regret(self, x):
+        y = self.results(x)
+        return y[(y[:, 1:] <= 0).all(1), 0].min(initial=np.inf) - self.least
 
 
-def botorch_regret(name, seed):
-    """With the default GP and qLogNEI, and the settings of BoTorch's tutorials."""
-    import torch
-    from botorch.acquisition.logei import qLogNoisyExpectedImprovement
-    from botorch.fit import fit_gpytorch_mll
-    from botorch.models import SingleTaskGP
-    from botorch.optim import optimize_acqf
-    from gpytorch.mlls import ExactMarginalLogLikelihood
-
-    torch.manual_seed(seed)
-    (function, columns, total, least), x = FUNCTIONS[name], first_rows(name, seed)
-    bounds = torch.tensor([[0.0] * columns, [1.0] * columns], dtype=torch.float64)
-    while len(x) < total:
-        model = SingleTaskGP(torch.tensor(x), -torch.tensor(function(x))[:, None])
-        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
-        gain = qLogNoisyExpectedImprovement(model, torch.tensor(x))
-        x = np.r_[x, optimize_acqf(gain, bounds, BATCH, 10, 512, {"maxiter": 200})[0].numpy()]
-    return function(x).min() - least
+FUNCTIONS = {
+    "branin": Problem(branin, 2, 30, 0.397887),
+    "hartmann": Problem(hartmann, 6, 60, -3.32237),
+    "hartmann-sum": Problem(hartmann, 6, 40, -3.123307, ("at_most", 1.8)),
+    "gramacy": Problem(gramacy, 2, 30, 0.599788),
+}
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    print(json.dumps([botorch_regret(sys.argv[1], seed) for seed in range(int(sys.argv[2]))]))
+def problem(name, folder):
+    """A blend gives the result of the nearest one that was measured."""
+    if name in FUNCTIONS:
+        return FUNCTIONS[name]
+    table = pd.read_csv(Path(folder, "campaigns/blends.csv"))
+    means = table.groupby(list(table)[:4], as_index=False).mean().to_numpy()
+    nearest = NearestNDInterpolator(means[:, :4], means[:, 4])
+    return Problem(nearest, 4, 30, means[:, 4].min(), ("equals", 1.0))
+
+
+CAMPAIGNS = {"arylation_cost": (1, -1), "redoxmers": (-1, -1, -1)}
+"""For each of the last columns, whether it is to be raised or lowered."""
+
+
+def campaign(name, folder, seed):
+    """The inputs, the results, and the rows in a random order."""
+    table = pd.read_csv(Path(folder, f"campaigns/{name}.csv"))
+    count = len(CAMPAIGNS[name])
+    order = np.random.default_rng(seed).permutation(len(table))
+    return table.iloc[:, :-count], table.iloc[:, -count:], list(order)

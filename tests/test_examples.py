@@ -59,7 +59,7 @@ def files(tmp_path, monkeypatch):
     tables = {
         "houses": {"price": y},
         "yacht": {"residuary_resistance": y},
-        "runs": {"yield": y},
+        "runs": {"yield": y, "cost": years},
         "titanic": {"survived": np.where(y > 6, "yes", "no")},
         "policies": {"claims": rng.poisson(years * y), "years": years},
         "patients": {"days": 300 * y.clip(upper=10), "died": 1 * (y < 10)},
@@ -69,6 +69,7 @@ def files(tmp_path, monkeypatch):
     }
     for name, columns in tables.items():
         x.assign(**columns).to_csv(f"{name}.csv", index=False)
+    Path("plan.toml").write_text('[goals]\nyield = "maximize"\n')
     for name in ("sales", "new"):
         Path(name).mkdir()
         x.assign(amount=y).to_parquet(f"{name}/0.parquet")

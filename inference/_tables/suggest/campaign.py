@@ -43,7 +43,7 @@ class Campaign(NamedTuple):
     ) -> Self:
         plan = read_plan(plan)
         if x is None or (np.shape(x) in ((0,), (0, 0)) and plan.factors):
-            x = pd.DataFrame(columns=pd.Index(plan.factors))
+            x = pd.DataFrame(columns=pd.Index([*plan.factors, *plan.ignore]))
         runs, named = as_frame(x, may_be_empty=True)
         cells, goals = _read_results(y, runs, goal, plan)
         others = [*goals, *(frame_names(y) or ())] if named else []

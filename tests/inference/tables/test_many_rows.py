@@ -1,5 +1,6 @@
 """What takes over where a table is large: minibatches, and longer blocks."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -11,6 +12,7 @@ from tngp.inference._gp.sparse import SparseGP
 from tngp.inference._tables import budget, pipeline
 from tngp.inference._tables.finite import chain, width
 from tngp.inference._tables.finite.folds import Stage
+from tngp.inference._tables.limit.search import search, search_from_smooth
 from tngp.inference._tables.preparation.prepare import Settings, prepare
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
@@ -116,3 +118,17 @@ def test_a_wild_marginal_at_an_inducing_row_does_not_move_its_site(rng, small_bl
     monkeypatch.setattr(SparseGP, "left_out", wild)
     found = MPSRegressor(math.inf, likelihood="student-t").fit(x, y).predict(x)
     np.testing.assert_allclose(found, usual, atol=0.01)
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_second_search_takes_a_smooth_curve_back_from_the_rough_part(rng):
+    x = rng.uniform(size=(400, 2))
+    y = np.sin(5 * x[:, 0]) + x[:, 1] + rng.normal(0, 0.05, 400)
+    table = prepare(x, y, Settings(likelihood="normal"))
+    fit = pipeline.untuned(table)
+    rough = fit.kernel.hyperparameters._replace(lengthscale=np.full(2, 8.0), roughness=np.zeros(2))
+    point = fit.prior.point(dataclasses.replace(fit.kernel, hyperparameters=rough))
+    first = search(fit._replace(point=point), fit.one_block, 50)
+    second = search_from_smooth(first, table.budget)
+    assert second.evidence > first.evidence + 10
+    assert search_from_smooth(second, table.budget).evidence >= second.evidence

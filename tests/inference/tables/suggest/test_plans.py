@@ -1,6 +1,8 @@
 """Every pick keeps the plan, and what all the runs obey. The rules are checked here by hand."""
 
+import re
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -87,6 +89,14 @@ def test_a_models_picks_keep_any_plan_though_the_best_rows_break_it(plan, goal):
 def test_a_written_plan_reads_back(plan):
     read = read_plan(plan)
     assert repr(read_plan(tomllib.loads(plan_text(read)))) == repr(read)
+
+
+def test_the_manuals_plan_starts_a_campaign():
+    page = (Path(__file__).parents[4] / "docs/plans.md").read_text("utf-8")
+    plan = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    picks = suggest(None, None, plan=plan)
+    assert_kept(plan, picks)
+    assert list(picks)[-3:] == ["impurity_mean", "impurity_std", "chance_to_improve"]
 
 
 def test_a_shared_setting_is_the_one_with_the_best_batch():
