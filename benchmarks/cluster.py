@@ -29,7 +29,7 @@ def fit(python, folder):
     """The seconds, the peak memory of the client and of all the processes, and the error."""
     command = [python, "-m", "tngp.cli", "fit", "rows", "--target", "y", "--out", "m.nc"]
     start, peaks = time.perf_counter(), np.zeros(2)
-    client = psutil.Popen([*command, "--scheduler", "local"], cwd=folder, stdout=sys.stderr)
+    client = psutil.Popen(command, cwd=folder, stdout=sys.stderr)
     while client.poll() is None:
         with contextlib.suppress(psutil.Error):
             sizes = [own.memory_info().rss for own in (client, *client.children(recursive=True))]
@@ -49,7 +49,7 @@ def fit(python, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000], help="Over 5,000,000.")
     parser.add_argument("--against", metavar="PYTHON", help="That of another release.")
     arguments = parser.parse_args()
     for count in arguments.rows:

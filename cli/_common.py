@@ -64,6 +64,14 @@ Encoding = Annotated[
     typer.Option(metavar="NAME", help="Of a text table, such as cp1252. UTF-8 by default."),
 ]
 Categorical = Annotated[list[str] | None, typer.Option(help="Read this column as categories.")]
+Contrasts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--contrast",
+        metavar="COLUMN=FIRST,SECOND",
+        help="The difference that one value makes against another. Repeatable.",
+    ),
+]
 Ignore = Annotated[list[str] | None, typer.Option(help="Leave this column out.")]
 PhysDim = Annotated[
     int | None, typer.Option(min=1, help="Hold a neural kernel's neurons at this number.")

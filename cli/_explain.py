@@ -15,6 +15,7 @@ def explain(
         Path | None, typer.Argument(help="Write these rows as CSV, with their Shapley values.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Write the figures as JSON.")] = False,
+    contrast: common.Contrasts = None,
     decimal: common.Decimal = None,
     date_order: common.DateOrder = None,
     encoding: common.Encoding = None,
@@ -23,17 +24,22 @@ def explain(
     with common.reporting():
         from .. import inference
         from ..data._table.reader import Reading
+        from ..inference._tables.commands.contrasts import answer, read_questions
         from ..inference._tables.commands.new_rows import shapley_columns
         from ..plots._table.pages import explanation_text
 
         posterior = common.load_model(model)
+        questions = read_questions(contrast or (), posterior.columns)
+        if questions and data and not as_json:
+            raise ValueError("With rows, the output is their Shapley values. Add --json for both.")
         reading = Reading(decimal, date_order, encoding)
         (table,) = common.read_rows(data, posterior, reading) if data else (None,)
         explanation = inference.explain(posterior)
         added = shapley_columns(explanation, table.x) if table else {}
         if as_json:
             rows = {"rows": {name: values.tolist() for name, values in added.items()}}
-            print(json.dumps(explanation.summary() | (rows if table else {}), indent=2))
+            answers = {"contrasts": [own.summary() for own in answer(explanation, questions)]}
+            print(json.dumps(explanation.summary() | answers | (rows if table else {}), indent=2))
         elif table:
             common.note(f"With its baseline, a row's values add up to the {explanation.scale}.")
             for line in explanation.notes:
@@ -42,4 +48,4 @@ def explain(
                 )
             common.write_rows(table, added)
         else:
-            print(explanation_text(explanation))
+            print(explanation_text(explanation, answer(explanation, questions)))

@@ -24,9 +24,14 @@ def fit(
         str | None, typer.Option(metavar="PATH", help="An HTML file for a report.")
     ] = None,
     holdout: Annotated[
-        float,
-        typer.Option(min=0, max=0.5, help="The share of rows that scores a trial fit; 0 skips it."),
-    ] = 0.2,
+        float | None,
+        typer.Option(
+            min=0,
+            max=0.5,
+            help="The share of rows that scores a trial fit; 0 skips it. By default it is 0.2, and "
+            "a small table has all its rows scored in turn.",
+        ),
+    ] = None,
     holdout_by: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="Hold out whole groups, or the latest rows, of this."),
@@ -77,6 +82,17 @@ def fit(
     event: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="1 for an event, 0 for a censored time.")
     ] = None,
+    entry: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The time from which each row was seen.")
+    ] = None,
+    group: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="It names blocks, subjects or batches. Repeatable."),
+    ] = None,
+    no_groups: Annotated[
+        bool, typer.Option("--no-groups", help="Take no column for a group by its name.")
+    ] = False,
+    contrast: common.Contrasts = None,
     ordered: Annotated[
         str | None, typer.Option(metavar="LOW,...,HIGH", help="The target's classes, in order.")
     ] = None,
@@ -95,21 +111,25 @@ def fit(
             )
         if ordered and likelihood not in ("auto", "classes", "ordinal"):
             raise ValueError(f"--ordered names classes, so it does not go with {likelihood}.")
-        if holdout_by and (test or not holdout):
+        if holdout_by and (test or holdout == 0):
             raise ValueError("--holdout-by needs held-out rows, so neither --test nor --holdout 0.")
+        if group and no_groups:
+            raise ValueError("--group and --no-groups say the opposite. Give one.")
 
         from ..data._table.columns import locate, name_key
         from ..data._table.reader import Reading, read_kinds
         from ..inference._tables import pipeline
         from ..inference._tables.commands import new_rows
+        from ..inference._tables.commands.contrasts import read_questions
         from ..inference._tables.commands.record import RecordColumns
-        from ..inference._tables.scores import validation
+        from ..inference._tables.scores import splits, validation
         from . import _shards
         from ._results import conclude, prepare_files, save
 
         reading = Reading(decimal, date_order, encoding)
         kind = str(likelihood)
         kind = "classes" if ordered else kind
+        categorical = [*(categorical or ()), *(group or ())]
         left_out = [name for name in ignore or () if name_key(name) != name_key(holdout_by or "")]
         dataset = _shards.find_shards(data, scheduler, left_out)
         if not (rows or dataset) and (bond_dim == math.inf or not (bond_dim or features)):
@@ -120,12 +140,15 @@ def fit(
 
         def choose(names: list[str]) -> tuple[RecordColumns, str | None, list[str], Any]:
             """The record's columns, any that holds rows out, the inputs, and their settings."""
-            recorded = RecordColumns(weight, exposure, censored, event).located(names)
+            recorded = RecordColumns(weight, exposure, censored, event, entry).located(names)
             inputs = [name for name in names if name not in recorded]
             purpose = "among its inputs for --holdout-by"
             by = inputs[locate(inputs, [holdout_by], purpose)[0]] if holdout_by else None
             if len(left_out) < len(ignore or ()):
                 inputs = [name for name in inputs if name != by]
+            groups = [
+                inputs[k] for k in locate(inputs, group or (), "among its inputs for --group")
+            ]
             settings = pipeline.Settings(
                 bond_dim=int(bond_dim) if bond_dim and bond_dim < math.inf else bond_dim,
                 num_features=_by_column(features or (), "--features", inputs, int) or None,
@@ -138,6 +161,7 @@ def fit(
                 likelihood=kind,
                 minutes=minutes,
                 ordered=ordered and next(csv.reader([ordered], skipinitialspace=True)),
+                group_columns=groups if group or no_groups else None,
             )
             return recorded, by, inputs, settings
 
@@ -145,15 +169,16 @@ def fit(
             from ..data._table.dataset import preview
             from ..inference._tables.commands.folders import ShardReader
 
-            choices = (categorical or (), left_out, kind)
+            choices = (categorical, left_out, kind)
             wanted, notes = read_kinds(preview(dataset), target, reading, *choices)
             for line in notes:
                 common.note(line)
             name, *names = wanted
             recorded, by, inputs, settings = choose(names)
             reader = ShardReader(wanted, name, reading, recorded, by, inputs)
+            share = splits.USUAL_SHARE if holdout is None else holdout
             return _shards.fit_shards(
-                dataset, reader, settings, scheduler, seed, holdout, test, out, report
+                dataset, reader, settings, scheduler, seed, share, contrast or (), test, out, report
             )
 
         table = common.read_table(
@@ -163,16 +188,18 @@ def fit(
         recorded, by, inputs, settings = choose(list(table.x.columns))
         record = recorded.split(table.x, y)[1]
         x: Any = table.x[inputs]
-        split = None
-        if by:
-            cells: Any = table.x[by]
-            split = validation.Rule.of(cells, holdout, seed).split(cells, x, y, kind)
-        tested = test and new_rows.read_test(test, x, y, table.target, kind, reading, recorded)
-        notes = pipeline.check_table(x, y, settings, **record).notes
-        for line in notes:
+        checked = pipeline.check_table(x, y, settings, **record)
+        columns = checked.columns
+        read_questions(contrast or (), columns)
+        tested = test and new_rows.read_test(
+            test, columns, y, table.target, kind, reading, recorded
+        )
+        trials = []
+        if holdout != 0 and not test:
+            cells: Any = table.x[by] if by else None
+            trials = splits.plan_trials(x, y, columns, holdout, seed, kind, cells)
+        for line in checked.notes:
             common.note(line)
-        if holdout and not (test or holdout_by):
-            split = validation.split_at_random(x, y, holdout, seed, kind)
         prepare_files([data, test], out, report, x.size + len(y))
         with common.cluster(scheduler) as executor:
             options: dict[str, Any] = {
@@ -181,15 +208,19 @@ def fit(
                 "executor": executor,
                 "target": table.target,
             }
-            if split:
-                common.note(f"Scoring a trial fit that leaves out {split.held.sum():,} rows.")
-            held = split and validation.validate(x, y, record, split, settings, **options)
+            for masks in (trial.fitted() for trial in trials):
+                if len(masks) > 1:
+                    common.note(f"Scoring {len(masks)} trial fits, which leave rows out in turn.")
+                else:
+                    common.note(f"Scoring a trial fit that leaves out {(~masks[0]).sum():,} rows.")
+            alike = validation.with_groups_of(settings, columns)
+            scored = validation.validate(x, y, record, trials, alike, **options)
             common.note(f"Fitting all {len(y):,} rows.")
             posterior = pipeline.fit_table(x, y, settings, **record, **options)
-        save(posterior, out, rows, len(notes))
-        held = new_rows.score_test(posterior, *tested) if tested else held
-        scored = split.description if split else "test rows"
-        conclude(posterior, held, scored, not (test or holdout_by), report, data.name, table.notes)
+        save(posterior, out, rows, checked.notes)
+        if tested:
+            scored.append(new_rows.score_test(posterior, *tested))
+        conclude(posterior, scored, contrast or (), report, data.name, table.notes)
 
 
 def _by_column(

@@ -9,6 +9,7 @@ from typing import Any
 from ..data._destination import prepare
 from ..inference import explain
 from ..inference._posterior.netcdf import model_output
+from ..inference._tables.commands.contrasts import answer, read_questions
 from ..plots._report import page_output
 from ..plots._table.findings import FitResult
 from ..plots._table.pages import fit_page, fit_text
@@ -20,7 +21,7 @@ def prepare_files(inputs: Sequence[Path | None], out: str, report: str | None, c
     prepare([model, page_output(report)] if report else [model], inputs)
 
 
-def save(posterior: Any, out: str, rows: bool, num_said: int = 0) -> None:
+def save(posterior: Any, out: str, rows: bool, said: Sequence[str] = ()) -> None:
     """If its place fails after all, the fit is kept among the temporary files."""
     try:
         posterior.save(out, rows=rows)
@@ -36,7 +37,7 @@ def save(posterior: Any, out: str, rows: bool, num_said: int = 0) -> None:
             f"{str(error).rstrip('.')}. The model was saved to {spare} instead."
         ) from None
     for line in (
-        *posterior.notes[num_said:],
+        *(note for note in posterior.notes if note not in said),
         f"Likelihood: {posterior.likelihood}.",
         f"Wrote {out}.",
     ):
@@ -45,15 +46,16 @@ def save(posterior: Any, out: str, rows: bool, num_said: int = 0) -> None:
 
 def conclude(
     posterior: Any,
-    held: Any,
-    scored: str,
-    is_random: bool,
+    scored: Sequence[Any],
+    contrasts: Sequence[str],
     report: str | None,
     source: str,
     notes: Sequence[str],
 ) -> None:
     """Write any report, and print the summary."""
-    result = FitResult(posterior, explain(posterior), held, scored, is_random)
+    explanation = explain(posterior)
+    answers = answer(explanation, read_questions(contrasts, posterior.columns))
+    result = FitResult(posterior, explanation, scored, answers)
     if report:
         page_output(report).write(fit_page(result, source, [*notes, *posterior.notes]).encode())
         common.note(f"Wrote {report}.")

@@ -9,7 +9,11 @@ from ..data._table.files import is_parquet, require
 from ..inference._runtime.checkpoint import Checkpoint
 from ..inference._samplers.runner import Execution
 from ..inference._samplers.shards.survey import Survey, split
+from ..inference._tables.commands.contrasts import read_questions
 from ..inference._tables.commands.new_rows import read_test, score_test
+from ..inference._tables.preparation.groups import describe_with_groups
+from ..inference._tables.scores.splits import ruling_columns
+from ..inference._tables.scores.validation import with_groups_of
 from ..inference._tables.shards import fit as sharded
 from ..inference._tables.shards.validation import score_warm_up, validate_by
 from . import _common as common
@@ -36,6 +40,7 @@ def fit_shards(
     scheduler: str | None,
     seed: int,
     holdout: float,
+    contrasts: Sequence[str],
     test: Path | None,
     out: str,
     report: str | None,
@@ -49,26 +54,28 @@ def fit_shards(
     if scheduler is None:
         common.note("The rows are too many for one table, so a local cluster holds them.")
     target = reader.target
-    held = None
-    scored = "test rows" if test else "held-out rows"
+    scored = []
     with common.cluster(scheduler or common.LOCAL) as executor:
         parts = reader.shards(dataset, executor)
         execution = Execution(seed, True, executor)
         survey = Survey.of(parts, sharded.SURVEYED, seed)
         x, y, _ = split(survey.rows)
+        columns = describe_with_groups(x, settings.group_columns, needs_chain=True)[0]
+        read_questions(contrasts, columns)
         how = (settings.likelihood, reader.reading, reader.recorded)
-        tested = test and read_test(test, x, y, target, *how)
-        if reader.by:
-            common.note(f"Scoring a trial fit that leaves rows out by {reader.by!r}.")
-            held, scored = validate_by(
-                parts, survey, reader.by, holdout, settings, execution, target
-            )
-        is_random = not (test or reader.by)
-        share = holdout if is_random else 0.0
+        tested = test and read_test(test, columns, y, target, *how)
+        share = 0.0 if test or reader.by else holdout
+        ruling = [column.name for column in ruling_columns(x, columns)] if share else []
+        if by := reader.by or next(iter(ruling), None):
+            common.note(f"Scoring a trial fit that leaves rows out by {by!r}.")
+            trial = with_groups_of(settings, columns)
+            scored.append(validate_by(parts, survey, by, holdout, trial, execution, target))
         fitted = sharded.fit_shards(
             parts, settings, execution, target, share, checkpoint.path, survey
         )
     save(fitted.posterior, out, rows=False)
     checkpoint.remove()
-    held = score_test(fitted.with_sample, *tested) if tested else held or score_warm_up(fitted)
-    conclude(fitted.posterior, held, scored, is_random, report, dataset.path.name, [])
+    if tested:
+        scored.append(score_test(fitted.with_sample, *tested))
+    scored += score_warm_up(fitted, "random rows" if scored else "held-out rows")
+    conclude(fitted.posterior, scored, contrasts, report, dataset.path.name, [])

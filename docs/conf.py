@@ -44,8 +44,8 @@ MEMBERS = {
     "Comparison": (
         "gp fits x_test y_test best_width supported_widths gp_is_approximate slope summary verdict"
     ),
-    "Explanation": "baseline shapley ranking notes summary",
-    "MPSRegressor": "fit predict save load",
+    "Explanation": "baseline shapley contrast ranking notes summary",
+    "MPSRegressor": "fit predict score save load",
     "MPSClassifier": "fit predict predict_proba save load",
 }
 """The members that are promised to users. The others serve the library's own modules."""

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ except ImportError as error:
 from ..data._table.labels import match_labels
 from ..models._checks import as_targets, frame_names
 from ..models._likelihoods.categorical import MAX_CLASSES
+from ..models._likelihoods.recorded import Record
 from ._formats.loading import load
 from ._runtime.checkpoint import Checkpoint
 from ._runtime.collections import is_array, is_sharded, joined_partitions, map_frames
@@ -37,6 +38,8 @@ from ._tables.pipeline import fit_table
 from ._tables.posterior import TablePosterior
 from ._tables.preparation.prepare import Settings, require_size
 from ._tables.preparation.target import unmasked
+from ._tables.scores.scores import as_rows
+from ._tables.scores.survival import concordance_terms
 from ._tables.shards.fit import fit_shards
 from ._tables.verdict import verdict, warn_if_needed
 
@@ -112,15 +115,15 @@ class _TableEstimator(BaseEstimator):
         call = functools.partial(_with_index, call, columns)
         return map_frames(call, given, meta=call(X=X._meta))  # noqa: SLF001
 
-    def _score(self, metric: Callable, X: Any, y: Any, sample_weight: Any) -> float:
-        """Each partition's rows are predicted beside their own targets."""
-        given = {"X": X, "y": y, "sample_weight": sample_weight}
-        given = {name: values for name, values in given.items() if values is not None}
+    def _beside(self, X: Any, **columns: Any) -> dict[str, Any]:
+        """The `predicted` targets beside these columns. Each partition's rows stay with theirs."""
+        check_is_fitted(self)
+        given = {name: values for name, values in columns.items() if values is not None}
         if not is_sharded(X):
-            return metric(y, self.predict(X), sample_weight=sample_weight)  # pyright: ignore
-        parts = Shards.of(joined_partitions(given), self.executor)
+            return _with_predictions(self, X, **given)
+        parts = Shards.of(joined_partitions({"X": X} | given), self.executor)
         found = parts.map(functools.partial(_beside_targets, self)).reduce(_concatenate)
-        return metric(found["y"], found["X"], sample_weight=found.get("sample_weight"))
+        return {name: values.to_numpy() for name, values in found.items()}
 
     def _training_rows(self, X: Any, y: Any) -> tuple[Any, Any, str]:
         """Checked rows and targets, and the target's name. An earlier fit is forgotten."""
@@ -226,6 +229,8 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         minutes: The budget of work, as about the most minutes of two cores. By default it is 1/3
             below 500 rows, 1 below 2,000, 4 up to 25,000, and more above that. With three or more
             classes, it is 1 below 1,000 rows and 4 from there.
+        group_columns: The columns that name blocks, subjects or other groups. By default they are
+            the repeating ones that are named like a subject, a patient, a block or an identifier.
 
     Attributes:
         posterior_: The fitted `Posterior`, which gives intervals, densities and draws.
@@ -237,6 +242,11 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         verdict_: What they mean, in a sentence.
         notes_: What the fit did about copies, outliers, identifiers and missing targets.
     """
+
+    # Under scikit-learn's metadata routing, these reach the methods without being asked for.
+    __metadata_request__fit: ClassVar = dict.fromkeys(Record._fields, True)
+    __metadata_request__score: ClassVar = dict.fromkeys(Record._fields, True)
+    __metadata_request__predict: ClassVar = {"exposure": True}
 
     def __init__(
         self,
@@ -254,6 +264,7 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         executor: Executor | None = None,
         likelihood: str = "auto",
         minutes: float | None = None,
+        group_columns: Any = None,
     ) -> None:
         self.bond_dim = bond_dim
         self.num_features = num_features
@@ -268,6 +279,7 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         self.executor = executor
         self.likelihood = likelihood
         self.minutes = minutes
+        self.group_columns = group_columns
 
     def fit(
         self,
@@ -277,14 +289,16 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         *,
         exposure: Any = None,
         censored: Any = None,
+        entry: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit. A `ConvergenceWarning` says when to act.
 
         Args:
-            sample_weight: It multiplies a row's precision.
+            sample_weight: It multiplies a row's precision. With censoring, it counts cases.
             exposure: It multiplies a row's expected count or amount. `predict` then needs one.
             censored: True or 1 where the truth is above `y`, and -1 where it is below.
+            entry: The time from which each row was seen, if some entered late.
             checkpoint: For Dask frames, a file from which an interrupted fit goes on.
         """
         X, y, name = self._training_rows(X, y)
@@ -297,13 +311,8 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
             raise ValueError(
                 f"y must hold numbers ({error}). For classes, use MPSClassifier."
             ) from None
-        self._fit(
-            X,
-            y,
-            {"weights": sample_weight, "exposure": exposure, "censored": censored},
-            name,
-            checkpoint,
-        )
+        record = {"exposure": exposure, "censored": censored, "entry": entry}
+        self._fit(X, y, {"weights": sample_weight} | record, name, checkpoint)
         warn_if_needed(self.posterior_, "MPSRegressor")
         return self
 
@@ -312,7 +321,10 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
         self.noise_std_ = posterior.table.typical_noise
 
     def predict(self, X: Any, return_std: bool = False, *, exposure: Any = None) -> Any:
-        """The mean `(rows,)` and, if asked, the standard deviation of a new observation."""
+        """The mean `(rows,)` and, if asked, the standard deviation of a new observation.
+
+        After a fit to rows that are censored above, both count only up to the end of follow-up.
+        """
         if is_sharded(X):
             options = {"return_std": return_std, "exposure": exposure}
             columns = ["mean", "std"] if return_std else None
@@ -329,9 +341,33 @@ class MPSRegressor(RegressorMixin, _TableEstimator):
             return prediction.mean, prediction.observation_std
         return posterior.predict_mean(x) if exposure is None else prediction.mean
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R²."""
-        return self._score(r2_score, X, y, sample_weight)
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        censored: Any = None,
+        entry: Any = None,
+    ) -> float:
+        """The coefficient of determination, R². With censoring it is Harrell's concordance."""
+        record = {"exposure": exposure, "censored": censored, "entry": entry}
+        check_is_fitted(self)
+        for name, fitted in self.posterior_.record._asdict().items():
+            is_implied = name == "censored" and entry is not None
+            if fitted is not None and record[name] is None and not is_implied:
+                raise ValueError(
+                    f"This model was fitted with {name}, so its score needs that too. To pass it "
+                    "through cross-validation, call "
+                    "sklearn.set_config(enable_metadata_routing=True)."
+                )
+        found = self._beside(X, y=y, weights=sample_weight, **record)
+        if censored is None and entry is None:
+            return r2_score(found["y"], found["predicted"], sample_weight=found.get("weights"))  # pyright: ignore
+        predicted = found["predicted"]
+        rows = as_rows(predicted[:, None], as_targets(found["y"], len(predicted)), found)
+        return float(np.average(concordance_terms(predicted, rows), weights=rows.weights))
 
 
 class MPSClassifier(ClassifierMixin, _TableEstimator):
@@ -366,6 +402,7 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         minutes: float | None = None,
         class_weight: Any = None,
         ordered: Any = None,
+        group_columns: Any = None,
     ) -> None:
         self.bond_dim = bond_dim
         self.class_weight = class_weight
@@ -380,6 +417,7 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
         self.progress = progress
         self.executor = executor
         self.minutes = minutes
+        self.group_columns = group_columns
 
     def fit(
         self,
@@ -432,7 +470,8 @@ class MPSClassifier(ClassifierMixin, _TableEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows whose class is predicted."""
-        return self._score(accuracy_score, X, y, sample_weight)
+        found = self._beside(X, y=y, weights=sample_weight)
+        return accuracy_score(found["y"], found["predicted"], sample_weight=found.get("weights"))  # pyright: ignore
 
 
 def _distinct(_: int, arrays: dict[str, Any]) -> np.ndarray:
@@ -454,11 +493,15 @@ def _with_index(call: Callable, columns: Any, **blocks: Any) -> pd.Series | pd.D
     return pd.Series(found, index) if columns is None else pd.DataFrame(found, index, columns)
 
 
+def _with_predictions(estimator: Any, X: Any, **columns: Any) -> dict[str, Any]:
+    exposure = {"exposure": columns["exposure"]} if "exposure" in columns else {}
+    return columns | {"predicted": estimator.predict(X, **exposure)}
+
+
 def _beside_targets(estimator: Any, _: int, blocks: dict[str, Any]) -> pd.DataFrame | None:
-    """The predictions take the inputs' place."""
     if not len(blocks["X"]):
         return None
-    blocks = blocks | {"X": estimator.predict(blocks["X"])}
+    blocks = _with_predictions(estimator, **blocks)
     return pd.DataFrame({name: np.ravel(values) for name, values in blocks.items()})
 
 

@@ -34,8 +34,16 @@ def plot_posteriors(comparison: Comparison | Posterior) -> Figure:
     figure, axes = grid(1, 1, size=(5.2, 3.4))
     gp = posterior
     if posterior.method != "gp":
-        record = posterior.record._asdict()
-        gp = fit(posterior.model, posterior.x, posterior.y, "gp", progress=False, **record)
+        exposure, censored, _ = posterior.record
+        gp = fit(
+            posterior.model,
+            posterior.x,
+            posterior.y,
+            "gp",
+            progress=False,
+            exposure=exposure,
+            censored=censored,
+        )
     reference = _Reference(gp, posterior.x, _rates(posterior))
     _draw_over_gp(
         axes[0, 0], reference, None if gp is posterior else posterior, Units(), COLOURS[0]

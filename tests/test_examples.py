@@ -64,6 +64,7 @@ def files(tmp_path, monkeypatch):
         "policies": {"claims": rng.poisson(years * y), "years": years},
         "patients": {"days": 300 * y.clip(upper=10), "died": 1 * (y < 10)},
         "survey": {"answer": pd.qcut(y, 3, ["low", "mid", "high"])},
+        "trial": {"score": y, "clinic": np.arange(count) // 6, "arm": ["new", "usual"] * 30},
         "new": {},
         "rows": {},
     }

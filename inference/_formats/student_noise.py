@@ -112,6 +112,9 @@ class StudentNoise(Noise):
     def response(self, f: Array, parameters: Parameters, variances: Array = 0.0) -> Array:
         return self.noise.transform.undo(f)
 
+    def transformed(self, y: Array) -> Array:
+        return self.noise.transformed(y)
+
     def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         return self.noise.transform.undo(f)
 

@@ -59,7 +59,7 @@ class Observed(NamedTuple):
 
     def cavities(self, pseudo: Normals, left_out: Normals) -> Normals:
         """A row whose likelihood has a power counts as so many rows, of which one is taken out."""
-        staying = (1 - 1 / self.likelihood.weight_powers(self.rows.weights)) / pseudo.variances
+        staying = (1 - 1 / self.likelihood.weight_powers(self.rows)) / pseudo.variances
         staying = np.maximum(staying, -0.5 / left_out.variances)  # The cavity must stay proper.
         variances = 1 / (1 / left_out.variances + staying)
         return Normals(
@@ -68,11 +68,11 @@ class Observed(NamedTuple):
 
     def log_normalisers(self, cavities: Normals) -> np.ndarray:
         """Each row's log density in its cavity, times its power."""
-        return self.likelihood.weight_powers(self.rows.weights) * self.tilted_terms(cavities)[0]
+        return self.likelihood.weight_powers(self.rows) * self.tilted_terms(cavities)[0]
 
     def update(self, pseudo: Normals, left_out: Normals) -> "Update":
         """Move each pseudo-observation toward the one that matches its row's tilted moments."""
-        powers = self.likelihood.weight_powers(self.rows.weights)
+        powers = self.likelihood.weight_powers(self.rows)
         means, variances = self.cavities(pseudo, left_out)
         value, slope, curvature = self.tilted_terms(Normals(means, variances))
         curvature = np.clip(curvature * variances, _LEAST_SHARE, 1 - 1e-12) / variances

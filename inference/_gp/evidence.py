@@ -207,9 +207,9 @@ class Evidence:
 
 
 def _with_noise_scaled(observed: Observed, logs: np.ndarray | float) -> Observed:
-    """A row's weight multiplies the precision of its noise."""
-    weights = observed.rows.weights * np.exp(-2 * logs)
-    return observed._replace(rows=observed.rows._replace(weights=weights))
+    if not np.any(logs):
+        return observed
+    return observed._replace(bound=observed.at_rows.with_weights(np.exp(-2 * logs)))
 
 
 def _with_parameter_scaled(observed: Observed, name: str, log: float) -> Observed:

@@ -72,7 +72,8 @@ class Posterior(abc.ABC):
     def predict(self, x: Any, *, exposure: Any = None) -> Prediction:
         """The predictive distribution at new rows. Memory is bounded for any number of them.
 
-        After a fit with censoring, it describes the uncensored value.
+        After a fit with censoring, it describes the uncensored value. A table's mean and
+        standard deviations then count only up to the end of follow-up.
 
         Args:
             exposure: Each row's, or one for all. A fit that had an exposure needs it.

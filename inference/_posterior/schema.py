@@ -89,7 +89,7 @@ RECORDS: dict[str, Layout] = {
     "Finding": Layout(Finding, ("kind", "figures", "words")),
     "Sample": Layout(Draws, ("weights", "parameters", "f", "log_likelihood", "stats")),
     "Shape": Layout(Shape, ("shares", "means", "stds")),
-    "Record": Layout(Record, ("exposure", "censored")),
+    "Record": Layout(Record, ("exposure", "censored", "entry")),
     "Normals": Layout(Normals, ("means", "variances")),
     "Boxes": Layout(Blocks, ("partition", "anchors", "coordinates", "roots")),
     "Partition": Layout(Partition, ("cuts", "boxes")),

@@ -27,8 +27,10 @@ _FINAL_BLOCKS = (
 """The final GP's rows in a block, and its inducing rows. The first that is affordable is taken."""
 _PASSES = 6
 """Over all the blocks, in one fit."""
-_FEW_ROWS = 120
-"""With more, the hyperparameters' uncertainty barely changes a prediction."""
+FEW_ROWS = 120
+"""With more rows, or more groups, the hyperparameters' uncertainty barely changes a prediction."""
+_MOST_AVERAGED = 500
+"""An average over kernels is too slow for more rows, however few their groups."""
 
 
 def usual_minutes(num_rows: int, num_functions: int = 1) -> float:
@@ -56,7 +58,14 @@ class Budget(NamedTuple):
     seconds: float
 
     @classmethod
-    def of(cls, num_rows: int, num_sites: int, num_functions: int, minutes: float | None) -> Self:
+    def of(
+        cls,
+        num_rows: int,
+        num_sites: int,
+        num_functions: int,
+        minutes: float | None,
+        num_groups: int | None = None,
+    ) -> Self:
         usual = usual_minutes(num_rows, num_functions)
         seconds = 60 * (minutes or usual)
 
@@ -85,7 +94,8 @@ class Budget(NamedTuple):
             (b for b in _FINAL_BLOCKS if one_pass(*b) <= most), _FINAL_BLOCKS[-1]
         )
         step = 2.5e-3 + num_rows * evaluation(num_rows)
-        evaluations = math.floor(seconds / 2 / step) if num_rows <= _FEW_ROWS else 0
+        are_few = (num_groups or num_rows) <= FEW_ROWS and num_rows <= _MOST_AVERAGED
+        evaluations = math.floor(seconds / 2 / step) if are_few else 0
         inducing *= num_rows > final
         effort = seconds / 60 / usual
         passes = round(_PASSES * max(1, effort) if inducing else 4 * _PASSES)

@@ -93,12 +93,13 @@ def _sharpness(errors: LeftOut) -> float:
 
 
 def _calibration(noise: TableNoise, errors: LeftOut) -> Calibration:
-    count = len(errors.observed.rows.y)
-    observed, ((means,), (variances,)), optimism = errors.thin(_MOST_ROWS)
+    count = errors.observed.rows.cases.sum()
+    observed, marginals, optimism = errors.thin(_MOST_ROWS)
+    (means,), (variances,) = marginals
     rows = observed.rows
     targets = noise.transform.apply(observed.rows.rates)
-    stds = observed.at_rows.stds(observed.parameters) / np.sqrt(rows.weights)  # pyright: ignore
-    residuals = Residuals(targets - means, noise.rounding(rows.y), variances, stds, rows.censored)
+    stds = observed.at_rows.stds(observed.parameters)  # pyright: ignore
+    residuals = Residuals.of(rows, noise, marginals, stds, is_scaled=True)
     # A left-out mean falls as its own target rises, so its rank among the means would give that
     # target away. Its place among the targets does not.
     with_targets = np.c_[rows.x, targets]
@@ -111,5 +112,5 @@ def _calibration(noise: TableNoise, errors: LeftOut) -> Calibration:
     # Akaike's final prediction error: `p` fitted numbers raise a variance by (n + p) / (n - p).
     optimism += size.num_fitted / count
     size = size._replace(level=size.level + np.arctanh(min(optimism, _MOST_OPTIMISM)))
-    inefficiency = 1 - np.mean(noise.shape.equivalent_variance(variances / stds**2))
+    inefficiency = 1 - np.mean(noise.shape.equivalent_variance(variances / residuals.stds**2))
     return Calibration(size, shape, excess=float(inefficiency * shape.std**2 / count))

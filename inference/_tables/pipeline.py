@@ -11,7 +11,7 @@ from .._posterior.base import Posterior
 from .._runtime.tasks import serial_blas
 from .._samplers.runner import Execution
 from . import results
-from .calibration import calibrate
+from .calibration import Calibrated, calibrate
 from .finite import chain
 from .finite.folds import joined_start
 from .finite.width import ChainTrial, given_width, try_width
@@ -33,7 +33,7 @@ def fit_table(
     target: str = "y",
     **record: Any,
 ) -> TablePosterior:
-    """The `record` may have the rows' `weights`, `exposure` and `censored`."""
+    """The `record` may have the rows' `weights`, `exposure`, `censored` and `entry`."""
     execution = Execution(seed, progress, executor)
     table = check_table(x, y, settings, **record)._replace(target=target)
     posterior = fit_prepared(table, execution)
@@ -52,7 +52,7 @@ def fit_prepared(table: Prepared, execution: Execution) -> TablePosterior:
         trial = _try_network(limit, execution)
         if trial is not None and trial.weight > 0:
             sampled = _sample_network(limit.table, trial, execution)
-            calibrated = calibrate(trial.errors)  # Step 5
+            calibrated = _calibrate_on_folds(limit.table, trial)  # Step 5
             network = results.of_chain(limit.table, trial, sampled, calibrated)
             return network if trial.weight == 1 else results.of_stack(network, limit, trial.weight)
 
@@ -74,6 +74,13 @@ def _try_network(limit: Limit, execution: Execution) -> ChainTrial | None:
     if settings.is_finite:
         return given_width(limit, execution)
     return None if settings.bond_dim == math.inf else try_width(limit, execution)
+
+
+def _calibrate_on_folds(table: Prepared, trial: ChainTrial) -> Calibrated:
+    """A fold that leaves out a time with all its repeats says nothing about a new row's error."""
+    if table.repeats and table.rows.cases.max() > 1:
+        return Calibrated(trial.errors.observed.likelihood)
+    return calibrate(trial.errors)
 
 
 def _sample_network(table: Prepared, trial: ChainTrial, execution: Execution) -> Posterior:

@@ -19,11 +19,12 @@ from ...data._table.labels import match_labels
 from ...models._arrays import exact_products, is_traced
 from ...models._checks import as_inputs, as_targets
 from ...models._likelihoods.base import Likelihood
-from ...models._likelihoods.forms import Latent, Parameters, Predictive
+from ...models._likelihoods.forms import Latent, Normals, Parameters, Predictive, Rows
 from ...models._likelihoods.recorded import Record
 from .._posterior.base import Posterior
 from .._posterior.prediction import Prediction
 from .._posterior.schema import stored
+from .noise.likelihood import TableNoise
 from .preparation.encoding import (
     ColumnChoice,
     as_times,
@@ -38,6 +39,8 @@ from .preparation.target import as_codes
 
 _FAR = 0.25
 """A value this share of the training range beyond it counts as far outside."""
+_LOG_LIKE = 1.0
+"""A larger warp stretches a column's low end several times as much as its high end."""
 _UNSEEN = 0.1
 """With more than this chance beyond all follow-up, a mean rests on the tail that was assumed."""
 
@@ -98,7 +101,7 @@ class Table(NamedTuple):
     exposure: str | None = None
     """The name of the exposure's column, if it had one."""
     follow_up: float | None = None
-    """If some rows were censored above, the greatest target that was recorded."""
+    """If some rows were censored above, about the greatest target that was recorded."""
     num_sharded: int | None = None
     """The number of rows, if they lay in shards."""
     sharpness: float = 1.0
@@ -188,7 +191,7 @@ class TablePosterior(Posterior):
         return mean
 
     def numpyro_model(self) -> Callable[..., None]:
-        """The fitted model as a NumPyro program, `model(x, y, weights, exposure, censored)`.
+        """The fit as a NumPyro program, `model(x, y, weights, exposure, censored, entry)`.
 
         It takes rows as they stand in the table, and the rest is optional. Its sites are the
         kernel's or the cores', the likelihood's parameters, the function `f` on the likelihood's
@@ -198,21 +201,27 @@ class TablePosterior(Posterior):
 
         @exact_products()
         def model(
-            x: Any, y: Any = None, weights: Any = None, exposure: Any = None, censored: Any = None
+            x: Any,
+            y: Any = None,
+            weights: Any = None,
+            exposure: Any = None,
+            censored: Any = None,
+            entry: Any = None,
         ) -> None:
             x = self.read_inputs(x)
             if y is not None and not is_traced(y):
                 y = self.read_targets(y, len(x))
             likelihood = table.likelihood.at_rows(x, self.marginals(x).pooled()[0])
             f = numpyro.deterministic("f", (table.offset + self._prior_function(x)).T)
-            record = Record.checked(np.zeros(len(x)), exposure, censored)
+            unknown = np.full(len(x), np.nan)
+            record = Record.checked(unknown, exposure, censored, entry)
+            powers = None
             if weights is not None:
-                weights = np.asarray(weights, float)
-                likelihood, weights = (
-                    likelihood.with_weights(weights),
-                    likelihood.weight_powers(weights),
-                )
-            record.on(likelihood, weights).observe(jnp.asarray(f).T, y)
+                rows = Rows(x, unknown, np.asarray(weights, float), *record)
+                powers = likelihood.weight_powers(rows)
+                likelihood = likelihood.with_weights(rows.precisions)
+            weighted = powers if record.censored is None else None
+            record.on(likelihood, weighted, powers).observe(jnp.asarray(f).T, y)
 
         return model
 
@@ -245,6 +254,10 @@ class TablePosterior(Posterior):
     def function_draws(self, x: np.ndarray) -> np.ndarray:
         """Joint draws of `f`, before calibration."""
 
+    def population_draws(self, x: np.ndarray) -> Normals:
+        """Those draws averaged over any new group, and the variances that one such group adds."""
+        return Normals(self.function_draws(x), np.zeros(len(x)))
+
     @abc.abstractmethod
     def latent_mean(self, x: np.ndarray) -> np.ndarray:
         """The mean of the one function `f`, `(rows,)`."""
@@ -260,6 +273,11 @@ class TablePosterior(Posterior):
     @property
     def used_columns(self) -> list[ColumnChoice]:
         return used_columns(self.columns)
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows, encoded."""
+        return Rows(self.x, self.y, self.table.weights, *self.record)
 
     def _frame(self, x: Any) -> pd.DataFrame:
         """New rows under the fitted columns' names."""
@@ -284,7 +302,11 @@ class TablePosterior(Posterior):
     def find_unusual(self, frame: pd.DataFrame | dict) -> list[Unusual]:
         found = []
         for column in self.columns:
-            if column.name not in frame or column.kind in ("identifier", "empty"):
+            if (
+                column.name not in frame
+                or column.is_group
+                or column.kind in ("identifier", "empty")
+            ):
                 continue
             cells: Any = frame[column.name]
             if not column.sites and column.kind == "number":  # It need not even hold numbers.
@@ -293,6 +315,7 @@ class TablePosterior(Posterior):
                 values = encode_column(cells, column)
             margin = 0 if column.categories else _FAR * (column.upper - column.lower)
             rows = (values < column.lower - margin) | (values > column.upper + margin)
+            rows |= _far_below_on_log(column, values)
             if rows.any() and (rows := rows & ~is_rounding(values, column.lower)).any():
                 found.append(Unusual(column, rows, _problem(column, pd.Series(cells[rows]))))
             found += _read_otherwise(column, cells, values)
@@ -307,9 +330,15 @@ class TablePosterior(Posterior):
     def new_row_likelihood(self) -> Likelihood:
         return self.table.likelihood
 
+    @property
+    def mean_end(self) -> float | None:
+        """The target up to which a mean counts. Fits of format 3 count all of it."""
+        likelihood = self.table.likelihood
+        return likelihood.follow_up[1] if isinstance(likelihood, TableNoise) else None
+
     def follow_up_caveat(self, prediction: Prediction, exposure: Any) -> str | None:
         """A caveat, if some means depend on a tail that no training row could show."""
-        if (end := self.table.follow_up) is None:
+        if (end := self.table.follow_up) is None or self.mean_end is not None:
             return None
         ends = end * (1.0 if exposure is None else np.asarray(exposure, float))
         if not (rows := prediction.cdf(ends) < 1 - _UNSEEN).any():
@@ -356,13 +385,18 @@ class TablePosterior(Posterior):
 
     def calibrated_draws(self, x: np.ndarray) -> tuple[np.ndarray, Likelihood, Parameters]:
         """Draws of the function that `predictive` describes, with their likelihood."""
-        f = self._checked_sample(x)
+        return self.calibrate_draws(self._checked_sample(x), x)[:3]
+
+    def calibrate_draws(
+        self, f: np.ndarray, x: np.ndarray
+    ) -> tuple[np.ndarray, Likelihood, Parameters, np.ndarray]:
+        """With their likelihood, its parameters, and the factor by which they were widened."""
         latent = self.marginals(x)
         f = f + self._sharpening(latent)
         mean, variance, parameters = self._shift(latent).pooled()
         likelihood = self.table.likelihood.at_rows(x, mean)
         widening = np.sqrt(likelihood.widen(variance + 1e-300, parameters) / (variance + 1e-300))
-        return mean + widening * (f - mean), likelihood, parameters
+        return mean + widening * (f - mean), likelihood, parameters, widening
 
     def _mean(self, x: Any) -> jax.Array:
         mean, variance = self.traced(jnp.asarray(x))
@@ -379,7 +413,7 @@ class TablePosterior(Posterior):
         self.require_rows("to_arviz")
         f, likelihood, typical = self.calibrated_draws(self.x)
         parameters = {n: np.full(self.draws_shape, v) for n, v in typical.items()} | self.parameters
-        own = self.record.on(likelihood.with_weights(self.table.weights))
+        own = self.record.on(likelihood.with_weights(self.rows.precisions))
         replicated = own.simulate(f, parameters, self._rng("replicates"))
         return (
             self.y,
@@ -398,6 +432,13 @@ class TablePosterior(Posterior):
         elif "noise_std" in fixed:
             fixed["noise_std"] = self.table.typical_noise
         return drawn, fixed
+
+
+def _far_below_on_log(column: ColumnChoice, values: np.ndarray) -> np.ndarray:
+    """Where the fit reads a positive column about as its log, a value near 0 is far outside."""
+    if column.kind != "number" or column.lower <= 0 or (column.warp or 0) < _LOG_LIKE:
+        return np.zeros(len(values), bool)
+    return values < column.lower * (column.lower / column.upper) ** _FAR
 
 
 def _problem(column: ColumnChoice, cells: pd.Series) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from ...models._likelihoods.forms import Rows
 from ...models._likelihoods.recorded import Record
 from .._gp.sparse import Blocks
 from .._posterior.diagnostics import Diagnostics, diagnose_chains
@@ -18,8 +19,11 @@ from .limit.averaging import Average
 from .limit.fit import Fit
 from .limit.posterior import NO_NETWORK, GPTablePosterior, Kernels
 from .limit.steps import Limit
+from .noise.likelihood import TableNoise
 from .posterior import Table, TriedWidth
+from .preparation.coarse import outer_range
 from .preparation.encoding import ColumnChoice, site_owners
+from .preparation.notes import RowNote
 from .preparation.prepare import Prepared
 
 _USUAL_DRAWS = 250
@@ -91,7 +95,7 @@ def of_stack(alone: ChainTablePosterior, limit: Limit, weight: float) -> Stacked
 
 def _rows(table: Prepared) -> dict[str, Any]:
     rows = table.rows.select(table.places.argsort())
-    return {"x": rows.x, "y": rows.y, "record": Record(rows.exposure, rows.censored)}
+    return {"x": rows.x, "y": rows.y, "record": Record(rows.exposure, rows.censored, rows.entry)}
 
 
 def _kernels(limit: Limit, fits: list[Fit], calibrated: Calibrated) -> Kernels:
@@ -137,21 +141,36 @@ def _describe(
     table: Prepared, columns: tuple[ColumnChoice, ...], errors: LeftOut, calibrated: Calibrated
 ) -> Table:
     rows = table.rows
-    is_cut_short = rows.censored is not None and (rows.censored > 0).any()
+    likelihood = calibrated.likelihood
+    start, end = _follow_up(rows)
+    if isinstance(likelihood, TableNoise):
+        likelihood = dataclasses.replace(likelihood, follow_up=(start, end))
+    findings = list(table.findings)
+    if start:
+        findings.append(RowNote.LATE_START(start=start))
+    if end is not None:
+        findings.append(RowNote.RESTRICTED_MEAN(end=end))
     return Table(
         columns=columns,
         target=table.target,
         classes=table.classes,
         named=table.named,
-        likelihood=calibrated.likelihood,
+        likelihood=likelihood,
         offset=errors.observed.offset + table.shifts,
         weights=rows.weights[table.places.argsort()],
         typical_noise=float(table.settings.noise_std or _typical_noise(calibrated.apply(errors))),
-        notes=tuple(finding.words for finding in table.findings),
+        notes=tuple(finding.words for finding in findings),
         row_notes=table.row_notes,
-        follow_up=float(rows.rates.max()) if is_cut_short else None,
+        follow_up=end,
         num_sharded=table.num_rows,
     )
+
+
+def _follow_up(rows: Rows) -> tuple[float | None, float | None]:
+    """Neither end is a row's own value, since a model may be saved without its rows."""
+    start = None if rows.entry is None else max(outer_range(rows.entry)[0], 0.0)
+    is_cut_short = rows.censored is not None and (rows.censored > 0).any()
+    return start, outer_range(rows.rates)[1] if is_cut_short else None
 
 
 def _typical_noise(errors: LeftOut) -> float:

@@ -67,7 +67,7 @@ def point_losses(errors: LeftOut) -> np.ndarray:
     if _has_distances(errors):
         losses = (likelihood.expected_target(predictive) - rows.y) ** 2
     else:
-        losses = -censored_log_density(predictive, rows.y, rows.censored)
+        losses = -censored_log_density(predictive, rows.y, rows.censored, rows.entry)
     return _weighted(losses, rows)
 
 

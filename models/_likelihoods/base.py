@@ -18,11 +18,13 @@ from .._priors import as_positive_parameter, independent, typical_value
 from .._tensor.blocks import LinearBlock
 from . import automatic
 from .averages import quadrature
-from .averages.point_mixture import Points, SimulatedMixture
+from .averages.point_mixture import Points, SimulatedMixture, normal_scores
 from .forms import Latent, NormalForm, Normals, Parameters, Predictive, Rows, RowTerms, Terms
 
 OWN_WEIGHTS = "noise_weights"
 """The sample site of the standard normal weights of a likelihood's own function, if it has one."""
+_NUM_SCORES = 32
+"""So many quantiles stand for a normal."""
 
 
 class Likelihood(Frozen):
@@ -230,9 +232,9 @@ class Likelihood(Frozen):
         targets = np.atleast_2d(form.target - shift)
         return Normals(targets, np.zeros(targets.shape) + 1 / (form.precision * rows.weights))
 
-    def weight_powers(self, weights: np.ndarray) -> np.ndarray:
+    def weight_powers(self, rows: Rows) -> np.ndarray:
         """A weight multiplies the precision of a noise, or else the row's log density."""
-        return np.ones(len(weights)) if self.has_normal_form else weights
+        return rows.cases if self.has_normal_form else rows.weights
 
     def tilted_terms(self, rows: Rows, cavity: Normals, parameters: Parameters) -> Terms:
         """The log of each row's likelihood, averaged over its cavity, as a function of the means.
@@ -363,6 +365,12 @@ class Likelihood(Frozen):
     def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
         """A typical target, or the classes' probabilities, for `(..., explained, rows)`."""
         return f
+
+    def mean_target(self, f: np.ndarray, parameters: Parameters, variances: Array) -> np.ndarray:
+        """The expected target or the probabilities, where the function is normal around `f`."""
+        scores = normal_scores(_NUM_SCORES if np.any(variances) else 2, self.latent_shape)
+        each = (self.typical_target(f + own * np.sqrt(variances), parameters) for own in scores)
+        return np.asarray(sum(each)) / len(scores)
 
 
 def refuse_targets(y: np.ndarray, bad: np.ndarray, name: str, rule: str) -> None:

@@ -23,6 +23,8 @@ class Rows(NamedTuple):
     """It multiplies the expected target."""
     censored: np.ndarray | None = None
     """1 where the truth is above `y`, -1 where it is below, and otherwise 0."""
+    entry: np.ndarray | None = None
+    """The row is in the table only because its truth exceeds this. Such rows have a `censored`."""
 
     def select(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(None if values is None else values[rows] for values in self))  # pyright: ignore
@@ -31,6 +33,16 @@ class Rows(NamedTuple):
     def rates(self) -> np.ndarray:
         """The targets for each unit of exposure."""
         return self.y if self.exposure is None else self.y / self.exposure
+
+    @property
+    def precisions(self) -> np.ndarray:
+        """The factors on the precision of each row's noise. With censoring, weights count cases."""
+        return self.weights if self.censored is None else np.ones(len(self.y))
+
+    @property
+    def cases(self) -> np.ndarray:
+        """Under a noise, the power of each row's likelihood."""
+        return np.ones(len(self.y)) if self.censored is None else self.weights
 
 
 class Normals(NamedTuple):

@@ -154,6 +154,9 @@ class Hurdle(Likelihood):
             sum(self._logs(self._cap(f + variances / 2, parameters), parameters))
         )
 
+    def mean_target(self, f: np.ndarray, parameters: Parameters, variances: Array) -> np.ndarray:
+        return self.response(f, parameters, variances)
+
     def _cap(self, f: Array, parameters: Parameters) -> Array:
         """With the amount lowered, where the mean would pass the ceiling."""
         excess = (sum(self._logs(f, parameters)) - np.log(self.ceiling or np.inf)).clip(0)

@@ -51,8 +51,11 @@ class Noise(Likelihood):
     def exposure_effects(self, exposure: Array) -> tuple[Array, Array]:
         return 0.0, exposure
 
-    def weight_powers(self, weights: np.ndarray) -> np.ndarray:
-        return np.ones(len(weights))
+    def mean_target(self, f: np.ndarray, parameters: Parameters, variances: Array) -> np.ndarray:
+        return self.response(f, parameters, variances)
+
+    def weight_powers(self, rows: Rows) -> np.ndarray:
+        return rows.cases
 
     def log_tail(self, y: Array, f: Array, parameters: Parameters, sides: Array) -> Array:
         scores = (self.transformed(y) - f) / self.stds(parameters)
@@ -63,8 +66,15 @@ class Noise(Likelihood):
             return super().tilted_terms(rows, cavity, parameters)
         residuals = self.transformed(rows.rates) - cavity.means[0]
         variances = cavity.variances[0] + self.rounding(rows.y)
-        stds = self.stds(parameters) / np.sqrt(rows.weights)
-        return self.error_shape(parameters).tilted(residuals, variances, stds, rows.censored)
+        stds = self.stds(parameters) / np.sqrt(rows.precisions)
+        shape = self.error_shape(parameters)
+        terms = shape.tilted(residuals, variances, stds, rows.censored)
+        if rows.entry is None:
+            return terms
+        # The chance to outlive the entry is averaged apart, which is exact as the cavity narrows.
+        entries = self.transformed(rows.entry) - cavity.means[0]
+        entered = shape.tilted(entries, variances, stds, np.ones(len(entries)))
+        return Terms(*(own - other for own, other in zip(terms, entered, strict=True)))
 
     # These hold for a normal `e` on the target's own scale.
 

@@ -1,5 +1,6 @@
-"""A likelihood with what is recorded beside each target: a weight, an exposure and censoring."""
+"""A likelihood with what is recorded beside each target: a weight, an exposure, censoring."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple, Self
 
@@ -21,20 +22,28 @@ _STEP = 1e-3
 
 
 class Record(NamedTuple):
-    """Each row's exposure and censoring, as `Rows` describes them."""
+    """Each row's exposure, censoring and entry, as `Rows` describes them."""
 
     exposure: np.ndarray | None = None
     censored: np.ndarray | None = None
+    entry: np.ndarray | None = None
 
     @classmethod
-    def checked(cls, y: np.ndarray, exposure: Any, censored: Any) -> Self:
+    def checked(cls, y: np.ndarray, exposure: Any, censored: Any, entry: Any = None) -> Self:
         """From a user's arguments."""
         if exposure is not None:
             exposure = as_exposure(exposure, len(y))
             refuse_targets(y, (exposure == 0) & (abs(y) > 0), "y", "its exposure is 0")
-        if censored is not None:
-            censored = as_censored(censored, len(y))
-        return cls(exposure, censored if censored is not None and censored.any() else None)
+        censored = np.zeros(len(y)) if censored is None else as_censored(censored, len(y))
+        if entry is None:
+            return cls(exposure, censored if censored.any() else None)
+        if exposure is not None:
+            raise ValueError("An entry belongs to a survival time, which takes no exposure.")
+        entry = as_targets(entry, len(y), "entry")
+        refuse_targets(entry, entry < 0, "entry", "a time cannot be negative")
+        refuse_targets(y, y < entry, "y", "that is before its entry")
+        refuse_targets(censored, censored < 0, "censored", "a row with an entry was seen from then")
+        return cls(None, censored, entry)
 
     def select(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(None if values is None else values[rows] for values in self))
@@ -54,10 +63,11 @@ class Record(NamedTuple):
                 f"of a fixed df. It does not go with {type(likelihood).__name__}."
             )
 
-    def on(self, likelihood: Likelihood, weights: Array = None) -> Any:
+    def on(self, likelihood: Likelihood, weights: Array = None, cases: Array = None) -> Any:
         """The likelihood of these rows."""
         is_plain = all(values is None for values in (weights, *self))
-        return likelihood if is_plain else Recorded(likelihood, weights, *self)
+        cases = None if self.censored is None else cases
+        return likelihood if is_plain else Recorded(likelihood, weights, *self, cases)
 
 
 def as_exposure(exposure: Any, num_rows: int) -> np.ndarray:
@@ -85,6 +95,9 @@ class Recorded(Likelihood):
     weights: Array = None
     exposure: Array = None
     censored: Array = None
+    entry: Array = None
+    cases: Array = None
+    """The power of each row's likelihood, if rows are censored."""
 
     def __post_init__(self) -> None:
         """Its fields are no parameters, and were checked as a `Record`."""
@@ -93,11 +106,11 @@ class Recorded(Likelihood):
         self.base.check_targets(y, name)
 
     def select_rows(self, rows: np.ndarray) -> "Recorded":
-        own = (self.weights, self.exposure, self.censored)
+        own = (self.weights, self.exposure, self.censored, self.entry, self.cases)
         return Recorded(self.base, *(None if values is None else values[rows] for values in own))
 
     def at_rows(self, x: Array, fitted: Array = None) -> "Recorded":
-        return Recorded(self.base.at_rows(x, fitted), self.weights, self.exposure, self.censored)
+        return dataclasses.replace(self, base=self.base.at_rows(x, fitted))
 
     @property
     def has_normal_form(self) -> bool:  # pyright: ignore
@@ -136,6 +149,8 @@ class Recorded(Likelihood):
 
     @property
     def _row_powers(self) -> Array:
+        if self.cases is not None:
+            return self.cases
         return 1.0 if self.weights is None or self.base.has_normal_form else self.weights
 
     def guess_parameters(self, y: np.ndarray, uniform: np.ndarray) -> dict[str, np.ndarray]:
@@ -168,6 +183,8 @@ class Recorded(Likelihood):
         logs = logs - xp.log(scale)
         if self.censored is not None:
             logs = xp.where(self.censored, self.log_tail(y, f, parameters, self.censored), logs)
+        if self.entry is not None:
+            logs = logs - self.log_tail(self.entry, f, parameters, 1.0)
         return self._row_powers * logs
 
     def terms(self, y: np.ndarray, f: np.ndarray, parameters: Parameters) -> Terms:
@@ -213,6 +230,8 @@ class Recorded(Likelihood):
                 tails = self.log_tail(y, f, parameters, self.censored)
                 numpyro.factor("y_censored", namespace(tails).where(self.censored, tails, 0.0))
                 own = own.mask(self.censored == 0)
+            if self.entry is not None and y is not None:
+                numpyro.factor("y_entered", -self.log_tail(self.entry, f, parameters, 1.0))
             numpyro.sample("y", own, obs=y)
 
     def simulate(
@@ -237,15 +256,15 @@ def exposed(predictive: Any, likelihood: Likelihood, exposure: np.ndarray) -> Pr
 
 
 def censored_log_density(
-    predictive: Predictive, y: np.ndarray, censored: np.ndarray | None
+    predictive: Predictive, y: np.ndarray, censored: Array, entry: Array = None
 ) -> np.ndarray:
-    """The log density, or for a censored row the log chance of lying beyond `y`."""
+    """The log density, or for a censored row the log chance beyond `y`, given any entry."""
     logs = predictive.log_density(y)
-    if censored is None:
-        return logs
-    below = predictive.cdf(y)
-    tails = np.log(np.where(censored > 0, 1 - below, below).clip(1e-17))
-    return np.where(censored, tails, logs)
+    if censored is not None:
+        below = predictive.cdf(y)
+        tails = np.log(np.where(censored > 0, 1 - below, below).clip(1e-17))
+        logs = np.where(censored, tails, logs)
+    return logs if entry is None else logs - np.log((1 - predictive.cdf(entry)).clip(1e-17))
 
 
 class _Scaled(NamedTuple):

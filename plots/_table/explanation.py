@@ -1,7 +1,7 @@
 """Figures of an explanation. A table's text is never read as mathematics."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib.dates
@@ -29,10 +29,10 @@ def plot_importance(explanation: Explanation) -> Figure:
     if len(explanation.groups):
         ranked = explanation.ranking()[:MAX_BARS]
         labels = [joined(columns) for columns in ranked["columns"]]
-        return _bars(labels, ranked, {"share": "on rows like the training rows"})
+        return _bars(labels, ranked, {"share": "on rows like the training rows"}, explanation.scale)
     ranked = explanation.importance[:MAX_BARS]
     names = {"total": "with its interactions", "first_order": "alone"}
-    return _bars([short(str(name)) for name in ranked.index], ranked, names)
+    return _bars([short(str(name)) for name in ranked.index], ranked, names, explanation.scale)
 
 
 def plot_interactions(explanation: Explanation) -> Figure:
@@ -43,7 +43,7 @@ def plot_interactions(explanation: Explanation) -> Figure:
         f"{short(a, 18)} and {short(b, 18)}"
         for a, b in zip(pairs["first"], pairs["second"], strict=True)
     ]
-    return _bars(labels, pairs, {"share": "only the two together"})
+    return _bars(labels, pairs, {"share": "only the two together"}, explanation.scale)
 
 
 def joined(columns: Sequence[str], length: int = 34) -> str:
@@ -53,7 +53,7 @@ def joined(columns: Sequence[str], length: int = 34) -> str:
     return short(", ".join(columns[:count]), length) + (f" +{rest}" if rest > 0 else "")
 
 
-def _bars(labels: Sequence[str], shares: Any, names: dict[str, str]) -> Figure:
+def _bars(labels: Sequence[str], shares: Any, names: dict[str, str], scale: str) -> Figure:
     figure, ((panel,),) = grid(1, 1, (6.4, 1.1 + 0.16 * len(labels) * (1 + len(names))))
     height = 0.8 / len(names)
     for place, (name, label) in enumerate(names.items()):
@@ -64,13 +64,17 @@ def _bars(labels: Sequence[str], shares: Any, names: dict[str, str]) -> Figure:
         style = {"color": COLOURS[0], "alpha": 1 - 0.55 * place, "ecolor": LIMIT, "label": label}
         panel.barh(y, mean, height, xerr=[mean - lower, upper - mean], **style)
     panel.set_yticks(range(len(labels)), labels, parse_math=False)
-    panel.set(xlabel="share of the variation, %", ylim=(len(labels) - 0.4, -0.6), xlim=(0, None))
+    panel.set_xlabel(f"share of the variation in {short(scale, 44)}, %", parse_math=False)
+    panel.set(ylim=(len(labels) - 0.4, -0.6), xlim=(0, None))
     figure.legend(frameon=False, loc="outside upper right", ncols=2)
     return figure
 
 
 def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None) -> Figure:
     """Each column's effect in the target's units, on its own scale, over the rows' distribution.
+
+    Each point is a row, as the curve plus what the fit leaves of it. Classes and counts are
+    binned, and a triangle points to a censored row's truth.
 
     Args:
         columns: By default the 12 most important.
@@ -83,7 +87,7 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
     figure, axes = grid(math.ceil(len(panels) / across), across, (3.9, 3.0))
     for panel, (name, effect) in zip(axes.flat, panels, strict=False):
         (_categories if effect.values.dtype == object else _curve)(
-            panel, effect, short(explanation.typical_name)
+            panel, effect, _unit(explanation)
         )
         method = f" ({effect.method} effect)" if effect.method != "average" else ""
         panel.set_title(short(name, 40) + method, parse_math=False, size=11, weight="bold")
@@ -100,6 +104,13 @@ def plot_effects(explanation: Explanation, columns: Sequence[str] | None = None)
             fontsize=9,
         )
     return figure
+
+
+def _unit(explanation: Explanation) -> str:
+    """The mean on another scale is no mean in the target's units."""
+    name = short(explanation.typical_name)
+    transform = getattr(explanation.fitted.likelihood, "transform", None)
+    return f"{name}\n(averaged on its {transform.name})" if transform and transform.name else name
 
 
 def named_effects(name: str, effect: Effect) -> list[tuple[str, Effect]]:
@@ -141,16 +152,8 @@ def _curve(panel: Any, effect: Effect, unit: str) -> None:
         name = f"{value_text(effect.values[place]).strip('()')}\n{effect.shares[place]:.0%}"
         panel.text(x, 0.02, name, transform=panel.transAxes, ha="center", size=8)
     if count:
-        _line(
-            panel,
-            Effect(
-                effect.values[:count],
-                *effect[1:5],
-                effect.typical[:, :count],
-                effect.shares[:count],
-            ),
-            unit,
-        )
+        on_curve = {"typical": effect.typical[:, :count], "shares": effect.shares[:count]}
+        _line(panel, effect._replace(values=effect.values[:count], **on_curve), unit)
     if count and effect.num_apart:
         left, right = panel.get_xlim()
         ticks = panel.get_xticks()
@@ -166,6 +169,9 @@ def _line(panel: Any, effect: Effect, unit: str) -> None:
     for colour, (mean, lower, upper) in _functions(effect):
         panel.fill_between(x, lower, upper, color=colour, alpha=0.25, lw=0)
         panel.plot(x, mean, color=colour, marker="o" if len(x) < 8 else None, ms=4)
+    if points := effect.residuals:
+        places = matplotlib.dates.date2num(points.values) if is_date else points.values
+        _points(panel, effect, lambda heights: (places, heights), "v.^")
     middles = np.r_[x[0], x[:-1] + np.diff(x) / 2, x[-1]]
     edges = np.linspace(x[0], x[-1], 25)
     heights = np.diff(np.interp(edges, middles, np.r_[0, effect.shares.cumsum()]))
@@ -186,6 +192,18 @@ def _line(panel: Any, effect: Effect, unit: str) -> None:
         panel.locator_params(axis="x", nbins=5)
 
 
+def _points(panel: Any, effect: Effect, locate: Callable, markers: str) -> None:
+    """The `markers` are for rows whose truth is lower, as it is recorded, and higher."""
+    points: Any = effect.residuals
+    alpha = 0.8 if points.are_means else np.clip(8 / len(points.values) ** 0.5 / 2, 0.2, 0.6)
+    for (colour, _), heights in zip(_functions(effect), points.heights, strict=False):
+        style = {"color": colour if len(points.heights) > 1 else LIMIT, "alpha": alpha, "zorder": 0}
+        for side, marker in enumerate(markers, -1):
+            own = locate(np.where(points.censored == side, heights, np.nan))
+            shape = "x" if points.are_means else marker
+            panel.plot(*own, shape, ms=4, mew=1.0 * points.are_means, **style)
+
+
 def _categories(panel: Any, effect: Effect, unit: str) -> None:
     shown = np.argsort(-effect.shares, stable=True)[:_MAX_CATEGORIES]
     is_week = {*effect.values} <= {*_WEEKDAYS}
@@ -200,6 +218,12 @@ def _categories(panel: Any, effect: Effect, unit: str) -> None:
         y = np.arange(len(shown)) + 0.5 * ((place + 0.5) / len(functions) - 0.5)
         panel.hlines(y, lower, upper, color=colour, alpha=0.35, lw=5)
         panel.plot(mean, y, "o", color=colour, ms=4)
+    if points := effect.residuals:
+        lines = pd.Series(np.arange(len(shown)), effect.values[shown]).groupby(level=0).first()
+        places = lines.reindex(points.values).to_numpy()
+        if not points.are_means:
+            places = places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
+        _points(panel, effect, lambda heights: (heights, places), "<.>")
     labels = [f"{short(str(effect.values[i]), 16)} ({effect.shares[i]:.0%})" for i in shown]
     panel.set_yticks(range(len(shown)), labels, parse_math=False, size=9)
     panel.set_ylim(-0.6, len(shown) - 0.4)

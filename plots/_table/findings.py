@@ -1,13 +1,16 @@
 """What a table's fit means, in sentences that follow from its figures."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
 
 from ...inference import Explanation
+from ...inference._tables.commands.contrasts import Answer
 from ...inference._tables.posterior import TablePosterior
 from ...inference._tables.scores.scores import COVERAGE, LEVELS, MODELS, HeldOut
+from ...inference._tables.scores.validation import Scored
 from ...inference._tables.verdict import Verdict, verdict
 from .._style import amount, short
 from .explanation import joined
@@ -28,10 +31,13 @@ class FitResult(NamedTuple):
 
     posterior: TablePosterior
     explanation: Explanation
-    held: HeldOut | None
-    rows: str
-    """Which rows were scored, such as "held-out rows"."""
-    is_random: bool
+    scored: Sequence[Scored]
+    """The first gives the headline."""
+    contrasts: Sequence[Answer]
+
+    @property
+    def held(self) -> HeldOut | None:
+        return self.scored[0].held if self.scored else None
 
     @property
     def verdict(self) -> Verdict:
@@ -50,25 +56,18 @@ def findings(result: FitResult) -> list[str]:
     else:
         compared, step = _comparison(held)
         trust, trusted = _trust(held)
-        sentences = [_error(held, result.rows), compared, trust]
-        if not _beats(held, 1):
-            sentences = [compared, sentences[0], trust]
+        errors = [_error(*own) for own in result.scored]
+        sentences = [*errors, compared] if _beats(held, 1) else [compared, *errors]
         if len(held.models) > len(MODELS):
             sentence, is_beaten = _against_forecasts(held)
-            sentences.insert(2, sentence)
+            sentences.append(sentence)
             if is_beaten:
                 steps.append("try a naive forecast")
+        sentences.append(trust)
         if step:
             steps.append(step)
         if not trusted:
             steps.append("do not rely on the stated uncertainty where it fails")
-    dates = [column.name for column in result.posterior.columns if column.kind == "date"]
-    if dates and held is not None and result.is_random:
-        sentences.append(
-            f"Random rows flatter a forecast, since their neighbours in {short(dates[0])!r} were "
-            "fitted."
-        )
-        steps.append(f"score a forecast with --holdout-by {short(dates[0])!r}")
     if held is None or _beats(held, 1):
         sentences += what_matters(result.explanation)
     if result.verdict.needs_action:
@@ -86,21 +85,36 @@ def what_matters(explanation: Explanation) -> list[str]:
         )
         if place == 0 or share >= _MATTERS
     ]
-    sentence = f"By its share of the variation, what matters most is {', then '.join(parts)}."
+    scale = short(explanation.scale, 60)
+    sentence = (
+        f"By its share of the variation in {scale}, what matters most is {', then '.join(parts)}."
+    )
     return [sentence, *explanation.notes[:2]]
 
 
 def _error(held: HeldOut, rows: str) -> str:
-    start = f"On {len(held.y):,} {rows},"
     target = short(held.target)
     if held.classes:
         rate = with_error(*held.score("error rate")[0], is_share=True)
-        return f"{start} the likeliest class of {target} is wrong {rate} of the time."
-    if held.survival:
+        found = f"the likeliest class of {target} is wrong {rate} of the time"
+    elif held.survival:
         share = with_error(*held.score("concordance")[0], is_share=True)
-        return f"{start} it orders {share} of the pairs rightly by {target}."
-    error = with_error(*held.score("mean error")[0])
-    return f"{start} a prediction of {target} is typically off by {error}."
+        found = f"it orders {share} of the pairs rightly by {target}"
+    else:
+        error = with_error(*held.score("mean error")[0])
+        found = f"a prediction of {target} is typically off by {error}"
+    return f"On {len(held.y):,} {rows}, {found}.{_groups(held)}"
+
+
+def _groups(held: HeldOut) -> str:
+    kinds = {0.0: "a known", 1.0: "a new"}
+    parts = [
+        f"{kinds[share]} {short(name)!r}"
+        if share in kinds
+        else f"a new {short(name)!r} in {share:.0%} of them"
+        for name, share in held.new_groups.items()
+    ]
+    return f" That is for {' and '.join(parts)}." if parts else ""
 
 
 def _beats(held: HeldOut, model: int) -> bool:
@@ -126,6 +140,8 @@ def _comparison(held: HeldOut) -> tuple[str, str]:
     start = f"Its {name} is {lower(1) if others[1].value else ''} than with {plain}"
     if not _beats(held, 1):
         step = "add rows or other columns, and do not act on this model's effects"
+        if any(held.new_groups.values()):
+            step = "judge a treatment by its contrast, which needs no new group to be predictable"
         if is_plainly_lower(1):
             return f"{start}, but these rows are too few to rule out chance.", step
         return f"This model is no better than {plain}, as far as these rows can tell.", step
@@ -160,7 +176,8 @@ def _by_chance(share: float, count: int, level: float) -> bool:
 
 
 def _trust(held: HeldOut) -> tuple[str, bool]:
-    if len(held.y) < _FEW_ROWS:
+    count = held.means.num_effective
+    if count < _FEW_ROWS:
         return "These rows are too few to check its stated uncertainty.", True
     if held.classes:
         off = [bin_ for bin_ in held.reliability().T if not _by_chance(bin_[1], bin_[2], bin_[0])]
@@ -172,7 +189,6 @@ def _trust(held: HeldOut) -> tuple[str, bool]:
             f"{observed:.0%} of the time.",
             False,
         )
-    count = len(held.y)
     covered = held.score(COVERAGE)[0].value
     problems = []
     if off := [level for level in LEVELS if not _by_chance(held.coverage(level), count, level)]:
@@ -182,7 +198,11 @@ def _trust(held: HeldOut) -> tuple[str, bool]:
             f"{level:.0%} intervals are too {size}, and cover {held.coverage(level):.0%}"
         )
     fifths = np.array_split(held.mean.argsort(), 5)
-    if off := [rows for rows in fifths if not _by_chance(held.coverage(0.9, rows), len(rows), 0.9)]:
+    if off := [
+        rows
+        for rows in fifths
+        if not _by_chance(held.coverage(0.9, rows), held.means.select(rows).num_effective, 0.9)
+    ]:
         rows = min(off, key=lambda rows: held.coverage(0.9, rows))
         ends = " to ".join(amount(value) for value in held.mean[rows[[0, -1]]])
         problems.append(

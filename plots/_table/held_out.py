@@ -27,7 +27,7 @@ def plot_calibration(held: HeldOut) -> Figure:
     else:
         stated = LEVELS
         observed = [held.coverage(level) for level in LEVELS]
-        count = len(held.y)
+        count = held.means.num_effective
         labels = "the interval's level", "share of rows inside"
     band = np.array(scipy.stats.binom.interval(0.99, count, levels)) / count
     panel.fill_between(levels, *band, color=LIMIT, alpha=0.15, lw=0, label="range of chance")

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Sequence
 
 from ...inference import Explanation
+from ...inference._tables.commands.contrasts import Answer
 from .._report import Section, aligned, render
-from .._style import short
+from .._style import amount, short
 from . import text as tables
 from .explanation import MAX_PANELS, plot_effects, plot_importance, plot_interactions
 from .findings import FitResult, findings, what_matters
@@ -29,7 +30,7 @@ def fit_text(result: FitResult) -> str:
     parts = [_wrapped(*findings(result))]
     if held is not None:
         parts.append(aligned(tables.scores_table(held)))
-    parts += _explanation_parts(result.explanation, _LINES)
+    parts += _explanation_parts(result.explanation, result.contrasts, _LINES)
     if held is not None and held.classes:
         parts.append(aligned(tables.confusion_table(held, 5)))
     choices = tables.choices_table(posterior)
@@ -38,12 +39,25 @@ def fit_text(result: FitResult) -> str:
     return "\n\n".join([*parts, _wrapped(tables.setting(posterior), result.verdict.sentence)])
 
 
-def explanation_text(explanation: Explanation) -> str:
-    parts = _explanation_parts(explanation, len(explanation.columns))
+def explanation_text(explanation: Explanation, contrasts: Sequence[Answer]) -> str:
+    parts = _explanation_parts(explanation, contrasts, len(explanation.columns))
     return "\n\n".join([_wrapped(what_matters(explanation)[0], *explanation.notes), *parts])
 
 
-def _explanation_parts(explanation: Explanation, most: int) -> list[str]:
+def _on_contrasts(explanation: Explanation) -> str:
+    has_groups = any(column.is_group for column in explanation.fitted.columns)
+    end = getattr(explanation.fitted.likelihood, "follow_up", (None, None))[1]
+    name = short(explanation.typical_name, 60) + ("" if end is None else f" up to {amount(end)}")
+    return (
+        f"Differences in the expected {name}, averaged over the rows"
+        f"{' and over new groups' if has_groups else ''}. Each is an association, unless its "
+        "column was assigned at random."
+    )
+
+
+def _explanation_parts(
+    explanation: Explanation, contrasts: Sequence[Answer], most: int
+) -> list[str]:
     heading = f"Shares of the variation in {short(explanation.scale, 90)}, with their bands:"
     effects = aligned(tables.effects_table(explanation, most))
     if len(explanation.groups):
@@ -52,6 +66,9 @@ def _explanation_parts(explanation: Explanation, most: int) -> list[str]:
         f"{_wrapped(heading)}\n{aligned(tables.importance_table(explanation, most))}",
         f"Effects on {short(explanation.typical_name, 60)}:\n{effects}",
     ]
+    if contrasts:
+        table = aligned(tables.contrasts_table(explanation, contrasts))
+        parts.append(f"{_wrapped(_on_contrasts(explanation))}\n{table}")
     pairs = tables.interactions_table(explanation, most // 2 + 1)
     return parts + ([f"Interactions:\n{aligned(pairs)}"] if len(pairs) > 1 else [])
 
@@ -67,8 +84,11 @@ def fit_page(result: FitResult, source: str, notes: Sequence[str]) -> str:
     sections = []
     if held is not None:
         meaning = " ".join(filter(None, (_MEANINGS.get(score.name) for score in held.scores)))
-        text = f"On {len(held.y):,} {result.rows}, each with its standard error. {meaning}"
+        text = f"On {len(held.y):,} {result.scored[0].rows}, with standard errors. {meaning}"
         sections.append(Section("Beside simple models", text, table=tables.scores_table(held)))
+    if result.contrasts:
+        table = tables.contrasts_table(explanation, result.contrasts)
+        sections.append(Section("Contrasts", _on_contrasts(explanation), table=table))
     sections += _explanation_sections(explanation)
     if held is not None:
         text = (
@@ -118,10 +138,10 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
         Section(
             "How each column acts",
             "The prediction as one column is varied, with its 90% band, most important first. Each "
-            "panel has its own scale, and grey bars show where the rows are. A local effect moves "
-            "rows only a little, to stay near the data. A joint one also moves the columns that "
-            "say "
-            "nearly the same. These are associations, not causes."
+            "panel has its own scale. A point is a row, as the curve plus what the fit leaves of "
+            "it, and a cross is the mean of several. Grey bars show where the rows are. A local "
+            "effect moves rows only a little, to stay near the data. A joint one also moves the "
+            "columns that say nearly the same. These are associations, not causes."
             + (
                 f" `tngp explain` lists all {len(names)} columns."
                 if len(names) > MAX_PANELS
@@ -131,7 +151,7 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
         ),
     ]
     if len(tables.interactions_table(explanation, 1)) > 1:
-        text = "Where one column's effect depends on another's value."
+        text = f"Where one column's effect on {explanation.scale} depends on another's value."
         if len(explanation.groups):
             text += " These shares treat the columns as independent."
         sections.append(Section("Interactions", text, [plot_interactions(explanation)]))

@@ -1,12 +1,15 @@
 """A table's results as rows of text, for the terminal and the report alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...inference import Explanation
+from ...inference._tables.commands.contrasts import Answer
 from ...inference._tables.posterior import TablePosterior
-from ...inference._tables.scores.scores import HeldOut, scored_classes
+from ...inference._tables.scores.predicted import scored_classes
+from ...inference._tables.scores.scores import HeldOut
 from .._style import amount, short
 from .._text import Table, number
 from .explanation import named_effects, value_text
@@ -78,6 +81,20 @@ def effects_table(explanation: Explanation, most: int) -> Table:
     return rows
 
 
+def contrasts_table(explanation: Explanation, answers: Sequence[Answer]) -> Table:
+    """For classes, that of the most moved class."""
+    rows = [["column", "", "difference", "90% interval", "above 0"]]
+    for name, first, second, contrast in answers:
+        moved = int(np.argmax(np.abs(contrast.mean)))
+        mean, _, lower, upper, chance = (float(np.ravel(own)[moved]) for own in contrast)
+        which = f" ({short(explanation.classes[moved], 8)})" if explanation.classes else ""
+        compared = " less ".join(short(value_text(own), 10) for own in (first, second))
+        sure = ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{chance:.0%}"
+        interval = f"{amount(lower)} to {amount(upper)}"
+        rows.append([short(name, 14) + which, compared, amount(mean), interval, sure])
+    return rows
+
+
 def interactions_table(explanation: Explanation, most: int) -> Table:
     """The pairs with at least half a percent."""
     pairs = explanation.real_interactions.query("share >= 0.005").head(most).to_dict("records")
@@ -94,7 +111,7 @@ def choices_table(posterior: TablePosterior) -> Table:
     rows = [["column", "kind", "features", "warp", "lengthscale", "roughness"]]
     for column in posterior.columns:
         kind = (
-            f"{len(column.categories):,} categories"
+            f"{len(column.categories):,} {'groups' if column.is_group else 'categories'}"
             if column.categories
             else column.kind.replace("number", "numeric")
         )

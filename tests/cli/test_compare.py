@@ -16,7 +16,7 @@ from tngp.inference._limit.study import Architecture
 from tngp.inference._samplers.runner import Execution
 from tngp.inference._tables.commands.study import table_study
 from tngp.inference._tables.pipeline import Settings, fit_table
-from tngp.inference._tables.scores.validation import split_at_random
+from tngp.inference._tables.scores.splits import split_at_random
 
 QUICK = ["--warmup", "50", "--samples", "100"]
 

@@ -131,10 +131,10 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(pipeline, "fit_limit", interrupt)
-    (tmp_path / "m.nc").write_bytes(b"old")
+    (tmp_path / "m.nc").write_bytes(old := (folder / "model.nc").read_bytes())
     result = run("fit", folder / "train.csv", "--target", "price", "--out", tmp_path / "m.nc")
     assert result.exit_code == 130
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_noise_free_predictions_describe_the_function(folder, tmp_path):
 
 def test_explain_as_text_json_and_rows(folder, tmp_path):
     text = run("explain", folder / "model.nc").stdout
-    assert text.startswith("By its share of the variation, what matters most is ")
+    assert text.startswith("By its share of the variation in price, what matters most is ")
     summary = json.loads(run("explain", folder / "model.nc", "--json").stdout)
     assert [row["column"] for row in summary["importance"]] == ["floor area", "town", "same"]
     (table := houses(5, 1)).to_csv(tmp_path / "n.csv", index=False)

@@ -31,7 +31,7 @@ class Part(NamedTuple):
     x: Any
     y: Any
     record: dict[str, Any]
-    """Any `weights`, `exposure` and `censored`."""
+    """Any `weights`, `exposure`, `censored` and `entry`."""
     named: bool = True
     """Whether the columns came with names."""
 
@@ -59,7 +59,7 @@ class Part(NamedTuple):
         usable = y.notna().to_numpy() & record.informative(len(y))
         own: dict[str, Any] = {Y: y.to_numpy()}
         for name, values in record._asdict().items():
-            if name in self.record:
+            if name in self.record or values is not None:
                 own[RECORD[name]] = 0.0 if values is None else values
         if "weights" in self.record:
             weights = as_targets(self.record["weights"], len(y), "sample_weight")

@@ -134,7 +134,7 @@ class _Limits(NamedTuple):
                     f"--range {entry!r} can be read in two ways. Part its numbers with semicolons."
                 )
             return name, Factor.of_levels(numbers.tolist())
-        if ":" in text or self.sheet.x[name].count():
+        if ":" in text or self._has_cells(name):
             raise ValueError(f"--range takes two numbers for {name!r}, as LOW:HIGH, not {text!r}.")
         return name, levels
 
@@ -150,6 +150,9 @@ class _Limits(NamedTuple):
         names = list(self.sheet.x)
         return names[locate(names, [name], f"among its inputs for {option}")[0]], text.strip()
 
+    def _has_cells(self, name: str) -> bool:
+        return len(self.sheet.x[name].dropna()) > 0
+
     def _holds_labels(self, name: str) -> bool:
         frames = [own for own in (self.sheet.x, self.candidates) if own is not None and name in own]
         return any(frame[name].dtype == "category" for frame in frames)
@@ -159,7 +162,7 @@ class _Limits(NamedTuple):
         if (found := read_numbers(cells, self.sheet)) is None:
             return None
         numbers, sign = found
-        if not self.sheet.x[name].count():
+        if not self._has_cells(name):
             self.sheet.signs[name] = sign
         elif (sign == "%") != (self.sheet.signs.get(name) == "%"):
             how = "without" if sign else "with"

@@ -11,12 +11,13 @@ from ....data._table.columns import listing, row_listing
 from ....data._table.labels import label, match_loosely
 from ....data._table.output import InputTable
 from ....data._table.reader import Reading, Wanted, read_inputs
-from ....models._likelihoods.recorded import Record
 from ..._posterior.base import Posterior
 from ..posterior import TablePosterior
-from ..preparation.encoding import ColumnChoice, describe_columns, encode, encode_column
+from ..preparation.encoding import ColumnChoice, cells_of, encode, encode_column
 from ..preparation.target import read_target
-from ..scores.scores import HeldOut, score_rows, scored_classes
+from ..scores.predicted import scored_classes
+from ..scores.scores import as_rows, score_rows
+from ..scores.validation import Scored
 from .record import RecordColumns
 
 
@@ -35,7 +36,10 @@ def wanted_columns(
     """How to read each column. One that was constant is only checked, if it is there."""
     return {
         column.name: Wanted(
-            column.kind, column.categories or (), column.date_order, bool(column.sites)
+            column.kind,
+            column.categories or (),
+            column.date_order,
+            bool(column.sites) and not column.is_group,
         )
         for column in columns
         if column.kind not in ("identifier", "empty")
@@ -52,9 +56,14 @@ def warnings_for(posterior: TablePosterior, table: InputTable) -> list[str]:
         f"Warning: in {rows(u.rows)}, {u.column.name!r} {u.problem}"
         for u in posterior.find_unusual(table.x)
     ]
-    missing = np.asarray(
-        table.x[[column.name for column in posterior.used_columns]].isna().any(axis=1)
-    )
+    for column in (column for column in posterior.columns if column.is_group):
+        codes = encode_column(cells_of(table.x, column), column)
+        if (is_new := codes >= len(column.categories or ())).any():
+            found.append(
+                f"In {rows(is_new)}, the prediction is for a new group of {column.name!r}."
+            )
+    inputs = [column.name for column in posterior.used_columns if not column.is_group]
+    missing = np.asarray(table.x[inputs].isna().any(axis=1))
     if missing.any():
         found.append(f"A value is missing in {rows(missing)}, which widens the band.")
     return found
@@ -111,16 +120,30 @@ def predict_rows(
     )
     if posterior.record.censored is not None:
         added["median"] = prediction.quantile(0.5)
+    notes = []
+    if posterior.mean_end is not None:
+        ends = posterior.mean_end * (1.0 if exposure is None else np.asarray(exposure))
+        added["lower"] = np.minimum(added["lower"], ends)
+        added |= {
+            name: np.where(added[name] > ends, np.inf, added[name]) for name in ("upper", "median")
+        }
+        notes.append(
+            f"Follow-up ends at {posterior.mean_end:.4g}. The mean and std count only up to there, "
+            "and a median or an upper bound beyond it is written as inf."
+        )
+        if max(request.above, default=-np.inf) > np.min(ends):
+            notes.append("Warning: --above goes beyond follow-up, where no row shows the chance.")
     added |= {f"p_above_{label(end)}": 1 - prediction.cdf(end) for end in request.above}
-    caveat = posterior.follow_up_caveat(prediction, exposure)
-    return added, [f"Warning: {caveat}"] if caveat else []
+    if caveat := posterior.follow_up_caveat(prediction, exposure):
+        notes.append(f"Warning: {caveat}")
+    return added, notes
 
 
 def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:
     """The columns that `tngp explain` adds. For several classes, each class has its own."""
     used = [column for column in explanation.fitted.columns if column.sites]
     values = explanation.shapley_encoded(
-        np.stack([encode_column(frame[c.name], c) for c in used], 1)
+        np.stack([encode_column(cells_of(frame, c), c) for c in used], 1)
     )
     values = values.reshape(*values.shape[:2], -1)
     added = {}
@@ -137,7 +160,7 @@ def shapley_columns(explanation: Any, frame: Any) -> dict[str, np.ndarray]:
 
 def read_test(
     path: os.PathLike[str],
-    x: Any,
+    columns: Sequence[ColumnChoice],
     y: Any,
     target: str,
     likelihood: str,
@@ -145,15 +168,16 @@ def read_test(
     recorded: RecordColumns,
 ) -> tuple[InputTable, dict[str, Any]]:
     """Read `--test` as the training table was read, so that a mistake shows before the fit."""
-    columns = describe_columns(x)[0]
     classes = read_target(y, len(y), likelihood).classes
     wanted = wanted_columns(columns) | {
         target: Wanted("category" if classes else "number", classes or ())
     }
-    recorded = recorded._replace(weight=None)
-    kinds = {"exposure": "number", "censored": "category", "event": "category"}
-    wanted |= {name: Wanted(kinds[option]) for option, name in recorded._asdict().items() if name}
+    for option, name in recorded._asdict().items():
+        kind = "category" if option in ("censored", "event") else "number"
+        wanted |= {name: Wanted(kind, required=option != "weight")} if name else {}
     table = read_inputs(path, wanted, reading, echo=False)
+    if recorded.weight not in table.x:
+        recorded = recorded._replace(weight=None)
     is_free = not classes and likelihood == "auto" and not any(recorded)
     is_binary = is_free and np.ptp(y) and np.isin(y, (0, 1)).all()
     y = table.x[target]
@@ -171,8 +195,8 @@ def read_test(
     return dataclasses.replace(table, x=frame), record
 
 
-def score_test(posterior: TablePosterior, table: InputTable, record: dict[str, Any]) -> HeldOut:
+def score_test(posterior: TablePosterior, table: InputTable, record: dict[str, Any]) -> Scored:
     y = table.x[posterior.target].to_numpy()
     y = posterior.read_targets(y, len(y)) if scored_classes(posterior) else y
-    recorded = Record.checked(y, *map(record.get, Record._fields))
-    return score_rows(posterior, encode(table.x, posterior.columns), y, record=recorded)
+    rows = as_rows(encode(table.x, posterior.columns), y, record)
+    return Scored(score_rows(posterior, rows), "test rows")

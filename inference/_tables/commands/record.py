@@ -13,6 +13,7 @@ _RULES = {
     "exposure": "an exposure must be a number from 0",
     "censored": "censoring is 1 for a truth above the target, -1 for one below, and otherwise 0",
     "event": "an event is 1 if it happened, and 0 if the row is censored",
+    "entry": "an entry must be a time from 0",
 }
 _WORDS = {"yes": "1", "no": "0"}
 
@@ -24,6 +25,7 @@ class RecordColumns(NamedTuple):
     exposure: str | None = None
     censored: str | None = None
     event: str | None = None
+    entry: str | None = None
 
     def located(self, names: list[str]) -> "RecordColumns":
         """As the table spells them."""
@@ -37,12 +39,11 @@ class RecordColumns(NamedTuple):
         )
 
     def split(self, frame: pd.DataFrame, y: Any = None) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """The other columns, and the arguments `weights`, `exposure` and `censored` of a fit."""
+        """The other columns, and a fit's `weights`, `exposure`, `censored` and `entry`."""
         named = {option: name for option, name in self._asdict().items() if name}
         found: dict[str, Any] = {o: _check(frame[name], o) for o, name in named.items()}
-        if "exposure" in found and y is not None and np.asarray(y).dtype.kind == "f":
-            bad = (found["exposure"] == 0) & (abs(y) > 0)
-            _refuse(frame[self.exposure], bad, "a target above 0 needs some exposure")
+        if y is not None and np.asarray(y).dtype.kind == "f":
+            self._check_targets(frame, found, y)
         if "event" in found:
             found["censored"] = 1 - found.pop("event")
         if "weight" in found:
@@ -51,6 +52,18 @@ class RecordColumns(NamedTuple):
             options = " and ".join(f"--{option}" for option in named)
             raise ValueError(f"The table needs an input column beside the target and {options}.")
         return frame.drop(columns=list(named.values())), found
+
+    def _check_targets(self, frame: pd.DataFrame, found: dict[str, Any], y: np.ndarray) -> None:
+        if self.exposure:
+            bad = (found["exposure"] == 0) & (abs(y) > 0)
+            _refuse(frame[self.exposure], bad, "a target above 0 needs some exposure")
+        if (self.event or self.entry) and (y < 0).any():
+            raise ValueError(
+                f"Row {frame.index[y < 0][0]}: a survival time cannot be negative, but it is "
+                f"{y[y < 0][0]:g}. For a target that is no time, use --censored."
+            )
+        if self.entry:
+            _refuse(frame[self.entry], found["entry"] > y, "an entry cannot follow the row's time")
 
 
 def _check(cells: Any, option: str) -> pd.Series:

@@ -20,7 +20,7 @@ from ..limit.steps import fit_limit
 from ..preparation.encoding import encode, site_owners
 from ..preparation.prepare import Settings, prepare
 from ..preparation.target import as_codes
-from ..scores.validation import split_at_random
+from ..scores.splits import split_at_random
 
 _HELD_OUT = 0.2
 
@@ -45,7 +45,9 @@ def table_study(
     held = split_at_random(table.x, table.y, share, seed, likelihood).held
     held &= held.cumsum() <= MAX_TEST_ROWS
     prepared = prepare(
-        table.x[~held], table.y[~held], Settings(chain.USUAL_BOND, likelihood=likelihood)
+        table.x[~held],
+        table.y[~held],
+        Settings(chain.USUAL_BOND, likelihood=likelihood, group_columns=()),
     )
     columns = prepared.columns
     classes = prepared.classes

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from ....models._likelihoods.forms import Rows
 from ..preparation.encoding import ColumnChoice, used_columns
 from . import curves
 from .curves import Curve
 from .fits import ExplainedFit
 from .groups import find_twins
 from .networks import Marginal
+from .residuals import Residuals, partial_residuals
 
 _LOCAL_ROWS = 600
 """Those that local effects average over."""
@@ -30,6 +32,7 @@ class Effect(NamedTuple):
             NaN or NaT for being missing.
         cycles: For a date, whose own curve is its trend, the effects of the `"season"` by day of
             the year, the `"weekday"` from 0 for Monday, and the `"hour"`, as far as it has them.
+        residuals: Up to 600 training rows, each as the curve plus what the fit leaves of it.
     """
 
     values: np.ndarray
@@ -41,6 +44,7 @@ class Effect(NamedTuple):
     shares: np.ndarray
     num_apart: int = 0
     cycles: dict[str, "Effect"] | None = None
+    residuals: Residuals | None = None
 
 
 def all_effects(
@@ -50,16 +54,26 @@ def all_effects(
     groups: list[list[int]],
     tail: float,
     num_rows: int | None,
+    rows: Rows | None,
 ) -> tuple[list[Effect], np.ndarray]:
     """Each column's effect, and the mean and std of the columns' and the groups' shares of rows.
 
     If the marginals come from `num_rows` rows, a band also holds the doubt in their average.
+    Another column's effect is that in a new group.
     """
     local = x[:_LOCAL_ROWS]
     rng = np.random.default_rng(0)
     used = used_columns(fitted.columns)
     along = [network.along(local) for network in fitted.draws]
     f = np.concatenate([function(0, local[:, 0]) for function in along])
+    is_group = np.array([column.is_group for column in used])
+    if is_group.any():
+        new = np.array([len(column.categories or ()) for column in used], float)
+        along = [network.along(np.where(is_group, new, local)) for network in fitted.draws]
+        pairs = zip(marginals, is_group, new, strict=True)
+        marginals = [
+            Marginal(np.array([code]), np.ones(1)) if is_own else own for own, is_own, code in pairs
+        ]
     levels = [curves.as_levels(values, column) for values, column in zip(x.T, used, strict=True)]
     found = []
     parts = []
@@ -99,6 +113,17 @@ def all_effects(
         noise = rng.permutation(scores)[:, None, None] * np.sqrt(unseen + doubt)
         effect = _summed_up(fitted, curve._replace(draws=curve.draws + noise), own, tail)
         each = {name: _summed_up(fitted, c, at, tail) for name, (c, at) in cycles[number].items()}
+        if rows is not None:
+            shown = (
+                own[: len(local)],
+                rows.select(slice(len(local))),
+                f.mean(0),
+                bool(column.categories),
+            )
+            points = partial_residuals(fitted, curve, *shown)
+            effect = effect._replace(
+                residuals=points._replace(values=_shown(points.values, column))
+            )
         effects.append(effect._replace(values=_shown(curve.values, column), cycles=each or None))
     parts += [sum(parts[k] for k in group) for group in groups]
     variances = np.array([part.var(-1).sum(1) for part in parts])

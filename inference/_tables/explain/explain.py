@@ -12,7 +12,9 @@ from ....data._table.columns import listing
 from ....models._checks import as_fraction
 from ..._posterior.base import Posterior
 from ..._runtime.tasks import run_tasks, serial_blas
-from ..preparation.encoding import used_columns
+from ..posterior import TablePosterior
+from ..preparation.encoding import ColumnChoice, used_columns
+from .contrast import Contrast, contrasts, find_column, read_values
 from .effects import Effect, all_effects
 from .fits import ExplainedFit, as_explained_fit
 from .groups import find_groups
@@ -49,6 +51,8 @@ class Explanation:
     classes: tuple[str, ...] | None
     fitted: ExplainedFit = dataclasses.field(repr=False)
     _marginals: list[Marginal] = dataclasses.field(repr=False)
+    _posterior: Posterior = dataclasses.field(repr=False)
+    _tail: float = dataclasses.field(repr=False)
     _known: dict = dataclasses.field(default_factory=dict, repr=False)
 
     @property
@@ -81,6 +85,21 @@ class Explanation:
         baseline = np.ravel(latent(np.reshape(baseline, (-1, 1))))
         self._known["baseline"] = baseline if fitted.has_several else float(baseline[0])
         return found if fitted.has_several else found[..., 0]
+
+    def contrast(self, column: Any, first: Any, second: Any) -> Contrast:
+        """The difference in the expected target that the `first` value makes against the `second`.
+
+        It has a `mean`, `std`, `lower`, `upper` and `chance_positive`. It is averaged over the
+        training rows and over new groups. Unless the column was assigned at random, it is an
+        association.
+        """
+        found = find_column(self.fitted.columns, column)
+        return self.contrasts(found, read_values(found, [first, second]))[0]
+
+    def contrasts(self, column: ColumnChoice, values: np.ndarray) -> list[Contrast]:
+        if not isinstance(self._posterior, TablePosterior):
+            raise ValueError("A contrast needs the posterior of an estimator or of `tngp fit`.")
+        return contrasts(self._posterior, column, values, self._tail)
 
     def ranking(self) -> pd.DataFrame:
         """What matters most: the `columns` and their `share`, with its band.
@@ -173,9 +192,11 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
         marginals = [marginal(values) for values in x.T]
         num_rows = len(x) if background is None else None
         shares = sobol(fitted.draws, marginals, num_rows)
-        x = x[np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]]
+        places = np.random.default_rng(0).permutation(len(x))[:_MAX_ROWS]
+        x = x[places]
+        rows = fitted.rows.select(places) if fitted.rows and background is None else None
         groups = find_groups(x, used)
-        effects, near_data = all_effects(fitted, marginals, x, groups, tail, num_rows)
+        effects, near_data = all_effects(fitted, marginals, x, groups, tail, num_rows, rows)
 
     def banded(name: str, figures: np.ndarray) -> dict[str, np.ndarray]:
         mean = figures[0]
@@ -213,6 +234,8 @@ def explain(posterior: Posterior, *, level: float = 0.9, background: Any = None)
         fitted.classes if fitted.has_several else None,
         fitted,
         marginals,
+        posterior,
+        tail,
     )
 
 

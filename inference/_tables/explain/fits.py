@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpstrf  # pyright: ignore
 
 from ....models._features.tabulated import TabulatedFeatures
 from ....models._likelihoods.base import Likelihood
-from ....models._likelihoods.forms import Parameters
+from ....models._likelihoods.forms import Parameters, Rows
 from ..._gp.sparse import SparseGP
 from ..._posterior.base import Posterior
 from ..._posterior.sampled import SampledPosterior
@@ -56,6 +56,8 @@ class ExplainedFit(NamedTuple):
     read: Callable[[Any], np.ndarray]
     """New rows, like `x`."""
     notes: tuple[str, ...] = ()
+    rows: Rows | None = None
+    """A table's training rows, if it was saved with them."""
 
     @property
     def has_several(self) -> bool:
@@ -149,6 +151,7 @@ def _of_table(posterior: TablePosterior, networks: Callable) -> ExplainedFit:
         means=lambda: (network.scaled(table.sharpness) for network in means()),
         unseen_variance=unseen,
         read=lambda rows: posterior.read_inputs(rows)[:, firsts],
+        rows=posterior.rows if len(posterior.y) else None,
     )
 
 
@@ -267,6 +270,8 @@ def _anchors(
     for values, column in zip(shuffled.T, used, strict=True):
         if column.kind == "number":
             values[rng.permutation(len(values))[:30]] = np.linspace(column.lower, column.upper, 30)
+        elif column.is_group:  # Many new groups show what all groups share.
+            values[::2] = len(column.categories or ()) + 1 + np.arange(len(values[::2]))
     return np.r_[own, shuffled]
 
 

@@ -30,7 +30,10 @@ def find_groups(x: np.ndarray, columns: Sequence[ColumnChoice]) -> list[list[int
         explained = ((members @ ranks.T) ** 2 / members.sum(1)[:, None]).sum(0) / totals
         by_chance = (len(members) + 3 * np.sqrt(2 * len(members))) / len(x)
         linked.append(explained - by_chance > _TOGETHER)
-    labels = scipy.sparse.csgraph.connected_components(np.array(linked), directed=False)[1]
+    # What is the same within each group, such as a treatment, is told apart by the other groups.
+    is_input = np.array([not column.is_group for column in columns])
+    linked = np.array(linked) & is_input & is_input[:, None]
+    labels = scipy.sparse.csgraph.connected_components(linked, directed=False)[1]
     groups = (np.flatnonzero(labels == label).tolist() for label in np.unique(labels))
     return [group for group in groups if len(group) > 1]
 

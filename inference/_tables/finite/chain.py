@@ -88,15 +88,23 @@ class Chain(NamedTuple):
             features.lost_share(x)
             * (model.typical_amplitude / fit.observed.likelihood.target_unit) ** 2
         )
-        record = Record(fit.rows.exposure)
-        if (
-            model.likelihood.has_normal_form
-        ):  # Under a noise, the rows are their pseudo-observations.
-            weights = fit.observed.parameters["noise_std"] ** 2 / (fit.pseudo.variances[0] + lost)
-            record = Record(
-                None, fit.rows.censored if fit.observed.likelihood.has_normal_form else None
-            )
-        own = record.on(model.likelihood, None if np.allclose(weights, 1) else weights)
+        rows = fit.rows
+        noise = fit.observed.likelihood
+        record = Record(rows.exposure)
+        if model.likelihood.has_normal_form:  # Under a noise, rows are pseudo-observations.
+            variances = fit.pseudo.variances[0]
+            record = Record()
+            if isinstance(noise, TableNoise) and noise.has_normal_form:
+                entry = (
+                    None
+                    if rows.entry is None
+                    else noise.transformed(rows.entry) * noise.target_unit
+                )
+                record = Record(None, rows.censored, entry)
+                variances = variances * rows.cases
+            weights = fit.observed.parameters["noise_std"] ** 2 / (variances + lost)
+        weights, cases = (None if np.allclose(own, 1) else own for own in (weights, rows.cases))
+        own = record.on(model.likelihood, weights, cases)
         return cls(
             fit,
             model,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....models._arrays import Array
-from ....models._likelihoods.forms import Latent, Parameters
+from ....models._likelihoods.forms import Latent, Normals, Parameters
 from ..._posterior.draws import Draws, pooled
 from ..._posterior.prediction import BLOCK_FLOATS
 from ..._posterior.sampled import SampledPosterior
@@ -21,6 +21,7 @@ from ..noise.likelihood import TableNoise
 from ..posterior import TablePosterior
 from ..preparation.coarse import coarsen_columns, outer_range
 from ..preparation.encoding import ColumnChoice, site_owners
+from ..preparation.groups import are_new
 from .features import SiteFeatures, on_knots
 
 CHAIN_FIELDS = (*POSTERIOR_FIELDS, "_table", "_draws", "_lost", "_order")
@@ -78,9 +79,6 @@ class ChainTablePosterior(TablePosterior):
         if isinstance(table.likelihood, TableNoise):
             noise = dataclasses.replace(table.likelihood, axes=Axes.of(coarse, categorical))
             table = table._replace(likelihood=noise)
-        if table.follow_up is not None:
-            exposure = 1.0 if self.record.exposure is None else self.record.exposure
-            table = table._replace(follow_up=outer_range(self.y / exposure)[1])
         return dataclasses.replace(
             self,
             x=np.random.default_rng(0).permuted(np.sort(coarse, 0)[places], axis=0),
@@ -173,6 +171,12 @@ class ChainTablePosterior(TablePosterior):
         f = self.evaluate(x)
         shared = self._rng("lost variance").standard_normal((*f.shape[:-1], 1))
         return f + shared * np.sqrt(self.lost_variance(x))
+
+    def population_draws(self, x: np.ndarray) -> Normals:
+        """A new group has only the feature that all share."""
+        if not are_new(x, self.columns).any():
+            return super().population_draws(x)
+        return Normals(self.evaluate(x), self.lost_variance(x))
 
     def traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
         model: Any = self.model

@@ -15,6 +15,7 @@ from ..._samplers.runner import Execution
 from ..calibration import LeftOut
 from ..limit.steps import Limit
 from ..posterior import TriedWidth
+from ..preparation.groups import group_sites
 from ..preparation.prepare import Prepared
 from ..score import gain, point_losses, row_scores
 from .chain import Chain, crowded_column, sweep_work
@@ -56,7 +57,8 @@ def try_width(limit: Limit, execution: Execution) -> ChainTrial | None:
     table = limit.table
     if table.rows.x.shape[1] == 1 or table.budget.averaging_steps or crowded_column(table):
         return None
-    if np.ptp(table.rows.y) == 0:
+    # A fold's rows are of known groups, so it cannot say which model serves a new one.
+    if np.ptp(table.rows.y) == 0 or group_sites(table.columns).any():
         return None
     chain = Chain.of(table, limit.fit)
     if not (stages := _affordable_stages(chain, table)):

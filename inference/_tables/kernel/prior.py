@@ -25,6 +25,11 @@ _AMPLITUDE_SPREAD = 2.0
 """The prior on the amplitude's log."""
 _USUAL_SPAN = 5.0
 """A column whose range has more standard deviations gets a longer lengthscale in the prior."""
+_GROUP_SIZE, _FIXED_SIZE = 0.5, 2.0
+"""In the target's standard deviations or in log odds: the prior's centre for the groups' levels,
+and the size of all fixed effects together, which is held so that a treatment is not shrunk away."""
+_FEW_LEVELS = 12
+"""More categories than this show their own spread."""
 ROWS_PER_SITE = 10
 """With fewer rows for each site, the prior holds the sites closer together."""
 _BOUNDS = Hyperparameters((-6, 9), (-24, 3), (-5, 5), (-12, 12), (-12, 4), (-8, 8), (-16, 5))
@@ -62,6 +67,7 @@ class KernelPrior:
         trends: np.ndarray | bool = True,
         num_informative: float | None = None,
         scale: float = 1.0,
+        groups: np.ndarray | bool = False,
     ) -> Self:
         """The default prior for the rows `x`.
 
@@ -70,6 +76,8 @@ class KernelPrior:
             trends: Which sites may have a linear trend.
             num_informative: The rows that say something about the function, if not all do.
             scale: The function's usual size.
+            groups: Which sites read groups. With any, this is a mixed model: the other sites'
+                trends, and the levels of those with few categories, are its fixed effects.
         """
         count = x.shape[1]
         ones = np.ones(x.shape[1])
@@ -84,6 +92,10 @@ class KernelPrior:
         varied = ~axes.categorical & [len(np.unique(v[~np.isnan(v)])) > 2 for v in x.T]
         lacking = np.isnan(x).any(0)
         trends = trends & np.isnan(given)
+        has_many = axes.categorical & [len(np.unique(v)) > _FEW_LEVELS for v in x.T]
+        is_fixed = np.any(groups) & ~(groups | has_many)
+        trend = np.where(groups, np.log(_GROUP_SIZE), np.log(scale) - 2 - np.log(count) / 2)
+        trend = np.where(is_fixed, np.log(_FIXED_SIZE / count**0.5), trend)
         centres = Hyperparameters(
             lengthscale=np.where(np.isnan(given), usual, given),
             roughness=np.where(varied, -4.0, OFF),
@@ -91,7 +103,7 @@ class KernelPrior:
             warp=warps,
             apartness=np.where(lacking, -4.0, OFF),
             growth=0 * ones,
-            trend=np.where(trends, np.log(scale) - 2 - np.log(count) / 2, OFF),
+            trend=np.where(trends, trend, OFF),
         )
         share = min(1, (num_informative or len(x)) / (ROWS_PER_SITE * count))
         spreads = Hyperparameters(
@@ -101,7 +113,7 @@ class KernelPrior:
             warp=(0.4 + abs(warps)) * varied * warp * share**2,
             apartness=1.6 * lacking * share**2,
             growth=0 * ones,
-            trend=1.0 * trends * share**2,
+            trend=1.0 * trends * ~is_fixed * share**2,
         )
         return cls(axes, centres, spreads, float(np.log(scale)))
 

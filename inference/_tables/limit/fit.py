@@ -75,7 +75,7 @@ class Fit(NamedTuple):
         """Each row, beside what the others and its own repeats predict for it."""
         num_fitted = self.prior.num_fitted(self.point) + (self.size.num_fitted if self.size else 0)
         cavities = self.observed.cavities(self.pseudo, self.left_out)
-        return LeftOut(self.observed, cavities, optimism=num_fitted / len(self.rows.y))
+        return LeftOut(self.observed, cavities, optimism=num_fitted / self.rows.cases.sum())
 
     def on(self, rows: Rows) -> Self:
         """A fresh start on other rows, from this kernel."""

@@ -22,9 +22,11 @@ from ..._posterior.schema import POSTERIOR_FIELDS, stored
 from ..._runtime.memory import require_gp_size
 from ..kernel.axes import Axes
 from ..kernel.definition import OFF, Hyperparameters, covariance
+from ..kernel.population import AVERAGE, PopulationKernel
 from ..kernel.prior import KernelPrior
 from ..kernel.product import ProductKernel
 from ..posterior import TablePosterior
+from ..preparation.groups import are_new
 from .fit import Fit
 
 NO_NETWORK: Any = None
@@ -167,6 +169,23 @@ class GPTablePosterior(TablePosterior):
                 self.marginals(x[rows]).pooled()[1] / variance
             )
         return f
+
+    def population_draws(self, x: np.ndarray) -> Normals:
+        is_new = are_new(x, self.columns)
+        if not is_new.any():
+            return super().population_draws(x)
+        x = np.where(is_new, AVERAGE, x)
+        gps = []
+        variances = []
+        for gp in self.gps:
+            own: Any = gp.kernel
+            kernel = PopulationKernel(own.axes, own.hyperparameters, own.amplitude)
+            gps.append(dataclasses.replace(gp, kernel=kernel))
+            variances.append(kernel.own_variances(x))
+        mixture = dataclasses.replace(self.mixture, solvers=gps)
+        f = mixture.draw(x, self._kernel_of_draws, self._generators())
+        shape = (*self.shape, *[1] * len(self.table.likelihood.latent_shape), len(x))
+        return Normals(f, np.array(variances)[self._kernel_of_draws].reshape(shape))
 
     def traced(self, x: Any) -> tuple[jax.Array, jax.Array]:
         means, variances = jnp.array([gp.traced(x) for gp in self.gps]).swapaxes(0, 1)

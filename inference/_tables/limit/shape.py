@@ -42,14 +42,8 @@ def _refit_noise(fit: Fit) -> Fit:
     noise = observed.likelihood
     std = observed.parameters["noise_std"]
     assert isinstance(noise, TableNoise)
-    (means,), (variances,) = fit.left_out
-    residuals = Residuals(
-        values=noise.transform.apply(rows.rates) - means,
-        fixed=variances + noise.rounding(rows.y),
-        scaled=np.zeros(len(means)),
-        stds=std / np.sqrt(rows.weights),
-        censored=rows.censored,
-    )
+    cavities = observed.cavities(fit.pseudo, fit.left_out)
+    residuals = Residuals.of(rows, noise, cavities, std, is_scaled=False)
     if noise.size is None:
         shape, df = fit_student(residuals)
         noise = dataclasses.replace(noise, df=df)

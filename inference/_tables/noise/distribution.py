@@ -13,6 +13,8 @@ from ....models._likelihoods.averages.normal_mixture import (
     NormalMixture,
     normal_log_between,
     normal_log_density,
+    normal_log_tail,
+    normal_score_of_tail,
 )
 from ....models._likelihoods.averages.shape import Shape
 
@@ -23,6 +25,8 @@ _FEW = 500
 """Fewer values take all of that rule's points at once, and more take one at a time."""
 _FEW_SCORES, _FEW_MASSES = np.polynomial.hermite_e.hermegauss(7)
 """Gauss's rule serves the expected target, which the noise has smoothed."""
+_LEAST_CHANCE, _SURE = 1e-12, 1 - 1e-6
+"""Chances are kept so far from 0 in float64, and from 1 in float32."""
 
 
 class NoiseDistribution(dist.Distribution):
@@ -62,6 +66,10 @@ class NoisePredictive(NamedTuple):
     centre: Array
     variances: Array
     stds: Array
+    start: float | None = None
+    """The target is known to exceed this."""
+    end: float | None = None
+    """The moments are those of the lesser of the target and this."""
 
     def expected(self, f: Array, variances: Array = 0.0) -> Array:
         """The mean target, where the function is normal around `f`. It serves JAX too."""
@@ -99,19 +107,29 @@ class NoisePredictive(NamedTuple):
             lower = np.where(y <= least, -np.inf, lower)
             upper = np.where(y >= most, np.inf, upper)
             logs = np.where(upper - lower > 1e-6, normal_log_between(lower, upper), logs)
-        return np.logaddexp.reduce((logs.T + np.log(self.shape.shares)).T)
+        return np.logaddexp.reduce((logs.T + np.log(self.shape.shares)).T) - np.log1p(-self._early)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         end = np.floor(y) + 0.5 if self.noise.whole else y
         below = self._mixture.cdf(self.noise.transform.apply(end))
+        below = (below - self._early).clip(0) / (1 - self._early)
         least, most = self.noise.support
         return np.where(y >= most, 1.0, below * (y >= least))
 
     def quantile(self, probability: float) -> np.ndarray:
-        return self.noise.observed(self._mixture.quantile(probability))
+        early = self._early
+        return self.noise.observed(self._mixture.quantile(early + probability * (1 - early)))
 
     def function_quantile(self, probability: float) -> np.ndarray:
         return self.expected(self.centre + self.variances**0.5 * scipy.special.ndtri(probability))
+
+    @property
+    def _early(self) -> Array:
+        """The chance that the mixture has below the `start`."""
+        if self.start is None:
+            return 0.0
+        first = self.noise.transform.apply(np.full(np.shape(self.centre), self.start))
+        return self._mixture.cdf(first).clip(0, 1 - _LEAST_CHANCE)
 
     @property
     def _components(self) -> tuple[np.ndarray, np.ndarray]:
@@ -127,17 +145,29 @@ class NoisePredictive(NamedTuple):
     def _powers(self, f: Array, variances: Array) -> tuple[Array, Array]:
         """The mean and the variance of the target before any rounding."""
         xp = namespace(f, variances)
-        middle = self.noise.observed(f, rounded=False)
-        first = second = 0.0
+
+        def target(z: Array) -> Array:
+            y = self.noise.observed(z, rounded=False)
+            return y if self.end is None else xp.minimum(y, self.end)
+
+        middle = target(f)
+        total = first = second = 0.0
         parts = np.array_split(
             np.array([_SCORES, _MASSES]), 1 if np.size(f) < _FEW else len(_SCORES), 1
         )
         for share, mean, std in zip(*self.shape, strict=True):
-            centre = f + self.stds * mean
-            spread = xp.sqrt(variances + (self.stds * std) ** 2)
+            centre = (f + self.stds * mean)[..., None]
+            spread = xp.asarray(xp.sqrt(variances + (self.stds * std) ** 2))[..., None]
+            late = 1.0
+            if self.start is not None:
+                lowest = (self.noise.transform.apply(np.float64(self.start)) - centre) / spread
+                late = xp.maximum(xp.exp(normal_log_tail(lowest)), _LEAST_CHANCE)
             for scores, masses in parts:
-                points = centre[..., None] + xp.asarray(spread)[..., None] * scores.copy()
-                offsets = self.noise.observed(points, rounded=False) - middle[..., None]
-                first = first + (offsets * (share * masses)).sum(-1)
-                second = second + (offsets**2 * (share * masses)).sum(-1)
-        return middle + first, second - first**2
+                if self.start is not None:  # The same quantiles, of the part above the start.
+                    scores = normal_score_of_tail(late * scipy.special.ndtr(-scores).clip(0, _SURE))
+                offsets = target(centre + spread * scores.copy()) - middle[..., None]
+                weights = share * late * masses
+                total = total + weights.sum(-1)
+                first = first + (offsets * weights).sum(-1)
+                second = second + (offsets**2 * weights).sum(-1)
+        return middle + first / total, second / total - (first / total) ** 2

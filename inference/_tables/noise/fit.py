@@ -1,12 +1,15 @@
 """Fits a noise's shape and size to left-out errors, under priors that favour plainness."""
 
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 
+from ....models._arrays import Array
 from ....models._likelihoods.averages.shape import Components, Shape
+from ....models._likelihoods.forms import Normals, Rows
 from .size import LogSize
 
 _MAX_COMPONENTS = 3
@@ -28,12 +31,42 @@ class Residuals(NamedTuple):
     scaled: np.ndarray
     stds: np.ndarray
     censored: np.ndarray | None = None
+    cases: Array = 1.0
+    """The power of each row's likelihood."""
+    entries: np.ndarray | None = None
+    """Each value is seen only because it exceeds this."""
+
+    @classmethod
+    def of(cls, rows: Rows, noise: Any, f: Normals, stds: Array, is_scaled: bool) -> Self:
+        """Of rows around a function, whose variance the size multiplies if it `is_scaled`."""
+        (means,), (variances,) = f
+        return cls(
+            values=noise.transformed(rows.rates) - means,
+            fixed=noise.rounding(rows.y) + variances * (not is_scaled),
+            scaled=variances * is_scaled,
+            stds=stds / np.sqrt(rows.precisions),
+            censored=rows.censored,
+            cases=rows.cases,
+            entries=None if rows.entry is None else noise.transformed(rows.entry) - means,
+        )
+
+    @property
+    def num_cases(self) -> float:
+        return float(np.broadcast_to(self.cases, self.values.shape).sum())
 
     def sized(self, logs: np.ndarray) -> Self:
         return self._replace(scaled=self.scaled * np.exp(2 * logs), stds=self.stds * np.exp(logs))
 
-    def components(self, shape: Shape) -> Components:
-        return shape.components(self.values, self.fixed + self.scaled, self.stds, self.censored)
+    def factors(self, shape: Shape) -> Iterator[tuple[Array, Components]]:
+        """Those of the likelihood, each with its power. An entry is a censored row that divides."""
+        variances = self.fixed + self.scaled
+        yield self.cases, shape.components(self.values, variances, self.stds, self.censored)
+        if self.entries is not None:
+            above = np.ones(len(self.entries))
+            yield -self.cases, shape.components(self.entries, variances, self.stds, above)
+
+    def log_densities(self, shape: Shape) -> np.ndarray:
+        return np.sum([powers * own.log_density for powers, own in self.factors(shape)], 0)
 
 
 def fit_mixture(residuals: Residuals) -> Shape:
@@ -42,7 +75,7 @@ def fit_mixture(residuals: Residuals) -> Shape:
     while len(best.shares) < _MAX_COMPONENTS:
         tried = [_optimised(residuals, start) for start in _with_one_more(residuals, best)]
         shape, new = min(tried, key=lambda pair: pair[1])
-        if new + 1.5 * np.log(len(residuals.values)) > loss:
+        if new + 1.5 * np.log(residuals.num_cases) > loss:
             break
         best = shape
         loss = new
@@ -53,7 +86,9 @@ def _with_one_more(residuals: Residuals, shape: Shape) -> list[Shape]:
     """Two starts: with a new component on the worst-explained rows, and with the largest split."""
     shares, means, stds = shape
     scores = residuals.values / residuals.stds
-    worst = scores[residuals.components(shape)[0].argsort()[: 2 + len(scores) // 20]]
+    worst = scores[
+        (residuals.log_densities(shape) / residuals.cases).argsort()[: 2 + len(scores) // 20]
+    ]
     tail = Shape(
         np.r_[0.9 * shares, 0.1], np.r_[means, worst.mean()], np.r_[stds / 2, worst.std() + 0.1]
     )
@@ -71,7 +106,7 @@ def _with_one_more(residuals: Residuals, shape: Shape) -> list[Shape]:
 
 def _optimised(residuals: Residuals, start: Shape) -> tuple[Shape, float]:
     """The shape at the nearest mode, and minus its log density. One normal keeps a mean of 0."""
-    count = len(residuals.values)
+    count = residuals.num_cases
 
     def unpack(point: np.ndarray) -> Shape:
         logits, means, logs = point.reshape(3, -1)
@@ -80,16 +115,19 @@ def _optimised(residuals: Residuals, start: Shape) -> tuple[Shape, float]:
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         shape = unpack(point)
         scores = point.reshape(3, -1) / _SHAPE_SPREADS
-        value, responsibilities, offsets, squares, totals = residuals.components(shape)
-        slopes = offsets / totals
-        bends = (squares / totals - 1) / totals
-        gradient = [
-            responsibilities.sum(1) - count * shape.shares,
-            (responsibilities * slopes) @ residuals.stds * (len(shape.means) > 1),
-            (responsibilities * bends) @ residuals.stds**2 * shape.stds**2,
-        ]
-        total = (scores**2).sum() / 2 - value.sum()
-        return total / count, (scores / _SHAPE_SPREADS - gradient).ravel() / count
+        total = (scores**2).sum() / 2
+        gradient = scores / _SHAPE_SPREADS
+        for powers, (value, responsibilities, offsets, squares, totals) in residuals.factors(shape):
+            counts = powers * responsibilities
+            slopes = offsets / totals
+            bends = (squares / totals - 1) / totals
+            total -= np.sum(powers * value)
+            gradient -= [
+                counts.sum(1) - counts.sum() * shape.shares,
+                (counts * slopes) @ residuals.stds * (len(shape.means) > 1),
+                (counts * bends) @ residuals.stds**2 * shape.stds**2,
+            ]
+        return total / count, gradient.ravel() / count
 
     logits = np.log(start.shares) - np.log(start.shares).mean()
     bounds = np.repeat([[-15, 15], [-1e3, 1e3], [-10, 10]], len(logits), 0)
@@ -109,9 +147,8 @@ def fit_student(residuals: Residuals) -> tuple[Shape, float]:
             return standard._replace(stds=standard.stds * np.exp(log))
 
         def loss(log: float) -> float:
-            return (log / _SHAPE_SPREADS[2, 0]) ** 2 / 2 - residuals.components(scaled(log))[
-                0
-            ].sum()
+            prior = (log / _SHAPE_SPREADS[2, 0]) ** 2 / 2
+            return prior - residuals.log_densities(scaled(log)).sum()
 
         standard = Shape.student(df)
         options = {"xatol": 0.01}
@@ -136,14 +173,19 @@ def _fit_size(residuals: Residuals, shape: Shape, size: LogSize, basis: np.ndarr
     point = np.r_[size.level, size.weights]
     for _ in range(_NUM_STEPS):
         sized = residuals.sized(point @ basis)
-        _, responsibilities, offsets, squares, totals = sized.components(shape)
-        shares = 1 - sized.fixed / totals
-        by_means = offsets / totals * sized.stds * shape.means[:, None]
-        slopes = (responsibilities * (by_means + (squares / totals - 1) * shares)).sum(0)
+        shares = 1 - sized.fixed / (
+            sized.fixed + sized.scaled + np.outer(shape.stds, sized.stds) ** 2
+        )
+        slopes = np.zeros(len(sized.values))
+        for powers, (_, responsibilities, offsets, squares, totals) in sized.factors(shape):
+            by_means = offsets / totals * sized.stds * shape.means[:, None]
+            slopes += powers * (
+                responsibilities * (by_means + (squares / totals - 1) * shares)
+            ).sum(0)
         # A row tells of the size as far as its variance is not fixed. The slopes' own variance
         # gives the level of that information.
-        information = (shape.shares @ shares) ** 2
-        information *= max(1, slopes @ slopes / (information.sum() + 1e-300))
+        information = sized.cases * (shape.shares @ shares) ** 2
+        information *= max(1, slopes @ (slopes / sized.cases) / (information.sum() + 1e-300))
         precisions = np.r_[_LEVEL_SPREAD**-2, size.precisions(point[1:])]
         curvature = basis * information @ basis.T + np.diag(precisions)
         step = np.linalg.solve(curvature, basis @ slopes - precisions * point)

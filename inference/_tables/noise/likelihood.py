@@ -50,6 +50,7 @@ class Calibration(NamedTuple):
     "df",
     "calibration",
     "bounds",
+    "follow_up",
 )
 class TableNoise(Noise):
     """Noise of any size and shape, on a transformed scale.
@@ -66,6 +67,9 @@ class TableNoise(Noise):
         size: The log of `size(x)`, or None if it is constant.
         df: The degrees of freedom, if the shape is Student's.
         bounds: The least and the greatest value that the target can have, or None for each.
+        follow_up: The earliest entry and the last time of censored rows, or None for each. The
+            rows say nothing outside them. So a prediction is for a row that outlives the first,
+            and its mean counts only up to the second.
     """
 
     transform: Transform
@@ -79,6 +83,7 @@ class TableNoise(Noise):
     df: float | None = None
     calibration: Calibration | None = None
     bounds: tuple[float | None, float | None] = (None, None)
+    follow_up: tuple[float | None, float | None] = (None, None)
     _sizes: Array = eqx.field(kw_only=True, default=1.0, repr=False)
     _factors: Array = eqx.field(kw_only=True, default=1.0, repr=False)
     """`at_rows` sets these two: each row's size, and the calibration's factor."""
@@ -191,7 +196,8 @@ class TableNoise(Noise):
 
     def _around(self, f: Array, variances: Array, parameters: Parameters) -> NoisePredictive:
         shape = self.calibration.shape if self.calibration else self.shape
-        return NoisePredictive(self, shape, f, variances, self._factors * self.stds(parameters))
+        stds = self._factors * self.stds(parameters)
+        return NoisePredictive(self, shape, f, variances, stds, *self.follow_up)
 
     def predictive(self, latent: Latent) -> NoisePredictive:
         """A mixture over kernels or draws is summed up by its mean and variance."""
@@ -204,19 +210,19 @@ class TableNoise(Noise):
     @property
     def is_linear(self) -> bool:
         shares, means, _ = self.calibration.shape if self.calibration else self.shape
-        is_free = self.support == (-np.inf, np.inf)
+        is_free = self.support == (-np.inf, np.inf) and self.follow_up == (None, None)
         return self.transform.power == 1 and is_free and bool(abs(shares @ means) < 1e-9)
 
     def expected_target(self, predictive: NoisePredictive) -> np.ndarray:
         return predictive.expected(predictive.centre, predictive.variances)
 
     def log_density(self, y: Array, f: Array, parameters: Parameters) -> Array:
-        return self._around(f, 0.0, parameters).log_density(y)
+        return self._around(f, 0.0, parameters)._replace(start=None).log_density(y)
 
     def simulate(
         self, f: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
-        _, shape, _, _, stds = self._around(f, 0.0, parameters)
+        _, shape, _, _, stds, *_ = self._around(f, 0.0, parameters)
         return self.observed(f + stds * shape.draw(f.shape, rng))
 
     def to_explained_scale(self, f: Array) -> Array:
@@ -228,4 +234,5 @@ class TableNoise(Noise):
         return lower, upper
 
     def typical_target(self, f: np.ndarray, parameters: Parameters) -> np.ndarray:
-        return self.observed(f, rounded=False)
+        typical = self.observed(f, rounded=False)
+        return typical if self.follow_up[1] is None else np.minimum(typical, self.follow_up[1])

@@ -153,7 +153,7 @@ class Axis(NamedTuple):
     def meets(self, condition: Condition, values: np.ndarray) -> np.ndarray:
         if condition.values is None:
             return (condition.above < values) & (values < condition.below)
-        return are_equal(values[:, None], self.codes(condition.values)).any(1)
+        return np.asarray(are_equal(values[:, None], self.codes(condition.values)).any(1))
 
     def distances(self, values: np.ndarray, other: Any) -> np.ndarray:
         """From 0 to 1. An empty cell is as far from a value as two categories are."""

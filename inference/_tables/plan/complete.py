@@ -258,7 +258,7 @@ def _habits(request: Request, factors: dict[str, Factor], runs: pd.DataFrame) ->
     """A plan that lists all of a habit's columns has the say over them."""
     plan = request.plan
     ruled = {name for rule in plan.rules if isinstance(rule, Sum | Together) for name in rule.names}
-    free = [name for name in factors if name not in ruled and runs[name].count()]
+    free = [name for name in factors if name not in ruled and len(runs[name].dropna())]
     numbers = [name for name in free if not factors[name].is_categorical]
     sums = find_sums(pd.DataFrame(runs[numbers]).astype(float))
     summed = {name for rule in sums for name in rule.names}

@@ -78,7 +78,7 @@ def find_ties(runs: pd.DataFrame, among: Sequence[str]) -> list[Together]:
 
 def _chance_to_settle(first: pd.Series, second: pd.Series) -> float:
     """If each value of the first goes with one of the second, the chance of that. Otherwise 1."""
-    if (second.groupby(first, observed=True).nunique() > 1).any():
+    if np.any(second.groupby(first, observed=True).nunique() > 1):
         return 1.0
     shares = second.value_counts(normalize=True).to_numpy()
     sizes = first.value_counts().to_numpy()

@@ -185,7 +185,9 @@ def read_goal(value: Any) -> Goal:
     if isinstance(value, Goal):
         return value
     keys = ("goal", "near", "above", "below")
-    table = _table(value, keys) if isinstance(value, Mapping) and value else {"goal": value}
+    table: dict[str, Any] = (
+        _table(value, keys) if isinstance(value, Mapping) and value else {"goal": value}
+    )
     if "goal" in table and table["goal"] not in AIMS:
         raise ValueError(f"goal must be one of {listing(AIMS)}, but got {table['goal']!r}.")
     above, below = _bounds(table, "above", "below")

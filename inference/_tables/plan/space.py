@@ -51,10 +51,8 @@ class Space:
         ]
         space = cls(plan, axes)
         if candidates is None:
-            if (
-                all(axis.size == 1 for axis in axes)
-                and not runs[list(plan.factors)].nunique().gt(1).any()
-            ):
+            has_varied = np.any(runs[list(plan.factors)].nunique() > 1)
+            if all(axis.size == 1 for axis in axes) and not has_varied:
                 raise ValueError("No column can vary. Give candidates, or a range for some column.")
             space._refuse_if_empty()
             return space

@@ -51,7 +51,7 @@ class Sums(NamedTuple):
     def _hold(self, x: np.ndarray) -> np.ndarray:
         totals = x @ self.weights.T
         gaps = abs(totals.clip(self.at_least, self.at_most) - totals)
-        return (gaps <= _KEPT * self._sizes).all(1)
+        return np.asarray((gaps <= _KEPT * self._sizes).all(1))
 
     def repair(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Near rows that keep the sums, where there are any. Empty cells stay so.

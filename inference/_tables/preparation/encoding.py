@@ -41,6 +41,7 @@ _DISTINCT, _LEAST_ROWS = 0.95, 10
     "sites",
     "date_order",
     "zone",
+    "is_group",
 )
 @dataclasses.dataclass(frozen=True)
 class ColumnChoice:
@@ -60,6 +61,7 @@ class ColumnChoice:
             `"weekday"` or the `"season"`. A constant or an identifier has none.
         date_order: `"day-first"` or `"month-first"`, if its dates needed one.
         zone: The time zone of its dates, if they had one. New dates are converted to it.
+        is_group: Whether its categories are groups, of which a new row may have a new one.
     """
 
     name: str
@@ -74,6 +76,7 @@ class ColumnChoice:
     sites: tuple[str, ...] = ("value",)
     date_order: str | None = None
     zone: str | None = None
+    is_group: bool = False
 
 
 def used_columns(columns: Sequence[ColumnChoice]) -> list[ColumnChoice]:
@@ -170,7 +173,10 @@ def case_notes(place: str, cells: pd.Series) -> list[Finding]:
 
 
 def encode_column(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
-    """Numbers, with NaN where one is missing. A category that is not known follows the known."""
+    """Numbers, with NaN where one is missing. A category that is not known follows the known.
+
+    Each new group has a number of its own, and so has each row that names no group.
+    """
     if column.kind == "number" and isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iuf":
         values = cells.to_numpy(float)
         refuse_cells(cells, np.isinf(values), "is not a finite number")
@@ -179,6 +185,11 @@ def encode_column(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
     if column.categories is not None:
         codes, distinct = pd.factorize(cells)
         places = np.append(match_loosely(list(distinct), column.categories), 0)[codes]
+        if column.is_group:
+            others = len(column.categories) + np.where(
+                missing, len(distinct) + missing.cumsum(), codes
+            )
+            return np.where(missing | (places < 0), others, places).astype(float)
         return np.where(missing, np.nan, np.where(places < 0, len(column.categories), places))
     if column.kind == "date":
         values = _days(cells, column)
@@ -227,9 +238,17 @@ def _days(cells: pd.Series, column: ColumnChoice) -> np.ndarray:
 def encode(frame: pd.DataFrame | dict, columns: Sequence[ColumnChoice]) -> np.ndarray:
     """The sites' values, `(rows, sites)`, from a frame whose columns come in any order."""
     used = used_columns(columns)
-    if absent := [column.name for column in used if column.name not in frame]:
+    if absent := [c.name for c in used if c.name not in frame and not c.is_group]:
         raise ValueError(f"x lacks the column {listing(absent)}, which the model needs.")
-    return to_sites([encode_column(frame[c.name], c) for c in used], used)  # pyright: ignore
+    return to_sites([encode_column(cells_of(frame, column), column) for column in used], used)
+
+
+def cells_of(frame: Any, column: ColumnChoice) -> pd.Series:
+    """A frame need not name any groups."""
+    if column.name in frame:
+        return frame[column.name]
+    count = len(frame) if isinstance(frame, pd.DataFrame) else len(next(iter(frame.values())))
+    return pd.Series(np.full(count, None))
 
 
 def to_sites(values: Sequence[Array], columns: Sequence[ColumnChoice]) -> Array:

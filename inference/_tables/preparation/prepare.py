@@ -22,11 +22,20 @@ from ..kernel.axes import Axes
 from ..kernel.prior import KernelPrior
 from .copies import merge_copies
 from .counter import leave_out_counter
-from .encoding import ColumnChoice, case_notes, describe_columns, encode, site_owners, used_columns
+from .encoding import ColumnChoice, case_notes, encode, site_owners, used_columns
 from .frames import as_frame
+from .groups import are_new, coarsest_group, describe_with_groups, group_sites
 from .notes import RowNote
 from .order import canonical_order
-from .target import LIKELIHOODS, candidates, classes_of, in_order, read_target, unmasked
+from .target import (
+    LIKELIHOODS,
+    candidates,
+    classes_of,
+    in_order,
+    read_target,
+    refuse_negative_times,
+    unmasked,
+)
 from .weights import as_weights, fitted_weights
 
 _MAX_MINUTES, _NOISE_RANGE = 1e6, (1e-100, 1e100)
@@ -50,6 +59,7 @@ class Settings:
     minutes: float | None = None
     class_weight: Any = None
     ordered: Any = None
+    group_columns: Any = None
     is_lean: bool = False
     """For experiments: the likeliest kernel under plain noise, with all rows kept."""
 
@@ -168,6 +178,7 @@ def prepare(
     weights: Any = None,
     exposure: Any = None,
     censored: Any = None,
+    entry: Any = None,
     domain: Domain | None = None,
     num_rows: int | None = None,
 ) -> Prepared:
@@ -183,7 +194,9 @@ def prepare(
     notes = case_notes("the target", pd.Series(np.ravel(unmasked(y)))) if target.classes else []
     y, classes = target if settings.ordered is None else in_order(target, settings.ordered)
     weights = as_weights(weights, len(frame))
-    record = Record.checked(y, exposure, censored)
+    record = Record.checked(y, exposure, censored, entry)
+    if settings.likelihood == "auto":
+        refuse_negative_times(y, record.censored)
     if classes and settings.noise_std:
         raise ValueError("A given noise needs a numeric target, but this one holds classes.")
     usable = ~np.isnan(y) & (weights > 0) & record.informative(len(y))
@@ -200,14 +213,17 @@ def prepare(
         record = record.select(usable)
     if record.censored is not None and record.censored.all():
         raise ValueError("Every row is censored. A fit needs some whose target was observed.")
-    columns, column_notes = (domain.columns, []) if domain else _describe(frame, y, num_rows)
+    columns, column_notes = (
+        (domain.columns, []) if domain else _describe(frame, y, settings, num_rows)
+    )
     if not used_columns(columns):
         raise ValueError(
             "At least one input column must vary, but all are constant or identifiers."
         )
     x = encode(frame, columns)
+    x[are_new(x, columns)] = np.nan  # A training row without a group is of an unknown one.
     labels = classes_of(Rows(x, y, weights, *record), classes, settings)
-    are_events = bool(labels) or settings.likelihood == "counts"
+    are_events = bool(labels) or settings.likelihood == "counts" or record.censored is not None
     with_record = np.column_stack([x, *(values for values in record if values is not None)])
     kept, merged, repeats = merge_copies(with_record, y, weights)
     if len(kept) < len(y):
@@ -238,9 +254,11 @@ def prepare(
         # Rows of the commonest class say little, and so do a hurdle's zeros.
         num_informative=len(kept) - num_usual,
         scale=_LOG_ODDS if labels else 1.0,
+        groups=group_sites(columns),
     )
     sizes = (len(kept), len(sites), math.prod(first.likelihood.latent_shape))
-    budget = Budget.of(*sizes, settings.minutes)
+    group = coarsest_group(columns)
+    budget = Budget.of(*sizes, settings.minutes, group and len(group.categories or ()))
     require_memory(
         budget.floats(*sizes), f"This fit of {sizes[0]:,} rows", "Use fewer rows or columns."
     )
@@ -263,9 +281,10 @@ def prepare(
 
 
 def _describe(
-    frame: pd.DataFrame, y: np.ndarray, num_rows: int | None
+    frame: pd.DataFrame, y: np.ndarray, settings: Settings, num_rows: int | None
 ) -> tuple[tuple[ColumnChoice, ...], list[Finding]]:
-    columns, notes = describe_columns(frame)
+    needs_chain = settings.is_finite or num_rows is not None
+    columns, notes = describe_with_groups(frame, settings.group_columns, needs_chain)
     columns, more = leave_out_counter(frame, columns, y, num_rows or len(y))
     return columns, more + notes
 

@@ -34,6 +34,8 @@ _MOST_LEVELS = 11
 """A whole target that spans no more, as a rating from 0 to 10 does, may be ordered classes."""
 _COMMON_ZEROS, _LEAST_AMOUNT = 0.25, 10
 """A hurdle is tried from this share of zeros, unless the rest are counts with a smaller median."""
+_STRAY_SHARE = 0.02
+"""More negative targets than this share are no slips."""
 _MISSED_ROWS = 5
 """A target is taken to stop at a bound if so many rows would otherwise have been seen beyond it."""
 
@@ -66,6 +68,15 @@ def read_target(y: Any, num_rows: int, likelihood: str) -> Target:
         return Target(np.append(match_loosely(list(distinct), classes), np.nan)[codes], classes)
     values = as_targets(np.where(missing, 0, cells.to_numpy()), num_rows)
     return Target(np.where(missing, np.nan, values), None)
+
+
+def refuse_negative_times(y: np.ndarray, censored: np.ndarray | None) -> None:
+    """Targets that are censored above, at several values, and nearly all positive, are times."""
+    if censored is None or censored.min() < 0 or len(np.unique(y[censored > 0])) < 2:
+        return
+    if np.mean(y < 0) <= max(_STRAY_SHARE, 1 / len(y)):
+        rule = 'a survival time cannot be negative. If these are no times, give likelihood="normal"'
+        refuse_targets(y, y < 0, "y", rule)
 
 
 def in_order(target: Target, ordered: Any) -> Target:

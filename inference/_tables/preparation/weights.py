@@ -1,8 +1,8 @@
 """The one rule for the rows' weights, and the classes' weights.
 
 Only the ratios of weights matter, so they are scaled to a mean of 1. Among classes that is done in
-each class, and its mean weight shifts its log odds. The exception is whole weights on classes or
-counts, which say how often a row was seen.
+each class, and its mean weight shifts its log odds. The exception is whole weights on classes,
+counts or censored rows, which say how often a row was seen.
 """
 
 from collections.abc import Mapping

@@ -15,6 +15,7 @@ from ..noise.likelihood import TableNoise
 from ..noise.transform import Transform
 from ..posterior import TablePosterior
 from ..preparation.encoding import site_owners
+from ..preparation.weights import as_log_odds
 
 _MOST_ROWS, _MAX_LEVELS = 50_000, 32
 """More rows, or more indicators for a column, would barely change a linear model."""
@@ -69,8 +70,10 @@ def choose_baseline(posterior: TablePosterior, num_classes: int) -> Baseline:
         names,
         likelihood=models.Gaussian(),
         y=transform.apply(rates),
-        record=Record(censored=record.censored),
-        noise=TableNoise(transform, own.axes, "normal"),
+        record=Record(
+            None, record.censored, None if record.entry is None else transform.apply(record.entry)
+        ),
+        noise=TableNoise(transform, own.axes, "normal", follow_up=own.follow_up),
     )
 
 
@@ -85,18 +88,30 @@ def predict_baseline(
         for features in linear_features(posterior.x[rows], new, categorical)
     )
     likelihood = model.record.select(rows).on(model.likelihood)
+    weights = _given_weights(posterior)[rows]
     predicting = model.noise or model.likelihood
     found = []
     for columns in (slice(None), slice(1)):
         if likelihood.is_plain_noise(len(rows)):
-            weights, parameters = _fit_ridge(model.y[rows], own[:, columns])
+            slopes, parameters = _fit_ridge(model.y[rows], own[:, columns], weights)
         else:
-            weights, parameters = _fit_mode(
-                likelihood, model.y[rows], own[:, columns], model.offset
+            slopes, parameters = _fit_mode(
+                likelihood, model.y[rows], own[:, columns], weights, model.offset
             )
-        f = model.offset + weights @ others[:, columns].T
+        f = model.offset + slopes @ others[:, columns].T
         found.append(_at_function(predicting, f, parameters).with_exposure(predicting, exposure))
     return found
+
+
+def _given_weights(posterior: TablePosterior) -> np.ndarray:
+    """A fit keeps each class's mean weight in its offset, beside the log odds of the base rates."""
+    weights = posterior.table.weights
+    if not isinstance(posterior.new_row_likelihood, models.Bernoulli | models.Categorical):
+        return weights
+    codes = posterior.y.astype(int)
+    shifts = np.ravel(posterior.table.offset - as_log_odds(np.bincount(codes, weights) + 0.5))
+    given = weights * np.exp(shifts if len(shifts) > 1 else np.r_[0, shifts])[codes]
+    return given * weights.sum() / given.sum()
 
 
 def linear_features(
@@ -119,20 +134,26 @@ def linear_features(
     return tuple(np.split(features - features[: len(x)].mean(0), [len(x)]))
 
 
-def _fit_ridge(y: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, dict]:
+def _fit_ridge(y: np.ndarray, features: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, dict]:
     """Under normal noise, the least leave-one-out error gives the penalty and the noise."""
-    centred = y - y.mean()
-    left, values, right = np.linalg.svd(features[:, 1:], full_matrices=False)
+    shares = counts / counts.sum()
+    roots = np.sqrt(shares * len(y))
+    centres = shares @ features[:, 1:]
+    centred = (y - shares @ y) * roots
+    left, values, right = np.linalg.svd(
+        (features[:, 1:] - centres) * roots[:, None], full_matrices=False
+    )
     projections = centred @ left
     kept = values**2 / (values**2 + _PENALTIES[:, None])
-    slack = np.maximum(1 - 1 / len(y) - kept @ (left**2).T, 1e-12)
+    slack = np.maximum(1 - shares - kept @ (left**2).T, 1e-12)
     errors = (((centred - (kept * projections) @ left.T) / slack) ** 2).mean(1)
     weights = (values * projections / (values**2 + _PENALTIES[errors.argmin()])) @ right
-    return np.r_[y.mean() / _INTERCEPT, weights], {"noise_std": np.sqrt(errors.min() + 1e-300)}
+    level = shares @ y - centres @ weights
+    return np.r_[level / _INTERCEPT, weights], {"noise_std": np.sqrt(errors.min() + 1e-300)}
 
 
 def _fit_mode(
-    likelihood: Likelihood, y: np.ndarray, features: np.ndarray, offset: Any
+    likelihood: Likelihood, y: np.ndarray, features: np.ndarray, counts: np.ndarray, offset: Any
 ) -> tuple[np.ndarray, dict]:
     """The weights, under standard normal priors, and the likelihood's likeliest parameters."""
     names = list(likelihood.priors)
@@ -150,9 +171,9 @@ def _fit_mode(
 
         def total(name: str | None = None, step: float = 0.0) -> float:
             moved = {name: parameters[name] * np.exp(step)} if name else {}
-            return likelihood.log_density(y, f, parameters | moved).sum()
+            return likelihood.log_density(y, f, parameters | moved) @ counts
 
-        by_weights = (weights - likelihood.slopes(y, f, parameters) @ features) * steps
+        by_weights = (weights - (counts * likelihood.slopes(y, f, parameters)) @ features) * steps
         by_logs = [(total(name, -_STEP) - total(name, _STEP)) / (2 * _STEP) for name in names]
         value = (weights**2).sum() / 2 - total()
         return value / len(y), np.r_[by_logs, by_weights.ravel()] / len(y)

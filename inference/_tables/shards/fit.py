@@ -120,13 +120,15 @@ def fit_shards(
 
         # Step 5, on rows that sat out the warm-up.
         held = rows.iloc[:num_held]
-        held = sample.reader.rows(held.loc[~held[KEY].isin(plan.aside)])
-        calibrating = light.on(held.select(slice(num_calibrating)))
+        held = held.loc[~held[KEY].isin(plan.aside)]
+        calibrating = light.on(sample.reader.rows(held).select(slice(num_calibrating)))
         width = width._replace(errors=_errors(calibrating, warm))
         trial = _posterior(table, width, warm, execution)
         final = _posterior(table, width, draws, execution)
     final = dataclasses.replace(final, diagnostics=final.diagnostics.with_findings(*limit.findings))
-    return ShardedFit(final, trial, held.select(slice(num_calibrating, None)))
+    return ShardedFit(
+        final, trial, sample.reader.scored_rows(held).select(slice(num_calibrating, None))
+    )
 
 
 def check(settings: Settings) -> None:

@@ -34,6 +34,11 @@ class Reader(NamedTuple):
         groups = y.clip(0, len(self.factors) - 1).astype(int)
         return Rows(encode(x, self.columns), y, weights * self.factors[groups], **record)
 
+    def scored_rows(self, keyed: pd.DataFrame) -> Rows:
+        """With their weights as they were given."""
+        rows = self.rows(keyed)
+        return rows._replace(weights=split(keyed)[2].get("weights", rows.weights))
+
     def problem(self, chain: Chain, keyed: pd.DataFrame) -> Problem:
         rows = self.rows(keyed)
         chain.fit.observed.likelihood.check_targets(rows.y, "The target")

@@ -151,7 +151,10 @@ class Improvement(Chooser):
             if _pool_size(count) > len(rows) / 2:
                 rows = np.r_[rows, space.sample(_DESIGN_ROWS, self.rng)]
             self.open_places(rows, count)
-            summits = climb(self.forecast, space, rows, self.rng)
+            goals = self.forecast.utility.goals
+            # For one result to raise or lower under no rule, the seeds are the summits already.
+            if space.plan.rules or len(goals) > 1 or not goals[0].sign:
+                summits = climb(self.forecast, space, rows, self.rng)
         rows = rows[self.open_places(rows, count)]
         rows = np.r_[rows[self.screen.rank(rows)[: _pool_size(count)]], summits]
         return rows[self.open_places(rows, count)]

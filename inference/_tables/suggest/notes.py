@@ -1,5 +1,7 @@
 """What the runs and their model say, in a few plain lines."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,7 @@ _MOST_NAMED, _MOST_TRADE_OFFS = 12, 8
 
 
 def on_the_runs(index: pd.Index, results: Results, space: Space, known: np.ndarray) -> list[str]:
-    def rows(mask: np.ndarray) -> str:
+    def rows(mask: Any) -> str:
         return row_listing(index[mask].tolist())
 
     notes = []

@@ -37,7 +37,7 @@ class Results(NamedTuple):
     @property
     def measured(self) -> np.ndarray:
         """The mask of the runs with some result."""
-        return ~np.isnan(self.y).all(0)
+        return np.asarray(~np.isnan(self.y).all(0))
 
     @property
     def pending(self) -> np.ndarray:

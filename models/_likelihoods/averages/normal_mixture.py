@@ -22,6 +22,11 @@ def normal_log_tail(score: Array) -> Array:
     return (scipy if namespace(score) is np else jax.scipy).special.log_ndtr(-score)
 
 
+def normal_score_of_tail(chance: Array) -> Array:
+    """The score that a standard normal exceeds with this chance."""
+    return -(scipy if namespace(chance) is np else jax.scipy).special.ndtri(chance)
+
+
 def normal_log_between(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """The log chance that a standard normal lies between two scores."""
     # The upper tail is mirrored, since a distribution function is precise only near 0.
@@ -59,7 +64,7 @@ class NormalMixture(NamedTuple):
         trace = 1e-6 * self.moments()[1] + 1e-300
         return self._replace(noise_variances=trace[None]).quantile(probability)
 
-    def quantile(self, probability: float) -> np.ndarray:
+    def quantile(self, probability: Array) -> np.ndarray:
         """A new observation's quantile, by Newton's method inside a shrinking bracket."""
         stds = np.sqrt(self.variances + self.noise_variances) + np.zeros_like(self.means)
         score = scipy.special.ndtri(probability)
@@ -71,6 +76,7 @@ class NormalMixture(NamedTuple):
         point = np.clip(mean + score * np.sqrt(variance), lower, upper)
         result = point.copy()
         active = np.arange(len(point))
+        probability = np.broadcast_to(probability, point.shape)
         for _ in range(_MAX_ITERATIONS):
             z = (point - means) / stds
             excess = self.average(scipy.special.ndtr(z)) - probability
@@ -81,11 +87,13 @@ class NormalMixture(NamedTuple):
             point = np.where((newton >= lower) & (newton <= upper), newton, (lower + upper) / 2)
             result[active] = point
             # Newton's error is the square of its last step, so this leaves about 1e-10.
-            keep = (np.abs(excess) > 1e-5 * min(probability, 1 - probability)) & (lower < upper)
+            tolerance = 1e-5 * np.minimum(probability, 1 - probability)
+            keep = (np.abs(excess) > tolerance) & (lower < upper)
             if not keep.any():
                 break
             active = active[keep]
             point = point[keep]
+            probability = probability[keep]
             lower = lower[keep]
             upper = upper[keep]
             means = means[:, keep]

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score, roc_auc_score
 
 from tngp.inference._tables.preparation.copies import merge_copies
-from tngp.inference._tables.scores.validation import split_at_random
+from tngp.inference._tables.scores.splits import split_at_random
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
 
 

@@ -13,6 +13,7 @@ from tngp.cli import app
 from tngp.inference import evaluate, explain, load
 from tngp.inference._tables.scores.survival import concordance_terms
 from tngp.inference.estimator import MPSClassifier, MPSRegressor
+from tngp.models._likelihoods.forms import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::tngp.inference.ConvergenceWarning")
 CHAIN = {"bond_dim": 2, "num_warmup": 12, "num_samples": 16, "num_chains": 2}
@@ -118,8 +119,9 @@ def test_survival_agrees_with_the_truth_where_half_the_rows_are_censored(setting
     assert held.coverage(0.9) == pytest.approx(0.9, abs=0.04)
     best = -np.where(cut, truth.logsf(times), truth.logpdf(times)).mean()
     assert best < held.score("NLL")[0].value + 0.02 < best + 0.07
-    with pytest.warns(UserWarning, match="beyond all follow-up"):
-        model.predict(new)
+    grid = np.linspace(0, model.posterior_.mean_end, 200)
+    restricted = np.trapezoid(truth.sf(grid[:, None]), grid, axis=0)
+    assert model.predict(new).mean() == pytest.approx(restricted.mean(), rel=0.1)
 
 
 @pytest.mark.slow
@@ -194,7 +196,8 @@ def test_concordance_counts_the_pairs_whose_order_is_known():
         for j in np.flatnonzero(sides >= 0)
         if y[i] < y[j] or (y[i] == y[j] and sides[i] < sides[j])
     ]
-    assert concordance_terms(guess, y, sides).mean() == pytest.approx(np.mean(pairs))
+    rows = Rows(y[:, None], y, np.ones(40), censored=sides)
+    assert concordance_terms(guess, rows).mean() == pytest.approx(np.mean(pairs))
 
 
 def run(*arguments):
@@ -225,8 +228,11 @@ def test_the_commands_fit_and_predict_survival(tmp_path):
         load(tmp_path / "m.nc").predict(x),
     )
     np.testing.assert_allclose(rows["p_above_5"], 1 - prediction.cdf(5))
-    np.testing.assert_allclose(prediction.cdf(rows["median"]), 0.5, atol=1e-4)
-    assert "beyond all follow-up" in notes
+    is_reached = np.isfinite(rows["median"])
+    chances = prediction.cdf(rows["median"].where(is_reached, y.max()))
+    np.testing.assert_allclose(chances[is_reached], 0.5, atol=1e-4)
+    assert chances[~is_reached].max() < 0.5
+    assert "Follow-up ends at" in notes
 
 
 def test_the_commands_read_an_exposure_and_refuse_it_by_its_row(tmp_path):
