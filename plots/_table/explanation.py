@@ -195,13 +195,15 @@ def _line(panel: Any, effect: Effect, unit: str) -> None:
 def _points(panel: Any, effect: Effect, locate: Callable, markers: str) -> None:
     """The `markers` are for rows whose truth is lower, as it is recorded, and higher."""
     points: Any = effect.residuals
-    alpha = 0.8 if points.are_means else np.clip(8 / len(points.values) ** 0.5 / 2, 0.2, 0.6)
+    alpha = 0.8 if points.are_means else np.clip(4 / max(len(points.values), 1) ** 0.5, 0.2, 0.6)
     for (colour, _), heights in zip(_functions(effect), points.heights, strict=False):
         style = {"color": colour if len(points.heights) > 1 else LIMIT, "alpha": alpha, "zorder": 0}
         for side, marker in enumerate(markers, -1):
             own = locate(np.where(points.censored == side, heights, np.nan))
             shape = "x" if points.are_means else marker
-            panel.plot(*own, shape, ms=4, mew=1.0 * points.are_means, **style)
+            panel.plot(
+                *own, shape, ms=7 if shape == "." else 4, mew=1.0 * points.are_means, **style
+            )
 
 
 def _categories(panel: Any, effect: Effect, unit: str) -> None:

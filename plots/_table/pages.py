@@ -139,9 +139,10 @@ def _explanation_sections(explanation: Explanation) -> list[Section]:
             "How each column acts",
             "The prediction as one column is varied, with its 90% band, most important first. Each "
             "panel has its own scale. A point is a row, as the curve plus what the fit leaves of "
-            "it, and a cross is the mean of several. Grey bars show where the rows are. A local "
-            "effect moves rows only a little, to stay near the data. A joint one also moves the "
-            "columns that say nearly the same. These are associations, not causes."
+            "it. A cross is the mean of several, and a triangle points to a censored row's truth. "
+            "Grey bars show where the rows are. A local effect moves rows only a little, to stay "
+            "near the data. A joint one also moves the columns that say nearly the same. These are "
+            "associations, not causes."
             + (
                 f" `tngp explain` lists all {len(names)} columns."
                 if len(names) > MAX_PANELS

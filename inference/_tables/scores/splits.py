@@ -92,6 +92,13 @@ class Trial(NamedTuple):
         folds = np.array([split.folds for split in self.splits])
         return [~(folds == number).any(0) for number in range(folds.max() + 1)]
 
+    def sparing(self, kinds: np.ndarray) -> "Trial":
+        """Without the rows of a kind that their fit would lack."""
+        is_alone = np.zeros(len(kinds), bool)
+        for rows in self.fitted():
+            is_alone |= ~np.isin(kinds, kinds[rows])
+        return Trial([own._replace(folds=np.where(is_alone, -1, own.folds)) for own in self.splits])
+
 
 def ruling_columns(x: pd.DataFrame, columns: Sequence[ColumnChoice]) -> list[ColumnChoice]:
     """The first column of dates and the coarsest of groups, as far as the table has them."""

@@ -39,6 +39,8 @@ def validate(
     """Run the whole pipeline, on half the budget, on the rows that each fold leaves."""
     found = []
     for trial in trials:
+        if "censored" in record:
+            trial = trial.sparing(np.asarray(record["censored"]) != 0)
         masks = trial.fitted()
         brief = halved(settings, len(y))
         is_several = len(masks) > 1
@@ -55,7 +57,7 @@ def validate(
                 own = {name: values[rows] for name, values in record.items()}
                 fits.append(fit_table(x.loc[rows], y[rows], brief, **own, **shown))
                 advance(1)
-        for split in trial.splits:
+        for split in (split for split in trial.splits if split.held.any()):
             scored = score_split(fits, x, y, record, split)
             found.append(_with_forecasts(scored, x, y, record, split))
     return found
@@ -67,10 +69,9 @@ def halved(settings: Settings, num_rows: int) -> Settings:
 
 
 def with_groups_of(settings: Settings, columns: Sequence[ColumnChoice]) -> Settings:
-    """A trial's fewer rows must not choose other groups."""
-    return dataclasses.replace(
-        settings, group_columns=[own.name for own in columns if own.is_group]
-    )
+    """A trial's fewer rows must not lose a group."""
+    names = [column.name for column in columns if column.is_group]
+    return dataclasses.replace(settings, group_columns=names) if names else settings
 
 
 def score_split(

@@ -294,6 +294,18 @@ def test_too_little_memory_for_a_folder_is_a_refusal_and_not_another_model(folde
     assert _shards.find_shards(folder, "local", []) is not None
 
 
+@pytest.mark.slow
+def test_groups_in_shards_are_held_out_whole(client, tmp_path):
+    rows = table(600).assign(subject=np.arange(600) % 20)
+    rows["y"] += np.random.default_rng(0).normal(0, 3, 20)[rows.subject]
+    rows.to_parquet(tmp_path / "rows", partition_cols=["site"])
+    result = run(*fitting(tmp_path / "rows", tmp_path / "m.nc", client), "--minutes", "0.05")
+    text = " ".join(result.stdout.split())
+    assert "On 120 held-out rows from 4 whole groups of 'subject'" in text
+    new, known = map(float, re.findall(r"off by ([\d.]+)", text))
+    assert new > 3 * known
+
+
 def test_a_later_stretch_is_held_out_of_a_trial(client, tmp_path):
     rows = table(600).sample(frac=1, random_state=0).assign(day=np.arange(600) // 10, w=2.0)
     rows["y"] += 3.0 * (rows.day >= 48)  # Random rows would show the step, and score far better.

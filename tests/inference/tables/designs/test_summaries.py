@@ -171,3 +171,10 @@ def test_a_dose_of_0_is_far_from_doses_that_are_read_on_their_log(rng):
     with pytest.warns(UserWarning, match="far outside the training range"):
         model.predict([[0.0]])
     assert not model.posterior_.find_unusual(pd.DataFrame({"x0": [0.015]}))
+
+
+@pytest.mark.parametrize("num_censored", [1, 7])
+def test_the_one_row_of_its_kind_stays_in_every_trial(rng, num_censored):
+    rows = pd.DataFrame({"z": rng.normal(size=8), "y": rng.exponential(size=8)})
+    text = fit(rows.assign(died=1 * (np.arange(8) >= num_censored)), "--event", "died")
+    assert "On 7 rows, each left out in turn" in text
