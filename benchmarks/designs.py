@@ -162,7 +162,7 @@ def delayed_entry():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=[0, 20], metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=[0, 15], metavar=("FIRST", "END"))
     parser.add_argument("--curved", type=int, nargs="+", default=[0, 1])
     arguments = parser.parse_args()
     real_studies()
