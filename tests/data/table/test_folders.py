@@ -57,6 +57,7 @@ def test_a_table_with_a_log_is_refused(log, name, inside, tmp_path):
         read_training(tmp_path / inside, "y")
 
 
+@pytest.mark.filterwarnings("ignore:The behavior of DataFrame concat")  # The test's own concat.
 def test_no_one_file_decides_a_columns_type(tmp_path):
     write(tmp_path / "0.parquet", a=[1], c=[None], day=["01/02/2024"], y=[None])
     write(
