@@ -292,10 +292,10 @@ def test_random_rows_flatter_a_forecast_and_groups(tmp_path):
         fit(table, tmp_path, "sales", *by)[0]
         for by in ([], ["--holdout-by", "DAY"], ["--holdout-by", "shop"])
     ]
-    random, later, others = (float(re.search(r"RMSE (\S+) ±", text)[1]) for text in texts)
+    errors = [[*map(float, re.findall(r"typically off by (\S+) ±", text))] for text in texts]
+    (_, random), (later,), (others,) = errors
     assert min(later, others) > 1.5 * random
-    assert ["flatter a forecast" in text for text in texts] == [True, False, False]
-    assert "40 held-out rows with the latest 'day'" in texts[1]
+    assert all("40 held-out rows with the latest 'day'" in text for text in texts[:2])
     assert "whole groups of 'shop'" in texts[2]
 
 

@@ -140,7 +140,9 @@ def test_more_rows_of_a_simulator_help_also_in_blocks(rng, monkeypatch):
     monkeypatch.setattr(budget, "_SEARCH_BLOCKS", (600,))
     monkeypatch.setattr(budget, "_FINAL_BLOCKS", ((600, 200),))
     x, fresh = rng.uniform(size=(2500, 3)), rng.uniform(size=(1000, 3))
-    few, many = (MPSRegressor().fit(x[:count], wave(x[:count] ** 0.7)) for count in (250, 2500))
+    few, many = (
+        MPSRegressor(np.inf).fit(x[:count], wave(x[:count] ** 0.7)) for count in (250, 2500)
+    )
     assert len(many.posterior_.blocks.partition.cuts) > 3
     assert rmse(many, fresh, wave(fresh**0.7)) < rmse(few, fresh, wave(fresh**0.7))
     assert 0.8 < cover(many, fresh, wave(fresh**0.7)) < 0.99
